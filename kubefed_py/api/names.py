@@ -21,6 +21,7 @@ TYPE_CONFIG_FINALIZER = "core.kubefed.io/federated-type-config"
 ORPHAN_ANNOTATION = "kubefed.io/orphan"
 DELETE_OPTIONS_ANNOTATION = "kubefed.io/deleteoption"
 RECREATE_ANNOTATION = "kubefed.io/recreate"
+DISPOSABLE_ANNOTATION = "kubefed.io/disposable"
 MEMBERS_ANNOTATION = "kubefed.io/members"
 # Both name a FleetRollout: the object's own, and another owner's that it is released by.
 RECORD_ANNOTATION = "kubefed.io/rollout-record"
