@@ -263,10 +263,36 @@ spec:
                       description: Healthy, Progressing or Failed.
                       type: string
                     reason:
-                      description: Why the right copy is not healthy.
+                      description: Why the right copy is not healthy, or why its removal is held.
                       type: string
                     message:
                       type: string
+                    loss:
+                      description: What would go with a copy whose removal is held.
+                      properties:
+                        objects:
+                          description: Their kinds and names, data first. Past a limit they are only counted.
+                          items:
+                            type: string
+                          type: array
+                        total:
+                          format: int64
+                          type: integer
+                        data:
+                          description: How many of them are data.
+                          format: int64
+                          type: integer
+                        newest:
+                          description: When the latest of them was created.
+                          type: string
+                        unlisted:
+                          description: The types that could not be listed.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - total
+                      type: object
                     readyReplicas:
                       format: int64
                       type: integer

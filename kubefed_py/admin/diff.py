@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kubefed_py.admin import stored
 from kubefed_py.admin.member_access import MemberAccess
@@ -12,6 +12,7 @@ from kubefed_py.admin.plane import ControlPlane
 from kubefed_py.admin.rehearsal import DryRunClient
 from kubefed_py.admin.scenario import Edits
 from kubefed_py.admin.visit import Question, Visit
+from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.model import check_namespace
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.errors import KubeFedError
@@ -47,9 +48,33 @@ async def diff(plane: ControlPlane, request: DiffRequest) -> Forecast:
     """Writes nothing, to the host or to any member."""
     if request.namespace:
         check_namespace(request.namespace, "--namespace")
-    before, result = await stored.control_plane(plane), Forecast()
+    before = await stored.control_plane(plane)
     edits = stored.read_edits(plane, before, request.manifests or Manifests(), request.namespace)
     sweeps = None if request.manifests else request.namespace or before.served_namespace
+    return await _forecast(plane, request, before, edits, sweeps)
+
+
+async def diff_join(
+    plane: ControlPlane, member: str, context: str, labels: Mapping[str, str]
+) -> Forecast:
+    """What a cluster would face as a member with these labels, besides any that it has."""
+    world = await stored.control_plane(plane)
+    cluster = world.clusters.get(member) or CLUSTERS.manifest(plane.key(member))
+    labelled = {
+        **cluster["metadata"],
+        "labels": {**cluster["metadata"].get("labels", {}), **labels},
+    }
+    joined = replace(world, clusters={**world.clusters, member: {**cluster, "metadata": labelled}})
+    request = DiffRequest(members=[member], member_contexts=[f"{member}={context}"])
+    edits = Edits(Manifests(), list(world.types))
+    return await _forecast(plane, request, joined, edits, world.served_namespace)
+
+
+async def _forecast(
+    plane: ControlPlane, request: DiffRequest, before: World, edits: Edits, sweeps: str | None
+) -> Forecast:
+    """`sweeps` is as in `Question`."""
+    result = Forecast()
     before = await stored.with_objects(plane, before, _extents(before, edits, sweeps))
     before = await stored.with_records(plane, before)
     after = edits.applied_to(before)

@@ -26,11 +26,7 @@ from kubefed_py.rules.world import Planned, World
 
 _OWN = (CLUSTERS, TYPE_CONFIGS, CONFIGS, PREFERENCES)
 _KEPT_BY_HOST = ("uid", "finalizers", "deletionTimestamp")
-_NOTED_ON_HOST = (
-    names.MEMBERS_ANNOTATION,
-    names.APPROVED_REMOVALS_ANNOTATION,
-    names.RELEASED_BY_ANNOTATION,
-)
+_NOTED_ON_HOST = (*names.MEMBER_ANNOTATIONS, names.RELEASED_BY_ANNOTATION)
 
 
 class Item(NamedTuple):

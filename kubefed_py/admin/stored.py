@@ -1,7 +1,7 @@
 """The world that a host holds, read once. Only as much is read as the question needs."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 
 from kubefed_py.admin.catalog import Catalog
@@ -15,6 +15,7 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.rules.snapshot import Snapshot
 from kubefed_py.rules.world import World
 
 Extent = tuple[FederatedType, str]
@@ -74,6 +75,18 @@ async def with_records(plane: ControlPlane, world: World) -> World:
         for each in await plane.client.items(ROLLOUTS, home)
     }
     return replace(world, records=records)
+
+
+async def federated_objects(
+    plane: ControlPlane, namespace: str = ""
+) -> AsyncIterator[tuple[FederatedType, Snapshot]]:
+    """Every object that this control plane serves, or those in one namespace."""
+    namespace = namespace or (await plane.config()).served_namespace(plane.namespace)
+    for kind in (await Catalog.load(plane)).installed():
+        if kind.federated.namespaced or not namespace:
+            async for page in plane.client.pages(kind.federated, namespace):
+                for obj in page["items"]:
+                    yield kind, Snapshot.read(kind, obj)
 
 
 def read_edits(

@@ -1,12 +1,12 @@
 """Removing a member."""
 
-import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kubefed_py.admin.account import Account
 from kubefed_py.admin.brakes import pause
-from kubefed_py.admin.holds import federated_objects
 from kubefed_py.admin.plane import FIELD_MANAGER, ControlPlane
+from kubefed_py.admin.stored import federated_objects
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS, server_url
 from kubefed_py.api.config import CONFIGS
@@ -14,15 +14,16 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.discovery import discover
 from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.tasks import for_each
+from kubefed_py.members.inspector import Inspector
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.rules import ownership
+from kubefed_py.rules.contents import CopyId, is_container
+from kubefed_py.rules.plan import Remove
+from kubefed_py.rules.removals import Guard, Removal, Tally, judge, judge_alone
 from kubefed_py.rules.snapshot import Snapshot
 from kubefed_py.rules.stamps import Stamp, stamp_key
-
-# What Kubernetes itself puts in every namespace.
-_FURNITURE = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 
 
 async def unjoin(
@@ -38,6 +39,7 @@ async def unjoin(
     cluster = await plane.member(name)
     others = [each for each in await plane.stored(CLUSTERS) if each["metadata"]["name"] != name]
     placed = await _placed(plane, name)
+    staying = {(kind.name, kind.copy_key(obj.key)): "" for kind, obj in placed}
     host_name = host_name or Account.host_of(cluster) or plane.context
     try:
         account = Account(name, host_name, plane.namespace)
@@ -51,8 +53,7 @@ async def unjoin(
                     raise KubeFedError(
                         "the context has another address, and no stamp to vouch for it"
                     )
-                await _delete_copies(plane, member, name)
-                placed = []
+                staying = await _delete_copies(plane, member, name)
             await _clean_member(plane, member, account, stamp if is_ours else None)
     except KubeFedError as error:
         if not force:
@@ -60,11 +61,14 @@ async def unjoin(
         plane.report(f"{name}: its ServiceAccount and roles may remain: {error}")
     await _delete(plane, plane.client, "host", CLUSTERS, cluster)
     await delete_secret(plane, cluster, others)
+    if not plane.dry_run:
+        await for_each(placed, lambda each: _forget(plane, each[0], each[1].key, name))
     for kind, obj in placed:
-        plane.report(f"{name}: {kind.target.kind} {kind.copy_key(obj.key)} stays behind")
-    plane.did(
-        f"{name} unjoined{'' if delete_resources and not placed else '; its copies stay in place'}"
-    )
+        key = kind.copy_key(obj.key)
+        if (why := staying.get((kind.name, key))) is not None:
+            plane.report(f"{name}: {kind.target.kind} {key} stays behind{why and f': {why}'}")
+    left = f"; {len(staying)} of its copies stay" if staying else ""
+    plane.did(f"{name} unjoined{left if delete_resources else '; its copies stay in place'}")
 
 
 async def delete_secret(plane: ControlPlane, cluster: Json, others: Iterable[Json]) -> None:
@@ -98,16 +102,53 @@ async def _placed(plane: ControlPlane, name: str) -> list[tuple[FederatedType, S
     return [(kind, obj) async for kind, obj in federated_objects(plane) if name in obj.recorded]
 
 
-async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> None:
+async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict[CopyId, str]:
+    """Delete the copies with which nothing would be lost. Return why each of the others stays."""
     await pause(plane, name)  # or the controller would put each one back
-    for kind, obj in sorted(await _placed(plane, name), key=lambda each: each[0].is_namespace):
+    copies: dict[CopyId, tuple[Removal, Json]] = {}
+    staying = {}
+    for kind, obj in await _placed(plane, name):
         key = kind.copy_key(obj.key)
         copy = await member.find(kind.target, key)
+        on_host = await plane.client.find(NAMESPACES, key) if kind.is_namespace else None
         if copy is None or not ownership.is_ours(copy):
             continue
-        on_host = await plane.client.find(NAMESPACES, key) if kind.is_namespace else None
-        if dig(on_host, "metadata", "uid") != copy["metadata"]["uid"]:
-            await _delete(plane, member, name, kind.target, copy)
+        if obj.orphans or name in obj.kept:
+            staying[kind.name, key] = "it is marked to stay"
+        elif dig(on_host, "metadata", "uid") != copy["metadata"]["uid"]:
+            removal = Removal(kind.target, key, deleted=True, disposable=obj.disposable)
+            copies[removal.id] = replace(removal, approval=obj.approvals.get(name)), copy
+    inspector, intents = Inspector(member), dict.fromkeys(copies, Remove(""))
+    described = []
+    for removal, copy in copies.values():
+        found = await inspector.contents(
+            removal.target, removal.key, copy["metadata"]["uid"], intents
+        )
+        described.append(removal.holding(found, intents))
+    # The flag asks for them all, so their number is no slip.
+    delayed = judge(described, Guard(max_removals=0), Tally()).delayed
+    for removal in sorted(described, key=lambda each: is_container(each.target)):
+        if (outcome := delayed.get(removal.id)) and outcome.held:
+            staying[removal.id] = outcome.held.message
+        else:
+            await _delete(plane, member, name, removal.target, copies[removal.id][1])
+    return staying
+
+
+async def _forget(plane: ControlPlane, kind: FederatedType, key: Key, member: str) -> None:
+    """Take the member off an object's record, so that a later join finds its copy unrecorded."""
+    while stored := await plane.client.find(kind.federated, key):
+        obj = Snapshot.read(kind, stored)
+        if member not in obj.recorded:
+            return
+        rest = {names.MEMBERS_ANNOTATION: ",".join(sorted(obj.recorded - {member}))}
+        locked = {"annotations": rest, "resourceVersion": obj.resource_version}
+        try:
+            await plane.client.patch(kind.federated, key, {"metadata": locked})
+            return
+        except ApiError as error:
+            if error.code not in (404, 409):
+                raise
 
 
 async def _clean_member(
@@ -127,22 +168,13 @@ async def _clean_member(
     namespace = await member.find(NAMESPACES, Key("", plane.namespace))
     if namespace is None or not account.made(namespace):
         return
-    expected = _FURNITURE | {(resource.kind, obj["metadata"]["name"]) for resource, obj in parts}
-    if await _contents(member, plane.namespace) <= expected:
-        await _delete(plane, member, account.member, NAMESPACES, namespace)
+    own = {(resource.name, Key.of(obj)) for resource, obj in parts}
+    own.add((CONFIG_MAPS.name, plane.key(names.STAMP_NAME)))
+    inside = await Inspector(member).in_namespace(plane.namespace, (), own)
+    if held := judge_alone(Removal(NAMESPACES, Key.of(namespace), inside, deleted=True)):
+        plane.report(f"{account.member}: Namespace {plane.namespace} stays: {held.message}")
     else:
-        plane.report(f"{account.member}: Namespace {plane.namespace} stays, since it is not empty")
-
-
-async def _contents(client: Client, namespace: str) -> set[tuple[str, str]]:
-    listable = [
-        served.resource
-        for served in await discover(client)
-        if served.preferred and served.resource.namespaced and {"list", "delete"} <= served.verbs
-    ]
-    lists = await asyncio.gather(*(client.items(each, namespace) for each in listable))
-    items = (item for found in lists for item in found if item["kind"] != "Event")
-    return {(item["kind"], item["metadata"]["name"]) for item in items}
+        await _delete(plane, member, account.member, NAMESPACES, namespace)
 
 
 async def _delete(

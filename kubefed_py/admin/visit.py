@@ -2,32 +2,35 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from kubefed_py.admin.contents import contents
 from kubefed_py.admin.plane import ControlPlane
 from kubefed_py.admin.rehearsal import DryRunClient, rehearse
 from kubefed_py.api import names
 from kubefed_py.api.codes import Code
+from kubefed_py.api.crds import CRDS
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, FederatedType
-from kubefed_py.kube.builtin import CLAIMS, NAMESPACES
+from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.kube.tasks import for_each
 from kubefed_py.members import failures
+from kubefed_py.members.inspector import Inspector
+from kubefed_py.members.replacing import check_replacement
 from kubefed_py.members.writer import BlockedError, Writer
 from kubefed_py.objects import Json, Key, dig
-from kubefed_py.rules import delays, ownership, removals, strays
+from kubefed_py.rules import contents, delays, moves, ownership, removals, strays
+from kubefed_py.rules.contents import CopyId
 from kubefed_py.rules.difference import differences
 from kubefed_py.rules.findings import Effect, Finding, Forecast
 from kubefed_py.rules.observed import observe
 from kubefed_py.rules.plan import Apply, Hold, Intent, Release, Remove
 from kubefed_py.rules.redact import publishable
+from kubefed_py.rules.removals import Removal, Tally
 from kubefed_py.rules.waves import Wave
 from kubefed_py.rules.world import Planned, World
 
-_DEFINITIONS = "customresourcedefinitions.apiextensions.k8s.io"
 # Admission also answers 403, but that is about the copy and not about who asks.
 _NO_RIGHT = re.compile(r"cannot \w+ resource")
 
@@ -46,33 +49,26 @@ class Question:
     show_secrets: bool
 
 
-class _Removal(NamedTuple):
-    kind: FederatedType
-    intent: Remove
-    weight: removals.Removal
-    details: list[str]
-    inside: list[tuple[str, Key]]
-    """Of a Namespace: the objects in it that have a federated object."""
-
-
 @dataclass
 class Visit:
     question: Question
     member: str
     client: DryRunClient
     result: Forecast
-    _removals: dict[tuple[str, Key], _Removal] = field(default_factory=dict)
+    _removals: list[Removal] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._inspector = Inspector(self.client)
 
     async def run(self, asked: dict[FederatedType, set[Key]]) -> None:
         """`asked` has the keys of copies."""
-        # A Namespace comes last, so that it is known which copies leave it by themselves.
-        for kind in sorted(asked, key=lambda kind: kind.is_namespace):
+        for kind in asked:
             try:
                 await self._check_type(kind, asked[kind])
             except ApiError as error:
                 hint = "; a dry run needs the rights of a write" * _lacks_right(error)
                 self.result.unreachable.setdefault(self.member, publishable(f"{error}{hint}"))
-        self._pass_gate()
+        await self._pass_gate()
 
     async def _check_type(self, kind: FederatedType, keys: set[Key]) -> None:
         adopts = self.question.world.config.sync_controller.adopt_resources == "Enabled"
@@ -119,10 +115,13 @@ class Visit:
                     self._note(kind, key, Effect.HELD, publishable(fault.message))
             elif ours is None or "deletionTimestamp" in ours["metadata"]:
                 return
-            elif isinstance(intent, Remove) and not await writer.is_hosts_own(
-                key, ours["metadata"]["uid"]
+            elif (
+                planned
+                and isinstance(intent, Remove)
+                and not await writer.is_hosts_own(key, ours["metadata"]["uid"])
             ):
-                await self._check_removal(kind, intent, ours, writer)
+                await writer.delete(key, observe(ours, None), intent.options or {})
+                self._removals.append(await self._removal(planned, ours))
             else:
                 self._note(kind, key, Effect.RELEASED, f"it stays, without {names.MANAGED_LABEL}")
         except (ApiError, BlockedError) as error:
@@ -147,10 +146,10 @@ class Visit:
                 why = f"the member cannot check it until it has the {awaited}"
                 self._note_fields(kind, Effect.CREATED, None, copy.manifest(), why)
                 return
-            replaceable = intent.recreates and kind.name not in failures.NEVER_RECREATED
-            if not (error.code == 422 and replaceable and ours):
+            planned = self.question.planned(kind.name, key)
+            if not (error.code == 422 and intent.recreates and ours and planned):
                 raise
-            await writer.rehearse_creation(copy)
+            await check_replacement(writer, copy, ours, disposable=planned.snapshot.disposable)
             why = "it cannot be changed in place, and is replaced by this"
             self._note_fields(kind, Effect.RECREATED, None, copy.manifest(), why)
             return
@@ -162,7 +161,8 @@ class Visit:
             strays.leave_out(sent, left_out)
             self._note_fields(kind, Effect.CREATED, None, sent)
         elif differences(before, after):
-            self._note_fields(kind, Effect.CHANGED, before, after)
+            adopted = [] if ours else ["it exists and is not ours, so it is overwritten"]
+            self._note_fields(kind, Effect.CHANGED, before, after, *adopted)
         else:
             self.result.unchanged += 1
 
@@ -178,64 +178,82 @@ class Visit:
         if error.namespace_missing:
             what, needed = "Namespace", (NAMESPACES_TYPE, Key("", key.namespace))
         elif error.type_missing:
-            what, needed = "CustomResourceDefinition", (_DEFINITIONS, Key("", kind.name))
+            what, needed = "CustomResourceDefinition", (CRDS.name, Key("", kind.name))
         else:
             return None
         return what if isinstance(self._intent(*needed), Apply) else None
 
-    async def _check_removal(
-        self, kind: FederatedType, intent: Remove, live: Json, writer: Writer
-    ) -> None:
-        key, planned = Key.of(live), self.question.planned(kind.name, Key.of(live))
-        await writer.delete(key, observe(live, None), intent.options or {})
-        reported = planned.snapshot.reported(self.member).get("status") if planned else None
-        data, copies, inside = removals.HOLD_DATA.get(kind.name), 1, []
-        details = ["its federated object is being deleted"] * intent.owner_deleted
-        if planned and planned.snapshot.order.suspended:
-            details.append(delays.SUSPENDED)
-        if kind.is_namespace:
-            objects, unlisted = await contents(self.client, key.name)
-            inside = [(r.name, k) for r, k in objects if self.question.planned(r.name, k)]
-            copies += sum(each not in self._removals for each in inside)
-            if any(resource == CLAIMS for resource, _ in objects):
-                data = removals.NAMESPACE_WITH_CLAIMS
-            details += sorted(
-                f"takes {resource.kind} {each.name} with it"
-                for resource, each in objects
-                if (resource.name, each) not in self._removals
-            )
-            if unlisted:
-                details.append(f"may also hold what you cannot list: {', '.join(unlisted)}")
-        weight = removals.Removal(copies, data, reported == Code.REMOVAL_HELD)
-        self._removals[kind.name, key] = _Removal(kind, intent, weight, details, inside)
+    async def _removal(self, planned: Planned, live: Json) -> Removal:
+        obj, plan, key = planned.snapshot, planned.plan, Key.of(live)
+        removal = Removal.of(planned.kind.target, key, obj, planned.limit, plan, self.member)
+        leaving = dict(self._leaving(removal)) if contents.is_container(removal.target) else {}
+        found = await self._inspector.contents(
+            removal.target, key, live["metadata"]["uid"], leaving
+        )
+        # A member that is new to the object has no healthy copy yet.
+        awaited = min(moves.newcomers(obj, plan), default=None)
+        return replace(removal.holding(found, leaving), moves=bool(awaited), awaited=awaited)
 
-    def _pass_gate(self) -> None:
+    def _leaving(self, container: Removal) -> Iterator[tuple[CopyId, Intent]]:
+        for kind, objects in self.question.world.objects.items():
+            for copy in ((kind.name, kind.copy_key(key)) for key in objects):
+                if container.id in contents.containers(copy) and (
+                    planned := self.question.planned(*copy)
+                ):
+                    intent = planned.plan.intent(self.member)
+                    if removals.is_leaving(planned.snapshot, intent, container):
+                        yield copy, intent
+
+    async def _pass_gate(self) -> None:
         """Removals are judged together, as the member's gate judges them."""
-        guard, cluster = self.question.guard, self.question.world.clusters[self.member]
+        cluster = self.question.world.clusters[self.member]
         record = dig(cluster, "metadata", "annotations", names.RECENT_REMOVALS_ANNOTATION)
-        judged = {
-            name: removal.weight
-            for name, removal in self._removals.items()
-            if guard.covers(removal.intent, self.member)
-        }
-        held = guard.holds(judged, removals.recent_count(record, time.time()))
-        for name, (kind, intent, _, details, inside) in self._removals.items():
-            awaited = [] if intent.owner_deleted else inside
-            why = next((held[each] for each in (name, *awaited) if each in held), None)
-            if stays := next(self._held_among(awaited), None):
-                self._note(kind, name[1], Effect.HELD, f"waits until {stays} has gone")
-            elif why:
-                cure = f"{why}, so it waits for `kubefedctl removals approve`"
-                self._note(kind, name[1], Effect.AWAITS_APPROVAL, cure, *details)
-            else:
-                self._note(kind, name[1], Effect.REMOVED, *details)
+        besides = Tally(
+            removals.recent_count(record, time.time()), copies=await self._count_copies()
+        )
+        delayed = removals.judge(self._removals, self.question.guard, besides).delayed
+        going = {each.id for each in self._removals}
+        for each in self._removals:
+            outcome, details = delayed.get(each.id), list(self._details(each))
+            effect = Effect.REMOVED
+            if outcome and outcome.held:
+                effect = Effect.AWAITS_APPROVAL
+                details.insert(0, f"{outcome.held.message}, so it waits for `kubefedctl removals`")
+            elif stays := next((copy for copy in each.after if copy not in going), None):
+                effect, details = Effect.HELD, [removals.waits_for(stays)]
+            elif outcome and each.awaited:
+                details.insert(0, outcome.message)
+            finding = Finding(each.target.kind, each.key, effect, tuple(map(publishable, details)))
+            self.result.add(finding, self.member)
 
-    def _held_among(self, copies: Iterable[tuple[str, Key]]) -> Iterator[str]:
-        for type_name, key in copies:
-            planned = self.question.planned(type_name, key)
-            is_held = planned and isinstance(planned.plan.intent(self.member), Hold)
-            if planned and is_held and self.member in planned.snapshot.recorded:
-                yield f"{planned.kind.target.kind} {key.name}"
+    def _details(self, removal: Removal) -> Iterator[str]:
+        planned, loss = self.question.planned(*removal.id), removal.contents.loss
+        if removal.deleted:
+            yield "its federated object is being deleted"
+        if planned and planned.snapshot.order.suspended:
+            yield delays.SUSPENDED
+        if not contents.is_data(removal.target):
+            yield from (f"takes {name} with it" for name in loss.objects)
+        if loss.total > len(loss.objects):
+            yield f"takes {loss.total - len(loss.objects)} more with it"
+        if loss.unlisted:
+            yield f"may also take what you cannot list: {', '.join(loss.unlisted)}"
+
+    async def _count_copies(self) -> int:
+        """How many the member holds in all, if that can matter."""
+        if sum(each.is_deselected for each in self._removals) < removals.MANY:
+            return 0
+        world, count = self.question.world, 0
+        for kind in world.types:
+            selector = f"{names.MANAGED_LABEL}=true"
+            pages = self.client.pages(
+                kind.target, world.served_namespace, selector, metadata_only=True
+            )
+            with suppress(ApiError):  # too few only foretells a hold too many
+                async for page in pages:
+                    staying = (o for o in page["items"] if "deletionTimestamp" not in o["metadata"])
+                    count += sum(map(ownership.is_ours, staying))
+        return count
 
     def _intent(self, type_name: str, key: Key) -> Intent:
         planned = self.question.planned(type_name, key)

@@ -42,6 +42,21 @@ class Code(StrEnum):
     LABEL_REMOVAL_TIMED_OUT = "LabelRemovalTimedOut"
 
 
+class HoldReason(StrEnum):
+    """Why a member's entry says RemovalHeld."""
+
+    DATA = "Data"
+    NOT_OURS = "NotOurs"
+    NOT_LISTED = "NotListed"
+    CONTENTS_HELD = "ContentsHeld"
+    UNKNOWN_MEMBER = "UnknownMember"
+    LAST_COPY = "LastCopy"
+    NOT_RECORDED = "NotRecorded"
+    MOST_OF_MEMBER = "MostOfMember"
+    TOO_MANY = "TooMany"
+    TOO_MANY_DELETIONS = "TooManyDeletions"
+
+
 class State(StrEnum):
     """Whether a copy works."""
 

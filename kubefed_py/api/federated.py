@@ -76,6 +76,18 @@ class Condition(Model):
     last_update_time: Time | None = None
 
 
+class LossStatus(Model):
+    objects: list[str] | None = None
+    """Their kinds and names, data first. Past a limit they are only counted."""
+    total: int
+    data: int | None = None
+    """How many of them are data."""
+    newest: str | None = None
+    """When the latest of them was created."""
+    unlisted: list[str] | None = None
+    """The types that could not be listed."""
+
+
 class MemberStatus(Model):
     name: str
     status: str | None = None
@@ -83,8 +95,10 @@ class MemberStatus(Model):
     health: str | None = None
     """Healthy, Progressing or Failed."""
     reason: str | None = None
-    """Why the right copy is not healthy."""
+    """Why the right copy is not healthy, or why its removal is held."""
     message: str | None = None
+    loss: LossStatus | None = None
+    """What would go with a copy whose removal is held."""
     ready_replicas: int | None = None
     desired_replicas: int | None = None
     remote_status: dict[str, Any] | None = None

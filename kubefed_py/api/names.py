@@ -23,6 +23,16 @@ DELETE_OPTIONS_ANNOTATION = "kubefed.io/deleteoption"
 RECREATE_ANNOTATION = "kubefed.io/recreate"
 DISPOSABLE_ANNOTATION = "kubefed.io/disposable"
 MEMBERS_ANNOTATION = "kubefed.io/members"
+MOVING_TO_ANNOTATION = "kubefed.io/moving-to"
+APPROVED_REMOVALS_ANNOTATION = "kubefed.io/approved-removals"
+KEPT_COPIES_ANNOTATION = "kubefed.io/kept-copies"
+# These four are about one host's copies, and never come from a file.
+MEMBER_ANNOTATIONS = (
+    MEMBERS_ANNOTATION,
+    MOVING_TO_ANNOTATION,
+    APPROVED_REMOVALS_ANNOTATION,
+    KEPT_COPIES_ANNOTATION,
+)
 # Both name a FleetRollout: the object's own, and another owner's that it is released by.
 RECORD_ANNOTATION = "kubefed.io/rollout-record"
 RELEASED_BY_ANNOTATION = "kubefed.io/released-by"
@@ -35,7 +45,6 @@ REVISION_LABEL = "kubefed.io/revision-of"
 
 # On Federated* CRDs: the type that their objects wrap.
 TARGET_ANNOTATION = "kubefed.io/target-type"
-APPROVED_REMOVALS_ANNOTATION = "kubefed.io/approved-removals"
 
 # On a KubeFedCluster. A pause may also be on the KubeFedConfig, for all members.
 PAUSED_ANNOTATION = "kubefed.io/paused"
@@ -50,6 +59,8 @@ STAMP_NAME = "kubefed-member"
 MANAGED_LABEL = "kubefed.io/managed"
 HASH_ANNOTATION = "kubefed.io/hash"
 IGNORED_FIELDS_ANNOTATION = "kubefed.io/ignored-fields"
+NO_TEMPLATE_ANNOTATION = "kubefed.io/no-template"
+COPY_ANNOTATIONS = (HASH_ANNOTATION, IGNORED_FIELDS_ANNOTATION, NO_TEMPLATE_ANNOTATION)
 
 # On what `join` creates. The value is `<member>-<host>`.
 JOINED_ANNOTATION = "kubefed.io/created-by-join"

@@ -59,8 +59,8 @@ def controller(
         int, typer.Option(min=0, help="Hold more removals than this from one member; 0 for off.")
     ] = 100,
     guard_deletions: Annotated[
-        bool, typer.Option("--guard-deletions", help="Guard deleted objects' copies too.")
-    ] = False,
+        bool, typer.Option(help="Count deleted objects' copies against --max-removals too.")
+    ] = True,
     leader_elect: Annotated[
         bool, typer.Option(help="Write only while holding the Lease, so that replicas can run.")
     ] = True,

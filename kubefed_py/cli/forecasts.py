@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from kubefed_py.cli.output import say
+from kubefed_py.cli.output import note, say
 
 if TYPE_CHECKING:
     from kubefed_py.rules.findings import Finding, Forecast
@@ -14,6 +14,28 @@ _COLOURS = {"+": "green", "-": "red", "~": "yellow"}
 def subject(finding: "Finding", members: list[str]) -> str:
     where = f" in {', '.join(members)}" if members else ""
     return f"{finding.kind} {finding.key}{where}"
+
+
+def show_all(forecast: "Forecast") -> None:
+    from kubefed_py.rules.findings import Effect
+
+    shown = []
+    for finding, concerned in forecast.findings():
+        if finding.effect is not Effect.WARNED:
+            shown.append((finding, concerned))
+            continue
+        for detail in finding.details:
+            note(f"warning: {subject(finding, concerned)}: {detail}")
+    show(shown)
+    # With nothing to show, stdout stays empty, as with any diff.
+    (say if shown or forecast.unreachable else note)(summary(forecast))
+
+
+def show_notes(forecast: "Forecast") -> None:
+    for remark in forecast.notes:
+        note(f"note: {remark}")
+    for member, why in sorted(forecast.unreachable.items()):
+        note(f"error: {member} was not checked: {why}")
 
 
 def show(findings: Iterable[tuple["Finding", list[str]]]) -> None:

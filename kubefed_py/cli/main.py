@@ -4,15 +4,16 @@ import typer
 
 from kubefed_py import __version__
 from kubefed_py.cli import (
+    brakes,
     cleanup,
     delivery,
     federate,
-    guards,
     membership,
     migrate,
     orphaning,
     overview,
     preview,
+    removals,
     rollout,
     sandbox,
     types,
@@ -35,7 +36,8 @@ app.add_typer(wait.app)
 app.add_typer(federate.app)
 app.add_typer(preview.app)
 app.add_typer(validate.app)
-app.add_typer(guards.app)
+app.add_typer(brakes.app)
+app.add_typer(removals.app, name="removals")
 app.add_typer(rollout.app, name="rollout")
 app.add_typer(cleanup.app, name="cleanup")
 app.add_typer(delivery.app)

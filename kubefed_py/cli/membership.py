@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from kubefed_py.api.names import SYSTEM_NAMESPACE
+from kubefed_py.cli import forecasts
 from kubefed_py.cli.options import DryRun, Host, HostContext, KubeconfigPath, SystemNamespace
 from kubefed_py.errors import KubeFedError
 
@@ -73,7 +74,14 @@ def join(
         secret_name=secret_name,
         error_on_existing=error_on_existing,
     )
-    Host(kubeconfig, context, kubefed_namespace, dry_run).run(lambda p: joining.join(p, request))
+    host = Host(kubeconfig, context, kubefed_namespace, dry_run)
+    host.run(lambda plane: joining.join(plane, request))
+    if dry_run:
+        from kubefed_py.admin.diff import diff_join
+
+        forecast = host.run(lambda p: diff_join(p, name, cluster_context or name, request.labels))
+        forecasts.show_all(forecast)
+        forecasts.show_notes(forecast)
 
 
 @app.command()
@@ -85,7 +93,11 @@ def unjoin(
         bool, typer.Option("--force", help="Go on if the member cannot be cleaned up.")
     ] = False,
     delete_resources: Annotated[
-        bool, typer.Option("--delete-resources", help="Delete its copies, Namespaces included.")
+        bool,
+        typer.Option(
+            "--delete-resources",
+            help="Delete its copies, unless data or what is not ours would go.",
+        ),
     ] = False,
     kubeconfig: KubeconfigPath = None,
     context: HostContext = None,

@@ -78,7 +78,6 @@ def diff(
     """
     from kubefed_py.admin.diff import DiffRequest, diff
     from kubefed_py.manifests.reader import Manifests
-    from kubefed_py.rules.findings import Effect
     from kubefed_py.rules.removals import Guard
 
     manifests = files.read(filenames) if filenames else None
@@ -92,20 +91,8 @@ def diff(
     if form:
         output.dump(forecast.to_json(), form)
     else:
-        shown = []
-        for finding, concerned in forecast.findings():
-            if finding.effect is not Effect.WARNED:
-                shown.append((finding, concerned))
-                continue
-            for detail in finding.details:
-                output.note(f"warning: {forecasts.subject(finding, concerned)}: {detail}")
-        forecasts.show(shown)
-        # With nothing to show, stdout stays empty, as with any diff.
-        (output.say if shown or forecast.unreachable else output.note)(forecasts.summary(forecast))
-    for remark in forecast.notes:
-        output.note(f"note: {remark}")
-    for member, why in sorted(forecast.unreachable.items()):
-        output.note(f"error: {member} was not checked: {why}")
+        forecasts.show_all(forecast)
+    forecasts.show_notes(forecast)
     if manifests:
         files.finish(manifests)
     if forecast.is_troubled or forecast.differs:

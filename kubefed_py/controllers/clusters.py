@@ -107,8 +107,8 @@ class ClusterController:
     def notes(self, member: str) -> Notes:
         return Notes.read(self._annotation(member, names.SHARD_NOTES_ANNOTATION), self.shard)
 
-    async def note_removals(self, member: str, poll: int, count: int) -> None:
-        text = self.notes(member).text_with(poll=poll, removals=count)
+    async def note_removals(self, member: str, poll: int, tally: removals.Tally) -> None:
+        text = self.notes(member).text_with(poll=poll, **tally._asdict())
         await self._annotate(member, {names.SHARD_NOTES_ANNOTATION: text})
 
     def member_changed(self, member: str) -> None:

@@ -6,7 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kubefed_py.api.codes import Code
+from kubefed_py.api import names
+from kubefed_py.api.codes import Code, State
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.records import Records
@@ -15,16 +16,21 @@ from kubefed_py.kube.store import Store
 from kubefed_py.members.copies import Copies
 from kubefed_py.members.roster import Roster
 from kubefed_py.objects import Json, Key
-from kubefed_py.rules import releases
+from kubefed_py.rules import moves, releases
+from kubefed_py.rules.holds import write_approvals
+from kubefed_py.rules.observed import Observed
 from kubefed_py.rules.placement import Fleet
 from kubefed_py.rules.plan import Apply, Hold, Intent, Limit, Plan, Release, Remove, plan
 from kubefed_py.rules.preference import Schedule
 from kubefed_py.rules.reach import Change
+from kubefed_py.rules.removals import Removal
 from kubefed_py.rules.snapshot import Snapshot
 from kubefed_py.rules.staging import Stage, staged
-from kubefed_py.rules.status import UNHEARD, WAITING, Outcome, in_rollout
+from kubefed_py.rules.status import UNHEARD, UNJUDGED, WAITING, Outcome, in_rollout
 
 _FINALIZER_RACE = 5.0
+_RELEASING = Outcome(Code.WAITING_FOR_REMOVAL, "its copy is kept, and has yet to lose our label")
+_VERDICTS = (None, Code.REMOVAL_HELD, Code.WAITING_FOR_REMOVAL, Code.DELETION_FAILED)
 
 
 @dataclass(slots=True)
@@ -38,6 +44,10 @@ class Entry:
     fleet: Fleet
     record_error: str | None = None
     """Why the host would not let us record members, which holds back writes to them."""
+    leaving: frozenset[str] = moves.NOBODY
+    """The members that held a copy and were not selected, when the plan was made."""
+    newcomers: frozenset[str] = moves.NOBODY
+    """The members that the object is moving to."""
     guarded_at: float = -math.inf
     """When we asked for the finalizer."""
 
@@ -61,7 +71,7 @@ class Ledger:
         self._host, self._kind, self._store = host, kind, store
         self._roster, self._surroundings, self._records = roster, surroundings, records
         self._reports_remote_status = host.collects_raw_status(kind)
-        self._overtaken: dict[Key, Remove] = {}
+        self._overtaken: dict[Key, Snapshot] = {}
         self._entries: dict[str, dict[Key, Entry]] = defaultdict(dict)
 
     def in_namespace(self, namespace: str) -> list[Key]:
@@ -70,6 +80,8 @@ class Ledger:
     def concerns(self, member: str, obj: Snapshot) -> bool:
         entry = self._entry(obj.key)
         if entry is None or member in entry.wanted.selected or member in obj.recorded:
+            return True
+        if obj.reported(member):
             return True
         copies = self._copies(member)
         return bool(copies and copies.holds(self._kind.copy_key(obj.key)))
@@ -109,6 +121,9 @@ class Ledger:
         entry = self._entries[obj.key.namespace][obj.key] = Entry(fresh, wanted, inputs, fleet)
         if previous:
             entry.guarded_at = previous.guarded_at
+        if leaving := moves.leaving(obj, wanted):
+            known = previous.newcomers if previous and previous.leaving & leaving else moves.NOBODY
+            entry.leaving, entry.newcomers = leaving, moves.newcomers(obj, wanted, known)
         return entry
 
     def record_of(self, obj: Snapshot) -> Key | None:
@@ -129,7 +144,7 @@ class Ledger:
         raced = entry is not None and time.monotonic() < entry.guarded_at + _FINALIZER_RACE
         unfinalized = obj.has_finalizer and not obj.terminating and not obj.orphans
         if overtaken := raced and unfinalized and self._store.current:
-            self._overtaken[obj.key] = Remove(obj.uid, owner_deleted=True, approved=obj.recorded)
+            self._overtaken[obj.key] = obj
         return overtaken
 
     def forget_burial(self, key: Key) -> None:
@@ -144,8 +159,8 @@ class Ledger:
         """What the member may do right now, which can be less than the plan asks."""
         obj, entry = self._store.items.get(key), self._entry(key)
         if obj is None:
-            if (removal := self._overtaken.get(key)) and member in removal.approved:
-                return removal
+            if (gone := self._overtaken.get(key)) and member in gone.recorded:
+                return Remove(gone.uid, owner_deleted=True)
             return Release() if self._is_informed() else Hold()
         intent = entry.plan.intent(member) if entry else Hold()
         if isinstance(intent, Apply):
@@ -161,7 +176,42 @@ class Ledger:
         return {name for name, copies in serving if copies.holds(key) and name in plan.fleet}
 
     def involved(self, obj: Snapshot, plan: Plan) -> set[str]:
-        return plan.selected.keys() | (obj.recorded & plan.fleet.keys()) | self.holders(obj, plan)
+        known = obj.recorded.union(obj.held_in) & plan.fleet.keys()
+        return plan.selected.keys() | known | self.holders(obj, plan)
+
+    def is_leaving_any(self, key: Key) -> bool:
+        entry = self._entry(key)
+        return bool(entry and entry.leaving)
+
+    def removal(self, key: Key, member: str, seen: Observed) -> Removal:
+        """What the host knows of a copy whose intent is Remove."""
+        target, copy_key = self._kind.target, self._kind.copy_key(key)
+        obj, entry = self._store.items.get(key), self._entry(key)
+        if obj is None or entry is None:  # it has no status, in which a hold could wait
+            return Removal(target, copy_key, deleted=True, is_counted=True)
+        plan, health = entry.plan, seen.report.health
+        removal = Removal.of(target, copy_key, obj, self._surroundings.limit(key), plan, member)
+        if removal.deleted:
+            return removal
+
+        def is_healthy(other: str) -> bool:
+            outcome = self.attainment(obj, entry, other)
+            return outcome is not None and outcome.state is State.HEALTHY
+
+        def has_copy(other: str) -> bool:
+            return bool((copies := self._copies(other)) and copies.stays(copy_key))
+
+        healthy = health.state is State.HEALTHY
+        awaited = moves.awaited(
+            plan.selected, entry.newcomers, is_healthy, has_copy, healthy=healthy
+        )
+        return replace(
+            removal,
+            moves=bool(entry.newcomers),
+            awaited=awaited,
+            healthy=healthy,
+            is_workload=health.desired is not None,
+        )
 
     def outcomes(self, obj: Snapshot, entry: Entry) -> dict[str, Outcome]:
         """What each member has to report. One whose copy is rightly gone has nothing."""
@@ -181,29 +231,57 @@ class Ledger:
                 return hold
             return Outcome(*intent.fault) if intent.fault else None
         if isinstance(intent, Release):
-            return None
+            return self._releasing(key, member) if member in obj.kept else None
         outcome = self._roster.clusters[member].outcome(self._kind.name, key, intent)
         if outcome is WAITING and entry.record_error:
             outcome = Outcome(Code.PENDING, entry.record_error)
-        if outcome.code and self._host.guard.covers(intent, member):
+        if isinstance(intent, Remove) and _is_no_verdict(outcome):
             outcome = _stored_hold(obj, member) or outcome
         if self._reports_remote_status and outcome not in (WAITING, UNHEARD):
             outcome = outcome._replace(remote_status=self._remote_status(member, key))
         return outcome if outcome.code or isinstance(intent, Apply) else None
 
-    def to_record(self, obj: Snapshot, entry: Entry) -> set[str]:
-        """The members that may hold a copy, now or after our next write."""
+    def to_record(self, obj: Snapshot, entry: Entry) -> dict[str, str | None] | None:
+        """The annotations that say where copies may be, now or after our next write.
+
+        None if the object already has them.
+        """
         plan, key = entry.plan, self._kind.copy_key(obj.key)
-        recorded = self.holders(obj, plan) | (obj.recorded & plan.fleet.keys())
-        for member in recorded | plan.selected.keys():
+        if plan.fleet is not entry.fleet:
+            return None
+        holders = self.holders(obj, plan)
+        # A copy that we did not place stays unrecorded, and so does one in a member that has left.
+        members = set(obj.recorded & plan.fleet.keys()) | (holders & plan.selected.keys())
+        # A decision is for one removal. It ends when that is done, or no longer wanted.
+        decided = {*obj.approvals, *obj.kept} & plan.fleet.keys() - plan.selected.keys()
+        for member in members | decided | plan.selected.keys():
             if (copies := self._copies(member)) is None:
                 continue
             intent = plan.intent(member)
             if isinstance(intent, Apply) and copies.may_write(key, intent):
-                recorded.add(member)
-            elif isinstance(intent, Remove) and copies.outcome(key, intent).code is None:
-                recorded.discard(member)
-        return recorded
+                members.add(member)
+            elif copies.has_let_go(key, intent):
+                members.discard(member)
+                decided.discard(member)
+        moving_to = entry.newcomers if members & entry.leaving else moves.NOBODY
+        approvals = {member: each for member, each in obj.approvals.items() if member in decided}
+        is_guarded = not (members or holders) or (obj.has_finalizer and obj.is_annotated)
+        wanted = (frozenset(members), moving_to, approvals, obj.kept & decided)
+        if is_guarded and wanted == (obj.recorded, obj.moving_to, obj.approvals, obj.kept):
+            return None
+        return {
+            names.MEMBERS_ANNOTATION: ",".join(sorted(members)),
+            names.MOVING_TO_ANNOTATION: ",".join(sorted(moving_to)) or None,
+            names.APPROVED_REMOVALS_ANNOTATION: write_approvals(approvals) or None,
+            names.KEPT_COPIES_ANNOTATION: ",".join(sorted(obj.kept & decided)) or None,
+        }
+
+    def _releasing(self, key: Key, member: str) -> Outcome | None:
+        """A kept copy loses its label before its object goes, if the member can be written to."""
+        copies = self._copies(member)
+        if copies and copies.holds(key) and copies.may_write(key, Release()):
+            return _RELEASING
+        return None
 
     def _copies(self, member: str) -> Copies | None:
         cluster = self._roster.clusters.get(member)
@@ -232,9 +310,12 @@ class Ledger:
         return obj.inputs, self._surroundings.limit(obj.key), schedule, stage
 
 
+def _is_no_verdict(outcome: Outcome) -> bool:
+    """Whether the member's gate has yet to say what becomes of a removal, or cannot now."""
+    return outcome is UNJUDGED or outcome.code not in _VERDICTS
+
+
 def _stored_hold(obj: Snapshot, member: str) -> Outcome | None:
     """Status is the only record of a hold, so no outage, pause or mistake may overwrite it."""
-    stored = obj.reported(member)
-    if stored.get("status") != Code.REMOVAL_HELD:
-        return None
-    return Outcome(Code.REMOVAL_HELD, stored.get("message", "").removeprefix(f"{member}: "))
+    held = obj.held(member)
+    return Outcome(Code.REMOVAL_HELD, held.message, held=held) if held else None

@@ -24,6 +24,7 @@ from kubefed_py.objects import Json, Key, dig
 from kubefed_py.rules.observed import Observed
 from kubefed_py.rules.plan import Apply, Intent
 from kubefed_py.rules.reach import Change
+from kubefed_py.rules.removals import Removal
 from kubefed_py.rules.snapshot import Snapshot
 from kubefed_py.rules.status import SUSPENDED, Outcome
 from kubefed_py.telemetry import metrics
@@ -113,15 +114,21 @@ class Propagator:
     def restriction(
         self, key: Key, member: str, intent: Intent, seen: Observed | None
     ) -> Outcome | None:
-        obj = self.store.items.get(self.kind.federated_key(key))
+        obj = self.owner(key)
         if obj and obj.order.suspended:
             return SUSPENDED
         if obj and obj.order.depends_on and isinstance(intent, Apply):
             return self._ties.dependencies.obstacle(self, obj, member, intent.copy, seen)
         return None
 
+    def owner(self, key: Key) -> Snapshot | None:
+        return self.store.items.get(self.kind.federated_key(key))
+
+    def removal(self, key: Key, member: str, seen: Observed) -> Removal:
+        return self.ledger.removal(self.kind.federated_key(key), member, seen)
+
     def reported_code(self, key: Key, member: str) -> str | None:
-        obj = self.store.items.get(self.kind.federated_key(key))
+        obj = self.owner(key)
         return obj.reported(member).get("status") if obj else None
 
     @property
@@ -130,7 +137,7 @@ class Propagator:
         return not (current or self.store.error or any(e for _, e in self.surroundings.errors()))
 
     def replan(self, key: Key) -> None:
-        if obj := self.store.items.get(self.kind.federated_key(key)):
+        if obj := self.owner(key):
             self.ledger.replan(obj)
 
     async def is_hosts_own(self, key: Key, uid: str) -> bool:
@@ -143,7 +150,9 @@ class Propagator:
         if owner in self.store.items:
             self._status.copy_changed(owner, member)
             self._tell_followers(owner)
-            if not isinstance(self.ledger.intent(owner, member), Apply):
+            # A member that the object is leaving may be waiting for this one.
+            is_applied = isinstance(self.ledger.intent(owner, member), Apply)
+            if not is_applied or self.ledger.is_leaving_any(owner):
                 self._queue.add(owner)
 
     def member_changed(self, member: str) -> None:
@@ -259,17 +268,8 @@ class Propagator:
 
     async def _record(self, obj: Snapshot, entry: Entry) -> bool:
         """Note on the object which members may hold a copy. Return whether that took a write."""
-        members = self.ledger.to_record(obj, entry)
-        unchanged = members == obj.recorded & entry.plan.fleet.keys()
-        # An approval is for one removal. It ends when that is done, or no longer wanted.
-        approved = (obj.approved & members) - entry.plan.selected.keys()
-        guarded = not members or (obj.has_finalizer and obj.is_annotated)
-        if unchanged and guarded and approved == obj.approved:
+        if (annotations := self.ledger.to_record(obj, entry)) is None:
             return False
-        annotations = {
-            names.MEMBERS_ANNOTATION: ",".join(sorted(members)),
-            names.APPROVED_REMOVALS_ANNOTATION: ",".join(sorted(approved)) or None,
-        }
         metadata: Json = {"annotations": annotations}
         if not obj.has_finalizer:
             metadata["finalizers"] = [*obj.finalizers, names.SYNC_FINALIZER]

@@ -1,7 +1,7 @@
 """Making one copy what its intent says: creating, changing, repairing or replacing it."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from kubefed_py.api.codes import Code
 from kubefed_py.kube.errors import ApiError
@@ -9,7 +9,7 @@ from kubefed_py.kube.workqueue import Retry
 from kubefed_py.members import failures
 from kubefed_py.members.attempts import Attempt
 from kubefed_py.members.holdings import Holdings
-from kubefed_py.members.removing import Remover
+from kubefed_py.members.replacing import Replacer
 from kubefed_py.members.writer import Writer
 from kubefed_py.objects import Json, Key
 from kubefed_py.rules import fights
@@ -23,7 +23,7 @@ from kubefed_py.telemetry import metrics
 class Applier:
     known: Holdings
     writer: Writer
-    remover: Remover
+    replacer: Replacer
 
     async def apply(self, key: Key, intent: Apply, attempt: Attempt) -> Retry | None:
         """Return None if the member now holds the copy."""
@@ -53,25 +53,17 @@ class Applier:
 
     async def _put(self, key: Key, intent: Apply, attempt: Attempt) -> tuple[Json, bool]:
         seen, copy = self.known.seen.get(key), intent.copy
-        read_first = seen.terminating if seen else self._may_exist(key, attempt)
-        try:
-            return await self.writer.put(copy, seen, read_first=read_first)
-        except ApiError as error:
-            if not (error.code == 422 and intent.recreates and await self._make_way(key, intent)):
-                raise
-        retained = seen.replicas if seen and copy.retains_replicas else copy.replicas
-        return await self.writer.put(replace(copy, replicas=retained), None, read_first=True)
-
-    async def _make_way(self, key: Key, intent: Apply) -> bool:
-        """Delete a copy that cannot be changed in place, if its replacement is sure to be valid."""
-        known = self.known
-        if not known.holds(key) or known.source.kind.name in failures.NEVER_RECREATED:
-            return False
-        await self.writer.rehearse_creation(intent.copy)
-        if known.intent(key) != intent or known.restriction(key, intent):
-            return False
-        await self.remover.delete(key, {})
-        return True
+        if attempt.old_copy is None:
+            read_first = seen.terminating if seen else self._may_exist(key, attempt)
+            try:
+                return await self.writer.put(copy, seen, read_first=read_first)
+            except ApiError as error:
+                may_replace = error.code == 422 and intent.recreates
+                if not (may_replace and await self.replacer.make_way(key, intent, attempt)):
+                    raise
+        await self.replacer.create(key, intent, attempt)
+        live, _ = await self.writer.put(copy, None, read_first=True)
+        return live, True
 
     def _may_exist(self, key: Key, attempt: Attempt) -> bool:
         """What is in the way is not watched. Reading is harmless; trying to create is a write."""

@@ -1,15 +1,17 @@
 """What working on an intent has shown so far."""
 
+import math
 import time
 from dataclasses import dataclass
 
-from kubefed_py.objects import Key
+from kubefed_py.objects import Json, Key
 from kubefed_py.rules import fights
 from kubefed_py.rules.drift import FieldPath
 from kubefed_py.rules.plan import Intent
 from kubefed_py.rules.status import DONE, Outcome
 
 _PATIENCE = 3.0
+_VERDICT_LIFE = 5.0
 
 
 @dataclass(slots=True)
@@ -19,7 +21,18 @@ class Attempt:
     outcome: Outcome | None = None
     excused: frozenset[FieldPath] = frozenset()
     fight: fights.Fight | None = None
-    passed_gate: bool = False
+    passed_gate: float = -math.inf
+    """When the gate let the removal pass."""
+    old_copy: Json | None = None
+    """The copy that we have deleted, until it is replaced or put back."""
+    was_replaced: bool = False
+    put_back: tuple[float, str] | None = None
+    """Until when a replacement that failed is not tried again, and why it failed."""
+
+    @property
+    def may_remove(self) -> bool:
+        """A verdict ages, since data may arrive while the member is paused or refuses."""
+        return time.monotonic() < self.passed_gate + _VERDICT_LIFE
 
     @property
     def patience(self) -> float:

@@ -12,18 +12,16 @@ from kubefed_py.members.applying import Applier
 from kubefed_py.members.attempts import Attempt
 from kubefed_py.members.holdings import Holdings, Place
 from kubefed_py.members.removing import Remover
+from kubefed_py.members.replacing import Replacer
 from kubefed_py.members.source import Source
 from kubefed_py.members.writer import BlockedError, Writer
 from kubefed_py.objects import Key
 from kubefed_py.rules import fights, strays
 from kubefed_py.rules.observed import Observed
 from kubefed_py.rules.plan import Apply, Hold, Intent, Release, Remove
-from kubefed_py.rules.status import DONE, UNHEARD, WAITING, Outcome
+from kubefed_py.rules.status import DONE, UNHEARD, UNJUDGED, WAITING, Outcome
 from kubefed_py.telemetry import metrics
 
-_REMOVING = Outcome(
-    Code.WAITING_FOR_REMOVAL, "the copy has yet to pass the removal guard, and be deleted"
-)
 _TERMINATING = Outcome(Code.WAITING_FOR_REMOVAL, "the copy is terminating")
 
 
@@ -44,7 +42,7 @@ class Copies(Holdings):
         super().__init__(home, source, self._changed, self.resume)
         self._home = home
         self._remover = Remover(self, writer)
-        self._applier = Applier(self, writer, self._remover)
+        self._applier = Applier(self, writer, Replacer(self, writer))
         self._edited_at: dict[Key, float] = {}
         self._latency = metrics.PROPAGATION_SECONDS.labels(home.name)
 
@@ -59,24 +57,25 @@ class Copies(Holdings):
     def may_write(self, key: Key, intent: Intent) -> bool:
         return self.usable and self.restriction(key, intent) is None
 
-    def is_held(self, key: Key, intent: Intent) -> bool:
-        """The stored status counts, which is how a hold survives a restart."""
-        attempt = self.attempts.on(key, intent)
-        if attempt and attempt.outcome and attempt.outcome.code is Code.REMOVAL_HELD:
-            return True
-        return self.source.reported_code(key, self._home.name) == Code.REMOVAL_HELD
+    def has_let_go(self, key: Key, intent: Intent) -> bool:
+        """Whether an intent to remove or release the copy is known to be carried out."""
+        if isinstance(intent, Release):
+            return self.usable and not self.holds(key)
+        return isinstance(intent, Remove) and self.outcome(key, intent).code is None
 
-    def rule(self, key: Key, intent: Intent, hold: str | None) -> None:
-        """Take the gate's verdict on one removal."""
-        if self.intent(key) != intent:
+    def rule(self, key: Key, intent: Intent, delay: Outcome | None) -> None:
+        """Take the gate's verdict on one removal: why it is held or waits, or None if it goes."""
+        if self.intent(key) != intent or not self.stays(key):
             return
         attempt = self.attempts.resume(key, intent)
-        outcome = Outcome(Code.REMOVAL_HELD, hold) if hold else None
-        changed = outcome != attempt.outcome
-        attempt.outcome, attempt.passed_gate = outcome, not hold
-        if not hold:
+        before = attempt.outcome
+        # A member's refusal stands in status until the next try has been answered.
+        if delay or (before and before.code in (Code.REMOVAL_HELD, Code.WAITING_FOR_REMOVAL)):
+            attempt.outcome = delay
+        if delay is None:
+            attempt.passed_gate = time.monotonic()
             self._home.enqueue(self, key, urgent=True)
-        elif changed:
+        elif delay != before:
             self.source.copy_changed(key, self._home.name)
 
     def outcome(self, key: Key, intent: Intent) -> Outcome:
@@ -95,7 +94,7 @@ class Copies(Holdings):
         if restriction := self.restriction(key, intent):
             return restriction if isinstance(intent, Apply) or self.holds(key) else DONE
         if not isinstance(intent, Apply) and self.holds(key) and not (attempt and attempt.failed):
-            return _REMOVING if self.stays(key) else _TERMINATING
+            return UNJUDGED if self.stays(key) else _TERMINATING
         return outcome
 
     def look(self, key: Key, *, urgent: bool) -> None:
@@ -104,6 +103,7 @@ class Copies(Holdings):
         attempt = self.attempts.on(key, intent)
         if attempt is None and isinstance(intent, Apply):
             self.attempts.pop(key, None)  # a failed edit that was undone gets a fresh try later
+        self._home.reconsider((self.source.kind.name, key))
         is_edit = urgent and isinstance(intent, Apply)
         if self._needs_work(key, intent, is_edit) and not (attempt and attempt.failed):
             if is_edit:

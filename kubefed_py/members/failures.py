@@ -8,19 +8,12 @@ from kubefed_py.kube.errors import ApiError, RequestError, TimedOutError
 from kubefed_py.kube.workqueue import Retry
 from kubefed_py.members.writer import BlockedError
 from kubefed_py.objects import Resource
+from kubefed_py.rules import contents
 from kubefed_py.rules.plan import Apply, Intent, Remove
 from kubefed_py.rules.redact import publishable
 from kubefed_py.rules.status import Outcome
 
 IN_THE_WAY = (Code.ALREADY_EXISTS, Code.MANAGED_LABEL_FALSE)
-
-# Deleting one of these takes other objects, or data, with it.
-NEVER_RECREATED = (
-    "namespaces",
-    "customresourcedefinitions.apiextensions.k8s.io",
-    "persistentvolumes",
-    "persistentvolumeclaims",
-)
 
 _IMMUTABLE = re.compile(r"immutable|may not change|cannot change|updates to .* are forbidden")
 _BLOCKED_RECHECK = 10.0
@@ -50,10 +43,10 @@ def of_write(
 
 
 def _cure(intent: Apply) -> str:
-    if intent.copy.revision.target.name in NEVER_RECREATED:
-        return "; this kind is never recreated, so undo the change or replace the copy yourself"
     if intent.recreates:
-        return "; the object is not ours to recreate, so delete it yourself"
+        return "; it cannot be recreated, so delete it yourself"
+    if contents.is_data(target := intent.copy.revision.target) or contents.is_container(target):
+        return "; recreating it would lose data, so undo the change or replace the copy yourself"
     annotation = f'{names.RECREATE_ANNOTATION}: "true"'
     return f"; to replace the copy, annotate the federated object with {annotation}"
 

@@ -1,39 +1,50 @@
-"""The gate that one member's removals pass. It judges them together, never one by one."""
+"""The gate that one member's removals pass. It gathers a change, and has it judged as a whole."""
 
-import asyncio
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Set
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kubefed_py.kube.builtin import CLAIMS
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.tasks import for_each, in_turns
 from kubefed_py.kube.workqueue import Retry, WorkQueue
+from kubefed_py.members import poll
 from kubefed_py.members.copies import Copies
 from kubefed_py.members.hostview import HostView
-from kubefed_py.objects import Key
-from kubefed_py.rules import removals
-from kubefed_py.rules.plan import Intent
-from kubefed_py.rules.removals import Removal
-from kubefed_py.telemetry.logs import log
+from kubefed_py.members.inspector import Inspector
+from kubefed_py.rules import contents, removals
+from kubefed_py.rules.contents import Contents, CopyId
+from kubefed_py.rules.plan import Intent, Remove
+from kubefed_py.rules.removals import Judgement, Removal, Tally
+from kubefed_py.rules.status import Outcome
 
 # The edits of one `kubectl apply` arrive one after another, and are best judged as one change.
 _LULL = 0.3
+_LULL_OF_MANY = 1.0
 _LONGEST_GATHERING = 10.0
-_COPIES_PER_TURN = 200
-_POLL_PATIENCE = 30.0
+# Another shard may ask about a change after we have judged our part of it.
+_CHANGE_MEMORY = 5.0
+# What a member holds changes without telling us, so a hold is looked at again, ever more seldom.
+_RECHECK = (3.0, 300.0)
 
-_Item = tuple[Copies, Key]
-_Wanted = dict[_Item, Intent]
+
+class _Wanted(NamedTuple):
+    copies: Copies
+    intent: Intent
+    removal: Removal
 
 
-class _Poll(NamedTuple):
-    """Our question to the other shards. Their answers say nothing of later removals."""
+@dataclass(slots=True)
+class _Case:
+    """What the gate remembers of a removal until the copy has gone, or may stay after all."""
 
-    number: int
-    items: Set[_Item]
-    opened: float
+    outcome: Outcome | None = None
+    is_new: bool = True
+    is_counted: bool = False
+    contents: Contents | None = None
+    leaving: Mapping[CopyId, Intent] | None = None
+    """The copies that were leaving with it when `contents` was read."""
 
 
 class Gate:
@@ -47,81 +58,131 @@ class Gate:
     ) -> None:
         self._member, self._client, self._host = member, client, host
         self._copies, self._types_started = copies, types_started
-        self._queue: WorkQueue[None] = WorkQueue(f"removals/{member}", self._judge, workers=1)
-        self._first_asked: float | None = None
-        self._last_asked = 0.0
-        self._poll: _Poll | None = None
+        self._queue: WorkQueue[None] = WorkQueue(f"removals/{member}", self._run, workers=1)
+        self._poll = poll.Poll(host, member)
+        self._cases: dict[CopyId, _Case] = {}
+        self._gathered = 0
+        self._first_arrival: float | None = None
+        self._last_arrival = self._last_run = self._last_recheck = 0.0
 
-    def ask(self) -> None:
-        """Each copy that waits for a verdict gets it through `Copies.rule`."""
-        self._last_asked = time.monotonic()
-        self._first_asked = self._first_asked or self._last_asked
+    def ask(self, copy: CopyId) -> None:
+        """The copy gets its verdict through `Copies.rule`."""
+        if copy not in self._cases:
+            self._arrive(copy)
         self._queue.add(None)
 
+    def reconsider(self, copy: CopyId) -> None:
+        """The copy has gone or its object has changed, which may free a removal that waits."""
+        if copy in self._cases:
+            self._queue.add(None)
+
     def read_notes(self) -> None:
-        notes = self._host.notes(self._member)
-        if notes.owes_answer or (self._poll and not notes.silent(self._poll.number)):
-            self.ask()
+        if self._poll.has_news:
+            self._queue.add(None)
 
     def close(self) -> None:
         self._queue.close()
 
-    async def _judge(self, _: None) -> Retry | None:
+    def _arrive(self, copy: CopyId) -> None:
         now = time.monotonic()
-        due = min(self._last_asked + _LULL, (self._first_asked or now) + _LONGEST_GATHERING)
+        if self._first_arrival is None:
+            if now > self._last_arrival + self._lull:
+                self._end_change()
+            self._first_arrival = now
+        self._cases[copy] = _Case()
+        self._gathered += 1
+        self._last_arrival = now
+
+    def _end_change(self) -> None:
+        self._gathered = 0
+        for case in self._cases.values():
+            case.is_new = case.is_new and case.outcome is None
+
+    @property
+    def _lull(self) -> float:
+        return _LULL if self._gathered < removals.MANY else _LULL_OF_MANY
+
+    async def _run(self, _: None) -> Retry | None:
+        now = time.monotonic()
+        deadline = (self._first_arrival or now) + _LONGEST_GATHERING
+        due = max(min(self._last_arrival + self._lull, deadline), self._last_run + _LULL)
         if now < due:
             return Retry(due - now)
         if not self._sees_everything():
             return Retry(_LULL)
+        if self._first_arrival is None and now > self._last_arrival + _CHANGE_MEMORY:
+            self._end_change()
+        if now >= self._last_recheck + self._recheck_interval(now):
+            self._last_recheck = now
+            for case in self._cases.values():
+                case.contents = None
+        looked_at = await self._inspect(first := await self._wanted(), set())
         wanted = await self._wanted()
-        judged = await self._weigh(wanted)
         # A change that arrived meanwhile may have been seen only in part.
-        if not wanted.keys() >= (await self._wanted()).keys() or not self._sees_everything():
+        if (wanted.keys() - first.keys() and now < deadline) or not self._sees_everything():
             return Retry(_LULL)
-        self._first_asked = None
-        counted = self._host.recent_removals(self._member)
-        if self._host.shard.count > 1:
-            if (elsewhere := await self._count_elsewhere(judged, counted)) is None:
-                return Retry(_POLL_PATIENCE)
-            # Read again, as another shard may have let some go while we answered it.
-            counted = self._host.recent_removals(self._member) + elsewhere
-        held = self._host.guard.holds(judged, counted)
-        # Those that came after the question count against the limit, but wait for the next one.
-        late = judged.keys() - self._poll.items - held.keys() if self._poll else set()
-        released = sum(judged[item].copies for item in judged.keys() - held.keys() - late)
-        if released and self._host.guard.max_removals:
-            await self._host.record_removals(self._member, released)
-        self._poll = None
-        for (copies, key), intent in wanted.items():
-            if (copies, key) not in late:
-                why = held.get((copies, key))
-                copies.rule(key, intent, why and removals.hold_message(why, self._member))
-        if late:
-            self.ask()
-        return None
+        looked_at |= await self._inspect(wanted, set())
+        self._first_arrival = None
+        try:
+            retry = await self._decide(wanted, looked_at)
+        finally:
+            self._last_run = time.monotonic()
+        if retry is None and any(case.outcome for case in self._cases.values()):
+            return Retry(self._recheck_interval(now))
+        return retry
 
-    async def _count_elsewhere(self, judged: Mapping[_Item, Removal], recent: int) -> int | None:
-        """How many removals the other shards face. None until each has counted them for us."""
-        host, member, poll = self._host, self._member, self._poll
-        notes, own = host.notes(member), sum(removal.copies for removal in judged.values())
-        passing = judged.keys() - host.guard.holds(judged, recent).keys()
-        matters = host.guard.max_removals > 0 and bool(passing)
-        is_asked = poll and passing & poll.items and notes.own.poll >= poll.number
-        if matters and not is_asked:
-            await host.note_removals(member, notes.latest_poll + 1, own)
-            self._poll = _Poll(notes.latest_poll + 1, judged.keys(), time.monotonic())
-            self.read_notes()
-            return None
-        if notes.owes_answer:
-            await host.note_removals(member, notes.latest_poll, own)
-            notes = host.notes(member)
-        if matters and poll and (silent := notes.silent(poll.number)):
-            if time.monotonic() - poll.opened >= _POLL_PATIENCE:
-                log.warning(
-                    "removals wait for shards that do not answer", member=member, shards=silent
-                )
-            return None
-        return notes.others_removals
+    async def _decide(
+        self, wanted: Mapping[CopyId, _Wanted], looked_at: set[CopyId]
+    ) -> Retry | None:
+        judgement = self._judge(wanted, Tally())
+        # Nothing goes on the strength of an earlier look.
+        while stale := wanted.keys() - judgement.delayed.keys() - looked_at:
+            looked_at |= await self._inspect(wanted, stale)
+            judgement = self._judge(wanted, Tally())
+        late: set[CopyId] = set()
+        if self._host.shard.count > 1:
+            passing = judgement.limited.keys() - judgement.delayed.keys()
+            own = judgement.tally.plus(Tally(copies=self._count_copies()))
+            if (others := await self._poll.count(own, passing)) is None:
+                self.read_notes()
+                return Retry(poll.PATIENCE)
+            judgement = self._judge(wanted, others)
+            # Those that came after the question count against the limit, but wait for the next.
+            late = passing - self._poll.asked_for - judgement.delayed.keys()
+        going = wanted.keys() - judgement.delayed.keys() - late
+        if count := sum(judgement.limited.get(copy, 0) for copy in going):
+            await self._host.record_removals(self._member, count)
+        self._poll.close()
+        for copy in wanted.keys() - late:
+            case, (copies, intent, removal) = self._cases[copy], wanted[copy]
+            case.outcome, case.is_counted = judgement.delayed.get(copy), copy in going
+            copies.rule(removal.key, intent, case.outcome)
+        return Retry(0) if late else None
+
+    def _judge(self, wanted: Mapping[CopyId, _Wanted], others: Tally) -> Judgement:
+        own = Tally(self._host.recent_removals(self._member), copies=self._count_copies())
+        described = [self._describe(each.removal) for each in wanted.values()]
+        return removals.judge(described, self._host.guard, own.plus(others))
+
+    def _describe(self, removal: Removal) -> Removal:
+        """Add what the gate knows to what the host does. Status may lag behind our last verdict."""
+        case = self._cases[removal.id]
+        if case.outcome:
+            held_for = case.outcome.held.reason if case.outcome.held else None
+            removal = replace(removal, held_for=held_for, is_new=case.is_new)
+        if case.is_counted:
+            removal = replace(removal, held_for=None, is_counted=True)
+        if removal.held_for and not case.outcome:
+            case.is_new = False
+        assert case.contents is not None
+        return removal.holding(case.contents, case.leaving or {})
+
+    def _recheck_interval(self, now: float) -> float:
+        shortest, longest = _RECHECK
+        return min(max(shortest, (now - self._last_arrival) / 2), longest)
+
+    def _count_copies(self) -> int:
+        return sum(each.stays(key) for each in self._copies.values() for key in each.seen)
 
     def _sees_everything(self) -> bool:
         """A type that fails for good is left out, or it would stop every removal."""
@@ -134,45 +195,59 @@ class Gate:
             )
         )
 
-    async def _wanted(self) -> _Wanted:
-        wanted: _Wanted = {}
-        for copies in list(self._copies.values()):
-            for number, key in enumerate(list(copies.watch.seen), 1):
+    async def _wanted(self) -> dict[CopyId, _Wanted]:
+        """The removals that have yet to pass, with every object planned anew."""
+        wanted, removed = {}, set()
+        before = set(self._cases)
+        for name, copies in list(self._copies.items()):
+            async for key in in_turns(list(copies.seen)):
                 copies.source.replan(key)
-                intent = copies.source.intent(key, self._member)
+                intent = copies.intent(key)
+                if not (isinstance(intent, Remove) and copies.stays(key)):
+                    continue
+                removed.add((name, key))
                 if copies.awaits_gate(key, intent):
-                    wanted[copies, key] = intent
-                if number % _COPIES_PER_TURN == 0:
-                    await asyncio.sleep(0)
+                    removal = copies.source.removal(key, self._member, copies.seen[key])
+                    wanted[name, key] = _Wanted(copies, intent, removal)
+        for copy in before - removed:
+            del self._cases[copy]
+        for copy in wanted.keys() - self._cases.keys():
+            self._arrive(copy)
         return wanted
 
-    async def _weigh(self, wanted: _Wanted) -> dict[_Item, Removal]:
-        uncounted = Counter(
-            key.namespace
-            for copies in self._copies.values()
-            for key in copies.watch.seen
-            if (copies, key) not in wanted and copies.stays(key)
-        )
-        judged = {}
-        for (copies, key), intent in wanted.items():
-            kind, was_held = copies.source.kind, copies.is_held(key, intent)
-            removal = Removal(data=removals.HOLD_DATA.get(kind.name), was_held=was_held)
-            if kind.is_namespace:
-                data = (
-                    removals.NAMESPACE_WITH_CLAIMS
-                    if await self._loses_claims(copies, key)
-                    else None
-                )
-                removal = Removal(1 + uncounted[key.name], data, was_held)
-            judged[copies, key] = removal
-        return judged
+    async def _inspect(self, wanted: Mapping[CopyId, _Wanted], also: set[CopyId]) -> set[CopyId]:
+        """Read the contents of `also`, and of those whose last look is outdated. Return whose."""
+        inspector, inside, looked_at = Inspector(self._client), self._leaving(wanted), set()
 
-    async def _loses_claims(self, namespaces: Copies, key: Key) -> bool:
-        seen = namespaces.watch.seen.get(key)
-        if seen is None or await namespaces.source.is_hosts_own(key, seen.uid):
-            return False
-        try:
-            page = await self._client.read(CLAIMS.collection(key.name), {"limit": "1"})
-        except ApiError:
-            return True  # we cannot rule it out
-        return bool(page["items"])
+        async def inspect(copy: CopyId) -> None:
+            (copies, _, removal), case = wanted[copy], self._cases[copy]
+            leaving = inside.get(copy)
+            if case.contents is not None and case.leaving == leaving and copy not in also:
+                return
+            seen = copies.seen.get(removal.key)
+            if seen is None or await copies.source.is_hosts_own(removal.key, seen.uid):
+                case.contents = Contents()
+            else:
+                case.contents = await inspector.contents(
+                    removal.target, removal.key, seen.uid, leaving or ()
+                )
+            case.leaving = leaving
+            looked_at.add(copy)
+
+        await for_each(also or wanted, inspect)
+        return looked_at
+
+    def _leaving(self, wanted: Mapping[CopyId, _Wanted]) -> dict[CopyId, dict[CopyId, Intent]]:
+        """The copies that are leaving with each Namespace and CRD, and their intents."""
+        inside: dict[CopyId, dict[CopyId, Intent]] = defaultdict(dict)
+        if not any(contents.is_container(each.removal.target) for each in wanted.values()):
+            return inside
+        for name, copies in self._copies.items():
+            for key in filter(copies.stays, copies.seen):
+                for container in filter(wanted.__contains__, contents.containers((name, key))):
+                    intent = copies.intent(key)
+                    if removals.is_leaving(
+                        copies.source.owner(key), intent, wanted[container].removal
+                    ):
+                        inside[container][name, key] = intent
+        return inside

@@ -7,9 +7,9 @@ from kubefed_py.members.attempts import Attempts
 from kubefed_py.members.source import Source
 from kubefed_py.members.watch import CopyWatch
 from kubefed_py.objects import Json, Key
+from kubefed_py.rules.contents import CopyId
 from kubefed_py.rules.observed import Observed, observe
-from kubefed_py.rules.plan import Apply, Intent
-from kubefed_py.rules.removals import Guard
+from kubefed_py.rules.plan import Apply, Intent, Remove
 from kubefed_py.rules.status import Outcome
 from kubefed_py.telemetry.logs import log
 
@@ -18,13 +18,12 @@ class Place(Protocol):
     """The member that the copies live in."""
 
     name: str
-    guard: Guard
     restriction: Outcome | None
     """Why nothing may be written."""
 
-    def ask_gate(self) -> None: ...
+    def ask_gate(self, copy: CopyId) -> None: ...
 
-    def remaining_in(self, namespace: str) -> str | None: ...
+    def reconsider(self, copy: CopyId) -> None: ...
 
 
 class Holdings:
@@ -59,10 +58,10 @@ class Holdings:
         return self.source.restriction(key, self.place.name, intent, self.seen.get(key))
 
     def awaits_gate(self, key: Key, intent: Intent) -> bool:
-        if not self.place.guard.covers(intent, self.place.name) or not self.stays(key):
+        if not (isinstance(intent, Remove) and self.stays(key)):
             return False
         attempt = self.attempts.on(key, intent)
-        return not (attempt and attempt.passed_gate) and not self.objection(key, intent)
+        return not (attempt and attempt.may_remove) and not self.objection(key, intent)
 
     def observe(self, key: Key, live: Json, intent: Intent | None = None) -> Observed:
         intent = intent or self.intent(key)

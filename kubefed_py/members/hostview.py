@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import Protocol
 
 from kubefed_py.api.config import ConfigSpec
-from kubefed_py.rules.removals import Guard
+from kubefed_py.rules.removals import Guard, Tally
 from kubefed_py.rules.shards import Notes, Shard
 
 
@@ -39,7 +39,7 @@ class HostView(Protocol):
 
     def notes(self, member: str) -> Notes: ...
 
-    async def note_removals(self, member: str, poll: int, count: int) -> None:
+    async def note_removals(self, member: str, poll: int, tally: Tally) -> None:
         """Open or answer a poll. Fails like `record_removals`."""
 
     def member_changed(self, member: str) -> None:

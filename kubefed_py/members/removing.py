@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from kubefed_py.api.codes import Code
 from kubefed_py.kube.workqueue import Retry
 from kubefed_py.members.attempts import Attempt
 from kubefed_py.members.holdings import Holdings
@@ -11,7 +10,7 @@ from kubefed_py.objects import Json, Key
 from kubefed_py.rules import ownership
 from kubefed_py.rules.observed import observe
 from kubefed_py.rules.plan import Intent, Remove
-from kubefed_py.rules.status import DONE, Outcome
+from kubefed_py.rules.status import DONE
 
 
 @dataclass(frozen=True)
@@ -27,13 +26,11 @@ class Remover:
             # A watch may lag, so absence is confirmed by reading.
             self._settle(key, await self.writer.client.find(known.source.kind.target, key))
         elif known.awaits_gate(key, intent):
-            known.place.ask_gate()
+            known.place.ask_gate((known.source.kind.name, key))
             return None
-        elif inside := self._waits_for(key, intent):
-            attempt.outcome = Outcome(Code.WAITING_FOR_REMOVAL, f"waits until {inside} has gone")
-            return Retry(1)
         else:
             await self.delete(key, intent.options or {})
+        known.place.reconsider((known.source.kind.name, key))
         attempt.outcome = DONE
         return Retry() if known.stays(key) else None
 
@@ -43,13 +40,6 @@ class Remover:
             self._settle(key, await self.writer.release(key, seen), "copy released")
         else:
             self._settle(key, await self.writer.delete(key, seen, options), "copy removed")
-
-    def _waits_for(self, key: Key, intent: Remove) -> str | None:
-        """A deselected Namespace goes last, or it would take held copies with it."""
-        known = self.known
-        if known.source.kind.is_namespace and not intent.owner_deleted and known.stays(key):
-            return known.place.remaining_in(key.name)
-        return None
 
     def _settle(self, key: Key, live: Json | None, deed: str | None = None) -> None:
         """Note what is left under the copy's name."""

@@ -8,7 +8,6 @@ from kubefed_py.api import names
 from kubefed_py.api.model import seconds
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.ratelimit import TokenBucket
 from kubefed_py.kube.tasks import Tasks
@@ -20,6 +19,7 @@ from kubefed_py.members.hostview import HostView
 from kubefed_py.members.source import Source, Sources
 from kubefed_py.members.writer import Writer
 from kubefed_py.objects import Key
+from kubefed_py.rules.contents import CopyId
 from kubefed_py.rules.plan import Apply
 from kubefed_py.rules.status import WAITING, Outcome
 
@@ -39,7 +39,6 @@ class Session:
         self.copies: dict[str, Copies] = {}
         self.capacity = CapacityGauge(name, client)
         self.gate = Gate(name, client, host, self.copies, lambda: sources.complete)
-        self.guard = host.guard
         self.restriction: Outcome | None = None
         self.client, self._config, self._namespace = client, host.config, host.served_namespace
         self._shard = host.shard
@@ -106,20 +105,11 @@ class Session:
     def start_review(self, copies: Copies) -> None:
         self._tasks.start(copies.review())
 
-    def ask_gate(self) -> None:
-        self.gate.ask()
+    def ask_gate(self, copy: CopyId) -> None:
+        self.gate.ask(copy)
 
-    def remaining_in(self, namespace: str) -> str | None:
-        """Name one of our copies that the namespace still holds, or may."""
-        for copies in self.copies.values():
-            target, error = copies.source.kind.target, copies.watch.error
-            for_good = isinstance(error, ApiError) and error.is_lasting
-            if target.namespaced and error and not for_good:
-                return f"every {target.kind}, which cannot be watched now,"
-            for key in copies.watch.seen:
-                if key.namespace == namespace and copies.stays(key):
-                    return f"{target.kind} {key.name}"
-        return None
+    def reconsider(self, copy: CopyId) -> None:
+        self.gate.reconsider(copy)
 
     def expects_namespace(self, name: str) -> bool:
         namespaces, key = self.copies.get(NAMESPACES_TYPE), Key("", name)

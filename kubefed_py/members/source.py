@@ -7,6 +7,8 @@ from kubefed_py.objects import Key
 from kubefed_py.rules.observed import Observed
 from kubefed_py.rules.plan import Intent
 from kubefed_py.rules.reach import Change
+from kubefed_py.rules.removals import Removal
+from kubefed_py.rules.snapshot import Snapshot
 from kubefed_py.rules.status import Outcome
 
 
@@ -33,6 +35,12 @@ class Source(Protocol):
 
     def replan(self, key: Key) -> None:
         """Bring this copy's intents up to date now, ahead of the queue."""
+
+    def owner(self, key: Key) -> Snapshot | None:
+        """The copy's federated object."""
+
+    def removal(self, key: Key, member: str, seen: Observed) -> Removal:
+        """What the host knows of a copy whose intent is Remove."""
 
     def reported_code(self, key: Key, member: str) -> str | None:
         """What the stored status says of this member."""

@@ -16,7 +16,7 @@ from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.rules import ownership, strays
+from kubefed_py.rules import ownership, slips, strays
 from kubefed_py.rules.observed import Observed, observe, spared_fields
 from kubefed_py.rules.render import Copy
 from kubefed_py.rules.schema import Schema
@@ -51,11 +51,13 @@ class Writer:
     ) -> tuple[Json, bool]:
         """Make the member hold `copy`. Return its object, and whether we wrote it."""
         unsure = seen and (not seen.ours or seen.has_additions or _unverified(seen, copy))
-        if not (read_first or unsure):
+        may_slip = seen and (seen.strays or not copy.revision.has_template)
+        if not (read_first or unsure or may_slip):
             try:
-                return await self._apply(copy, seen), True
+                return await self._apply(copy, seen, tolerant=seen is None), True
             except ApiError as error:
-                if error.code != 409 and not (seen and error.code == 422):
+                is_invalid = error.code == 422 or error.schema_mismatch
+                if error.code != 409 and not (seen and is_invalid):
                     raise
         for rounds_left in reversed(range(_ROUNDS)):
             try:
@@ -77,23 +79,15 @@ class Writer:
                 )
         return await self.client.find(self.target, key)
 
-    async def rehearse_creation(self, copy: Copy) -> None:
-        """Raise unless `copy` can replace the object under its name, and no data go with that."""
-        manifest, live = copy.manifest(), await self.client.find(self.target, copy.revision.key)
-        if dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete":
-            message = "recreating it would delete its claims; first set whenDeleted to Retain"
-            raise BlockedError(Code.UPDATE_FAILED, message)
-        try:
-            await self.client.create(self._resource(manifest), manifest, dry_run=True)
-        except ApiError as error:
-            if error.reason != "AlreadyExists":  # checked last, after validation and admission
-                raise
+    async def create(self, manifest: Json, *, dry_run: bool = False) -> None:
+        """A plain create. The next `put` makes its fields those of our apply."""
+        await self.client.create(self._resource(manifest), manifest, dry_run=dry_run)
 
     async def release(self, key: Key, seen: Observed) -> Json | None:
         """Take our marks off the copy, and leave it."""
         marks = {
             "labels": {names.MANAGED_LABEL: None},
-            "annotations": dict.fromkeys((names.HASH_ANNOTATION, names.IGNORED_FIELDS_ANNOTATION)),
+            "annotations": dict.fromkeys(names.COPY_ANNOTATIONS),
         }
         try:
             return await self.client.patch(self.target, key, {"metadata": _same(seen) | marks})
@@ -114,6 +108,7 @@ class Writer:
         seen = observe(live, copy)
         if seen.matches(copy):
             return live, False
+        await self._check_no_slip(resource, copy, live)
         live = await self._claim(resource, live, ownership.claim(live, spared_fields(copy)))
         try:
             return await self._apply(copy, observe(live, None)), True
@@ -140,6 +135,15 @@ class Writer:
         if "deletionTimestamp" in live["metadata"]:
             raise BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
 
+    async def _check_no_slip(self, resource: Resource, copy: Copy, live: Json) -> None:
+        if not (lost := slips.dropped(copy, live)):
+            return
+        slip = slips.template_slip(copy, live, lost)
+        if slip is None and (schema := await self._schema(resource)):
+            slip = slips.field_slip(copy, live, lost, schema)
+        if slip:
+            raise BlockedError(Code.UPDATE_FAILED, slip)
+
     async def _claim(self, resource: Resource, live: Json, entries: list[Json] | None) -> Json:
         """Become the owner of others' fields, so that the next apply removes them."""
         if entries is None:
@@ -165,24 +169,31 @@ class Writer:
             return await self._claim(resource, live, ownership.claim(live, spared_fields(copy)))
         return None
 
-    async def _apply(self, copy: Copy, seen: Observed | None) -> Json:
+    async def _apply(self, copy: Copy, seen: Observed | None, *, tolerant: bool = True) -> Json:
+        """If `tolerant`, what the member refuses and a plain create would ignore is left out."""
         manifest = copy.manifest()
         resource = self._resource(manifest)
         # The version precondition keeps this from undoing an autoscaler's newer count.
         if seen and copy.retains_replicas and seen.replicas is not None:
             manifest["spec"] = {**(dig(manifest, "spec") or {}), "replicas": seen.replicas}
         manifest["metadata"] |= _same(seen) if seen else _CREATE_ONLY
+        if not copy.revision.has_template and any(copy.revision.overrides.operations(copy.member)):
+            manifest["metadata"]["annotations"][names.NO_TEMPLATE_ANNOTATION] = "true"
         if seen and seen.strays:
             await self._leave_out_strays(resource, manifest)
         with metrics.DISPATCH_SECONDS.labels("update" if seen else "create").time():
-            try:
-                return await self.client.apply(resource, manifest)
-            except ApiError as error:
-                if not error.schema_mismatch or not await self._leave_out_strays(
-                    resource, manifest
-                ):
-                    raise
-                return await self.client.apply(resource, manifest)
+            while True:  # each round leaves something out, or raises
+                try:
+                    return await self.client.apply(resource, manifest)
+                except ApiError as error:
+                    if not (tolerant and await self._leave_out(resource, manifest, error)):
+                        raise
+
+    async def _leave_out(self, resource: Resource, manifest: Json, error: ApiError) -> bool:
+        if error.schema_mismatch:
+            return await self._leave_out_strays(resource, manifest)
+        refused = [cause.get("field") for cause in error.details.get("causes") or []]
+        return error.code == 422 and strays.leave_out_nulls(manifest, refused)
 
     async def _leave_out_strays(self, resource: Resource, manifest: Json) -> bool:
         schema = await self._schema(resource)

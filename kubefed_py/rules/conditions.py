@@ -10,6 +10,7 @@ from kubefed_py.rules.redact import publishable
 from kubefed_py.rules.snapshot import Problem
 
 _MOST_NAMED = 5
+_LONGEST_NAME = 300
 
 
 class Unfinished(NamedTuple):
@@ -27,7 +28,7 @@ def find(status: Json, kind: str) -> Json:
 def some_of(names: Iterable[str]) -> str:
     listed = list(names)
     more = f" and {len(listed) - _MOST_NAMED} more" if len(listed) > _MOST_NAMED else ""
-    return ", ".join(listed[:_MOST_NAMED]) + more
+    return ", ".join(name[:_LONGEST_NAME] for name in listed[:_MOST_NAMED]) + more
 
 
 def propagated(problem: Problem | None, clusters: list[Json]) -> Json:

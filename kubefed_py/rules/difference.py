@@ -12,7 +12,6 @@ from kubefed_py.rules.render import SERVER_METADATA
 from kubefed_py.rules.schema import Steps
 
 _MASK = "***"
-_BOOKKEEPING = (names.HASH_ANNOTATION, names.IGNORED_FIELDS_ANNOTATION)
 _ABSENT = object()
 
 
@@ -60,7 +59,7 @@ def _content(obj: Json) -> Json:
     metadata = _without(obj["metadata"], SERVER_METADATA)
     annotations = metadata.pop("annotations", None)
     if isinstance(annotations, dict):  # between two overrides it may be anything
-        annotations = _without(annotations, _BOOKKEEPING)
+        annotations = _without(annotations, names.COPY_ANNOTATIONS)
     if annotations:
         metadata["annotations"] = annotations
     return _without(obj, ("status",)) | {"metadata": metadata}

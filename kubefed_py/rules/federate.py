@@ -10,6 +10,7 @@ from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import InvalidError, check_namespace, is_subdomain
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.objects import Json, dig, group_of, maps_in
+from kubefed_py.rules import kinds
 from kubefed_py.rules.render import LOCAL_ANNOTATIONS
 
 _KIND = re.compile(r"[A-Z][A-Za-z0-9]*")
@@ -30,11 +31,6 @@ _CONTROLLERS_NOTES = (
     "autoscaling.alpha.kubernetes.io/conditions",
     "autoscaling.alpha.kubernetes.io/current-metrics",
 )
-_JOB_LABELS = [
-    f"{prefix}{name}"
-    for prefix in ("", "batch.kubernetes.io/")
-    for name in ("controller-uid", "job-name")
-]
 
 
 def check(obj: Json) -> None:
@@ -134,14 +130,6 @@ def _service(service: Json) -> None:
         _drop(port, "nodePort")
 
 
-def _job(job: Json) -> None:
-    """A generated selector holds the Job's UID, and any other cluster would refuse it."""
-    if not dig(job, "spec", "manualSelector") and dig(job, "spec", "selector"):
-        _drop(job["spec"], "selector")
-        _drop(job["metadata"].get("labels"), *_JOB_LABELS)
-        _drop(dig(job, "spec", "template", "metadata", "labels"), *_JOB_LABELS)
-
-
 def _claim(claim: Json) -> None:
     if dig(claim, "metadata", "annotations", _BOUND_BY_CONTROLLER):
         _drop(claim.get("spec"), "volumeName")
@@ -170,6 +158,6 @@ _STRIPPERS: dict[tuple[str, str], Callable[[Json], None]] = {
     ("", "Pod"): _pod,
     ("", "Service"): _service,
     ("", "ServiceAccount"): lambda account: _drop(account, "secrets"),
-    ("batch", "Job"): _job,
+    ("batch", "Job"): kinds.drop_generated_selector,
     ("rbac.authorization.k8s.io", "ClusterRole"): _cluster_role,
 }

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable
 
 from kubefed_py.api.model import InvalidError
-from kubefed_py.objects import Json, Resource, dig
+from kubefed_py.objects import Json, Resource, dig, group_of
 
 # What a member allocates or binds. Whoever seems to own these, we never take them away.
 _MEMBERS_OWN: dict[str, tuple[tuple[str, ...], ...]] = {
@@ -14,6 +14,13 @@ _MEMBERS_OWN: dict[str, tuple[tuple[str, ...], ...]] = {
     "persistentvolumes": (("spec", "claimRef"),),
     "namespaces": (("spec", "finalizers"),),
 }
+
+
+_JOB_LABELS = [
+    f"{prefix}{name}"
+    for prefix in ("", "batch.kubernetes.io/")
+    for name in ("controller-uid", "job-name")
+]
 
 
 def members_own_fields(target: Resource) -> tuple[tuple[str, ...], ...]:
@@ -34,6 +41,18 @@ def normalize(target: Resource, manifest: Json) -> None:
     """Respell, in place, what server-side apply would otherwise track wrongly."""
     if respell := _NORMALIZERS.get(target.name):
         respell(manifest)
+
+
+def drop_generated_selector(obj: Json) -> None:
+    """Remove a Job's selector in place if the server made it. It holds the UID of that one Job."""
+    if (group_of(obj), obj["kind"]) != ("batch", "Job") or dig(obj, "spec", "manualSelector"):
+        return
+    if dig(obj, "spec", "selector"):
+        del obj["spec"]["selector"]
+        for holder in (obj, dig(obj, "spec", "template")):
+            if isinstance(labels := dig(holder, "metadata", "labels"), dict):
+                for label in _JOB_LABELS:
+                    labels.pop(label, None)
 
 
 def _secret(secret: Json) -> None:

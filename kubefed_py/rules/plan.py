@@ -11,7 +11,7 @@ from kubefed_py.api.federated import DeleteOptions
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.objects import Json, Key
-from kubefed_py.rules.conditions import Unfinished
+from kubefed_py.rules.conditions import Unfinished, some_of
 from kubefed_py.rules.patching import OverrideError
 from kubefed_py.rules.placement import Choice, Fleet, Member
 from kubefed_py.rules.preference import Schedule, candidates
@@ -36,8 +36,6 @@ class Remove:
     owner: str
     owner_deleted: bool = False
     options: Json | None = None
-    approved: frozenset[str] = frozenset()
-    """The members in which the removal guard does not apply."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +72,8 @@ class Plan:
     """The members that a rollout keeps on an older revision, and why."""
     dropped: Mapping[str, Remove] = field(default_factory=dict)
     """The members whose release no longer has the object."""
+    kept: frozenset[str] = frozenset()
+    """The members whose copy is let go of, where it would be removed."""
     overdue: frozenset[str] = frozenset()
     """The members that a rollout has given up waiting for."""
     rollout: Unfinished | None = None
@@ -84,7 +84,8 @@ class Plan:
     def intent(self, member: str) -> Intent:
         if member not in self.fleet:
             return Hold()
-        return self.selected.get(member) or self.dropped.get(member) or self.others
+        intent = self.selected.get(member) or self.dropped.get(member) or self.others
+        return Release() if member in self.kept and isinstance(intent, Remove) else intent
 
 
 def namespace_limit(name: str, federated_namespace: Json | None, *, required: bool) -> Limit:
@@ -136,7 +137,7 @@ def plan(
         return _blank(fleet, NO_PLACEMENT)
     asked = [member for member in fleet.values() if choice.takes(member)]
     members = [member for member in asked if limit is None or limit.takes(member)]
-    unknown = ", ".join(sorted((choice.names or frozenset()) - fleet.keys()))
+    unknown = some_of(sorted((choice.names or frozenset()) - fleet.keys()))
     warnings = [f"spec.placement.clusters: no member is named {unknown}"] if unknown else []
     return _placed(obj, fleet, copies(obj, obj.revision, members, {}, previous), warnings)
 
@@ -176,9 +177,7 @@ def _placed(
         warnings.append(fault.message)
     # A move that cannot deliver must not take away: the old copy may be the only good one.
     others = spared(f"keeps its copy until this is fixed: {fault.message}") if fault else None
-    return Plan(
-        fleet, selected, others or Remove(obj.uid, approved=obj.approved), warnings=tuple(warnings)
-    )
+    return Plan(fleet, selected, others or Remove(obj.uid), warnings=tuple(warnings), kept=obj.kept)
 
 
 def spared(why: str) -> Hold:
@@ -199,7 +198,7 @@ def _deletion(obj: Snapshot, fleet: Fleet) -> Plan:
         problem = str(error) if isinstance(error, InvalidError) else f"{field}: is not JSON"
         fault = Fault(Code.DELETION_FAILED, f"{problem}; correct or remove the annotation")
         return Plan(fleet, others=Hold(fault))
-    return Plan(fleet, others=Remove(obj.uid, True, options.to_json(), obj.approved))
+    return Plan(fleet, others=Remove(obj.uid, True, options.to_json()), kept=obj.kept)
 
 
 def copies(

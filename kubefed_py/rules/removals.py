@@ -1,64 +1,313 @@
-"""The removal guard: which of the removals that one member faces must wait for a person."""
+"""The removal guard: which copies may go now, which must wait, and which need a person.
 
-from collections.abc import Hashable, Iterable, Mapping
+`judge` decides every removal, whatever caused it, for the controller and for the commands.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import orjson
 
-from kubefed_py.rules.plan import Intent, Remove
-
-T = TypeVar("T", bound=Hashable)
+from kubefed_py.api.codes import Code, HoldReason
+from kubefed_py.objects import Key, Resource
+from kubefed_py.rules.conditions import some_of
+from kubefed_py.rules.contents import Contents, CopyId, is_data, is_definition, is_namespace
+from kubefed_py.rules.holds import Approval, HeldRemoval, Loss
+from kubefed_py.rules.placement import Choice
+from kubefed_py.rules.plan import Apply, Intent, Limit, Plan, Release, Remove
+from kubefed_py.rules.snapshot import Snapshot
+from kubefed_py.rules.status import Outcome
 
 MEMORY = 600
 """Removals count against the limit for this many seconds."""
-HOLD_DATA = {
-    "persistentvolumeclaims": "a claim",
-    "persistentvolumes": "a volume",
-    "customresourcedefinitions.apiextensions.k8s.io": "a CRD, with all its objects",
-}
-NAMESPACE_WITH_CLAIMS = "a Namespace that holds claims"
+MANY = 10
+"""From this many on, deselecting most of a member's copies is a likely slip."""
 
-
-class Removal(NamedTuple):
-    copies: int = 1
-    """A Namespace also counts the copies in it that are not counted by themselves."""
-    data: str | None = None
-    """What it is, if data would go with it."""
-    was_held: bool = False
+_Why = tuple[HoldReason, str]
+_TOO_MANY = "too many copies would go within ten minutes"
+_CURE = "undo the change, or run `kubefedctl removals approve` or `keep`"
+_MOST = "one change deselects most of what the member holds"
 
 
 @dataclass(frozen=True, slots=True)
 class Guard:
+    """The limit on numbers. Nothing turns off the other rules."""
+
     max_removals: int = 100
     """0 sets no limit."""
-    covers_deletions: bool = False
+    counts_deletions: bool = True
 
-    def covers(self, intent: Intent, member: str) -> bool:
-        if not isinstance(intent, Remove) or member in intent.approved:
-            return False
-        return self.covers_deletions or not intent.owner_deleted
-
-    def holds(self, removals: Mapping[T, Removal], recent: int) -> dict[T, str]:
-        """Say why for each that is held. The others may go.
-
-        A hold never lapses: undoing a large change piece by piece must not release its remainder.
-        """
-        total = recent + sum(each.copies for each in removals.values())
-        too_many = 0 < self.max_removals < total
-        held = {}
-        for name, removal in removals.items():
-            if removal.data:
-                held[name] = f"it is {removal.data}"
-            elif too_many or (removal.was_held and self.max_removals):
-                held[name] = "too many copies would go within ten minutes"
-        return held
+    def counts(self, removal: "Removal") -> bool:
+        return self.max_removals > 0 and (self.counts_deletions or not removal.deleted)
 
 
-def hold_message(why: str, member: str) -> str:
-    cure = f"undo the change, or run `kubefedctl removals approve {member}`"
-    return f"its removal is held: {why}; {cure}"
+class Tally(NamedTuple):
+    """What else counts in a member: earlier removals, and those of other shards."""
+
+    removals: int = 0
+    deselected: int = 0
+    copies: int = 0
+    """How many copies the member holds in all."""
+
+    def is_most(self, copies: int) -> bool:
+        return copies >= MANY and 2 * copies > self.copies
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(*map(sum, zip(self, other, strict=True)))
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """All that is known of one copy that is to leave one member."""
+
+    target: Resource
+    key: Key
+    contents: Contents = Contents()  # noqa: RUF009 (a tuple)
+    deleted: bool = False
+    """Its object is deleted or pruned, as opposed to placed elsewhere."""
+    explicit: bool = False
+    """It was asked for in a way that is no typo, such as `clusters: []`."""
+    by_selector: bool = False
+    """No list of names leaves the member out, so its labels may be the cause."""
+    slip: _Why | None = None
+    disposable: bool = False
+    approval: Approval | None = None
+    held_for: HoldReason | None = None
+    """Why it has been held until now."""
+    is_new: bool = True
+    """It belongs to the change that is being judged."""
+    is_counted: bool = False
+    """The limit has let it pass before, or does not apply."""
+    moves: bool = False
+    """Its object is new in another member."""
+    awaited: str | None = None
+    """The member whose copy must be healthy first."""
+    healthy: bool = True
+    is_workload: bool = False
+    after: tuple[CopyId, ...] = ()
+    """The copies in it that must be gone first. It takes the rest of `contents.copies` along."""
+
+    @classmethod
+    def of(
+        cls, target: Resource, key: Key, obj: Snapshot, limit: Limit, plan: Plan, member: str
+    ) -> "Removal":
+        """What the host alone knows of it."""
+        held = obj.held(member)
+        removal = cls(
+            target,
+            key,
+            deleted=obj.terminating or member in plan.dropped,
+            disposable=obj.disposable,
+            approval=obj.approvals.get(member),
+            held_for=held.reason if held else None,
+            is_new=held is None,
+        )
+        if member not in obj.recorded:
+            why = "this host has no record of placing it here, as after a restore or a new join"
+            removal = replace(removal, slip=(HoldReason.NOT_RECORDED, why))
+        if removal.deleted:
+            return removal
+        own = obj.choice if plan.replicas is None else None
+        against = {
+            whose: choice
+            for whose, choice in (("spec.placement", own), ("its FederatedNamespace", limit))
+            if isinstance(choice, Choice) and not choice.takes(plan.fleet[member])
+        }
+        if any(choice.names == frozenset() for choice in against.values()):
+            return replace(removal, explicit=True)
+        return replace(
+            removal,
+            by_selector=all(choice.names is None for choice in against.values()),
+            slip=_misnamed(against, plan) or removal.slip or _last_copy(plan),
+        )
+
+    @property
+    def id(self) -> CopyId:
+        return self.target.name, self.key
+
+    @property
+    def copies(self) -> int:
+        """How many copies go with this one request."""
+        return 1 + len(self.contents.copies) - len(self.after)
+
+    @property
+    def is_approved(self) -> bool:
+        return self.disposable or bool(self.approval and self.approval.covers(self.contents.loss))
+
+    @property
+    def is_deselected(self) -> bool:
+        """Whether it leaves as it would for a wrong label."""
+        return not (self.deleted or self.explicit or self.moves)
+
+    def holding(self, contents: Contents, intents: Mapping[CopyId, Intent]) -> "Removal":
+        """With what the member showed of it. Only a deletion takes unplanned copies along."""
+        after = (c for c in contents.copies if not self.deleted or isinstance(intents[c], Remove))
+        return replace(self, contents=contents, after=tuple(after))
+
+
+class Judgement(NamedTuple):
+    delayed: dict[CopyId, Outcome]
+    """What status says of each removal that is held or waits. The others may go now."""
+    limited: dict[CopyId, int]
+    """The removals that numbers bear on, and what each counts for against the limit."""
+    tally: Tally
+    """What other shards must count."""
+
+
+def judge(removals: Collection[Removal], guard: Guard, besides: Tally) -> Judgement:
+    """Judge all the removals that one member faces."""
+    disposed = {r.key.name for r in removals if r.disposable and is_namespace(r.target)}
+    undecided = [r for r in removals if not (r.is_approved or r.key.namespace in disposed)]
+    waits = _waits(removals)
+    holds = {each.id: hold for each in undecided if (hold := _held_alone(each, guard))}
+
+    # What has long been held or waiting is no part of this change, and must not hold it up.
+    change = [
+        each
+        for each in undecided
+        if not each.is_counted and (each.is_new or not (each.id in holds or each.id in waits))
+    ]
+    counted = list(filter(guard.counts, change))
+    for each in _over(counted, lambda n: n > guard.max_removals, besides.removals):
+        holds.setdefault(each.id, _too_many(each))
+    deselected = [each for each in change if each.is_deselected]
+    for each in _over(deselected, besides.is_most, besides.deselected):
+        holds.setdefault(each.id, (HoldReason.MOST_OF_MEMBER, _MOST))
+
+    for each in undecided:
+        if inner := next((copy for copy in each.after if copy in holds), None):
+            why = f"it holds {_name(inner)}, whose removal is held"
+            holds.setdefault(each.id, (HoldReason.CONTENTS_HELD, why))
+
+    delayed = {copy: Outcome(Code.WAITING_FOR_REMOVAL, wait) for copy, wait in waits.items()}
+    delayed |= {each.id: _held(each, *holds[each.id]) for each in undecided if each.id in holds}
+    # One tenant's held change is nothing to other shards. A label may be theirs too.
+    shared = {each.id for each in change if each.by_selector or each.id not in holds}
+    tally = Tally(
+        sum(each.copies for each in counted if each.id in shared),
+        sum(each.copies for each in deselected if each.id in shared),
+    )
+    limited = {each.id: 0 for each in deselected} | {each.id: each.copies for each in counted}
+    return Judgement(delayed, limited, tally)
+
+
+def judge_alone(removal: Removal) -> HeldRemoval | None:
+    """Why a copy that a person has asked to replace must stay."""
+    outcome = judge([replace(removal, is_counted=True)], Guard(), Tally()).delayed.get(removal.id)
+    return outcome.held if outcome else None
+
+
+def waits_for(copy: CopyId) -> str:
+    return f"waits until {_name(copy)} has gone"
+
+
+def is_leaving(obj: Snapshot | None, intent: Intent, container: Removal) -> bool:
+    """Whether a copy inside a Namespace or a CRD that is being removed is meant to go too."""
+    if obj is None or isinstance(intent, Release):
+        return False
+    if isinstance(intent, Remove):
+        return True
+    if not is_namespace(container.target) or isinstance(intent, Apply):
+        return False
+    return not (container.deleted and (obj.orphans or obj.order.suspended))
+
+
+def _held_alone(removal: Removal, guard: Guard) -> _Why | None:
+    """Holds for numbers never lapse, or undoing a change in part would release the rest."""
+    loss, was = removal.contents.loss, removal.held_for
+    if is_data(removal.target):
+        return HoldReason.DATA, "it holds data"
+    if loss.data:
+        return HoldReason.DATA, f"data would go with it: {_some(loss, loss.data)}"
+    if loss.total:
+        return HoldReason.NOT_OURS, f"it holds what is not ours: {_some(loss, loss.total)}"
+    if is_definition(removal.target) and not removal.deleted:
+        return HoldReason.DATA, "it is a CRD, which others in the member may rely on"
+    if was is _too_many(removal)[0] and guard.counts(removal):
+        return _too_many(removal)
+    if was is HoldReason.MOST_OF_MEMBER and removal.is_deselected:
+        return was, _MOST
+    if loss.unlisted:
+        return HoldReason.NOT_LISTED, f"cannot see what would go with it: {some_of(loss.unlisted)}"
+    return removal.slip
+
+
+def _held(removal: Removal, reason: HoldReason, why: str) -> Outcome:
+    held = HeldRemoval(reason, why, removal.contents.loss)
+    return Outcome(Code.REMOVAL_HELD, f"its removal is held: {why}; {_CURE}", held=held)
+
+
+def _too_many(removal: Removal) -> _Why:
+    return HoldReason.TOO_MANY_DELETIONS if removal.deleted else HoldReason.TOO_MANY, _TOO_MANY
+
+
+def _over(removals: list[Removal], is_too_many: Callable[[int], bool], more: int) -> list[Removal]:
+    """Those that are too many. A group that is so by itself does not count against the rest."""
+    sizes: Counter[Hashable] = Counter()
+    for each in removals:
+        sizes.update(dict.fromkeys(_groups(each), each.copies))
+    large = {group for group, size in sizes.items() if is_too_many(size)}
+    rest = sum(each.copies for each in removals if large.isdisjoint(_groups(each)))
+    if is_too_many(rest + more):
+        return removals
+    return [each for each in removals if not large.isdisjoint(_groups(each))]
+
+
+def _groups(removal: Removal) -> list[Hashable]:
+    """What one act can remove: a tenant's copies, a type's, or those that a label selects."""
+    tenant = ("tenant", removal.key.name if is_namespace(removal.target) else removal.key.namespace)
+    if removal.deleted:
+        return [tenant, ("type", removal.target.name)]
+    return [tenant, "labels"] if removal.by_selector else [tenant]
+
+
+def _waits(removals: Collection[Removal]) -> dict[CopyId, str]:
+    """What must happen before each removal, with no decision by anyone."""
+    waits, workloads = {}, defaultdict(list)
+    for each in removals:
+        # An approved copy that does not work is not worth waiting with.
+        if each.awaited and (each.healthy or not each.is_approved):
+            waits[each.id] = f"keeps its copy until the one in {each.awaited} is healthy"
+            if each.is_workload:
+                workloads[each.key.namespace].append(each)
+    for each in removals:
+        if each.after:
+            waits.setdefault(each.id, waits_for(min(each.after)))
+        elif each.moves and not each.is_workload and each.key.namespace in workloads:
+            # A workload that stays needs its configuration, Services and policies.
+            first = workloads[each.key.namespace][0]
+            waits.setdefault(each.id, f"keeps its copy until {_name(first.id)} has moved")
+    return waits
+
+
+def _misnamed(against: Mapping[str, Choice], plan: Plan) -> _Why | None:
+    """A name that no member has, if only such lists leave the member out."""
+    unknown = {
+        whose: (choice.names or frozenset[str]()) - plan.fleet.keys()
+        for whose, choice in against.items()
+    }
+    if not unknown or not all(unknown.values()):
+        return None
+    whose, names = next(iter(unknown.items()))
+    return HoldReason.UNKNOWN_MEMBER, f"{whose} names {some_of(sorted(names))}, which is no member"
+
+
+def _last_copy(plan: Plan) -> _Why | None:
+    why = "no member is selected, so no copy would be left; if that is meant, write `clusters: []`"
+    return None if plan.selected else (HoldReason.LAST_COPY, why)
+
+
+def _some(loss: Loss, count: int) -> str:
+    named = loss.objects[: min(count, 3)]
+    return ", ".join(named) + (f" and {count - len(named)} more" if count > len(named) else "")
+
+
+def _name(copy: CopyId) -> str:
+    kind, key = copy
+    return f"{kind}/{key.name}"
 
 
 def recent_count(record: str | None, now: float) -> int:

@@ -34,8 +34,7 @@ LOCAL_ANNOTATIONS = (
     "deployment.kubernetes.io/desired-replicas",
     "deployment.kubernetes.io/max-replicas",
     "deprecated.daemonset.template.generation",
-    names.HASH_ANNOTATION,
-    names.IGNORED_FIELDS_ANNOTATION,
+    *names.COPY_ANNOTATIONS,
 )
 _VERSION = re.compile(r"[a-z][-a-z0-9]*")
 
@@ -53,6 +52,7 @@ class Revision:
     """Whether its kind has `spec.replicas`, so that a preference may drive it."""
     given_overrides: bytes = field(default=b"null", repr=False)
     """As written, so that a first rollout can keep the revision that came before it."""
+    has_template: bool = True
     digest: str = ""
     """Set if it was read from a rollout's history."""
 

@@ -3,12 +3,14 @@
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import orjson
 
 from kubefed_py.api import names
 from kubefed_py.objects import Json
+from kubefed_py.rules.removals import Tally
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,10 @@ class Note(NamedTuple):
     removals: int = 0
     """How many copies waited at its gate then, less those that it has let go since."""
     paused: bool = False
+    deselected: int = 0
+    """How many of those were deselected."""
+    copies: int = 0
+    """How many copies it had in the member."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +77,10 @@ class Notes:
     def read(cls, text: str | None, shard: Shard) -> "Notes":
         """Notes that are damaged, or from another number of shards, count as blank."""
         with suppress(ValueError, TypeError):
-            notes = tuple(Note(int(p), int(r), bool(s)) for p, r, s in orjson.loads(text or "[]"))
+            notes = tuple(
+                Note(int(poll), int(removals), bool(paused), *map(int, rest))
+                for poll, removals, paused, *rest in orjson.loads(text or "[]")
+            )
             if len(notes) == shard.count and all(0 <= n < 2**53 for e in notes for n in e):
                 return cls(shard.index, notes)
         return cls(shard.index, (Note(),) * shard.count)
@@ -89,8 +98,10 @@ class Notes:
         return self.own.poll < self.latest_poll
 
     @property
-    def others_removals(self) -> int:
-        return sum(note.removals for note in self.notes) - self.own.removals
+    def others_tally(self) -> Tally:
+        others = (note for index, note in enumerate(self.notes) if index != self.index)
+        tallies = (Tally(note.removals, note.deselected, note.copies) for note in others)
+        return reduce(Tally.plus, tallies, Tally())
 
     @property
     def others_have_paused(self) -> bool:

@@ -1,5 +1,6 @@
 """A federated object, read once into the compact form that decisions use."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -7,13 +8,14 @@ from typing import Any, NamedTuple
 import orjson
 
 from kubefed_py.api import legacy, names
-from kubefed_py.api.codes import Code, Reason, State
+from kubefed_py.api.codes import Code, HoldReason, Reason, State
 from kubefed_py.api.federated import FederatedSpec, Placement
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.objects import DEEPEST_NESTING, Json, Key, dig, nests_deeper, packed
 from kubefed_py.rules import releases
+from kubefed_py.rules.holds import Approval, HeldRemoval, Loss, read_approvals
 from kubefed_py.rules.overrides import Overrides
 from kubefed_py.rules.patching import OverrideError
 from kubefed_py.rules.placement import Choice
@@ -22,6 +24,8 @@ from kubefed_py.rules.waves import Strategy
 
 _ORPHAN_ANNOTATIONS = (names.ORPHAN_ANNOTATION, *legacy.ORPHAN_ANNOTATIONS)
 _NOBODY: frozenset[str] = frozenset()
+_NO_APPROVALS: Mapping[str, Approval] = {}
+_HOLD_REASONS = {reason.value: reason for reason in HoldReason}
 _SCALABLE = ("deployments.apps", "replicasets.apps", "statefulsets.apps", "replicationcontrollers")
 
 
@@ -90,8 +94,13 @@ class Snapshot:
     recorded: frozenset[str]
     """The members that may hold a copy."""
     is_annotated: bool
-    approved: frozenset[str]
-    """The members from which a person has allowed its removal."""
+    moving_to: frozenset[str]
+    """The members that must be healthy before those that it is leaving lose their copies."""
+    disposable: bool
+    approvals: Mapping[str, Approval]
+    """By the member from which a person has allowed its removal."""
+    kept: frozenset[str]
+    """The members in which a person wants its copy to stay, unmanaged."""
     status: Json
     resource_version: str = field(compare=False)
 
@@ -117,6 +126,7 @@ class Snapshot:
         finalizers = tuple(metadata.get("finalizers") or ())
         status = obj.get("status") or {}
         listed = annotations.get(names.MEMBERS_ANNOTATION)
+        approved = annotations.get(names.APPROVED_REMOVALS_ANNOTATION)
         return cls(
             key,
             uid,
@@ -135,7 +145,10 @@ class Snapshot:
                 listed, status, finalizers, known if known and known.uid == uid else None
             ),
             is_annotated=listed is not None,
-            approved=member_list(annotations.get(names.APPROVED_REMOVALS_ANNOTATION)),
+            moving_to=member_list(annotations.get(names.MOVING_TO_ANNOTATION)),
+            disposable=annotations.get(names.DISPOSABLE_ANNOTATION) == "true",
+            approvals=read_approvals(approved) if approved else _NO_APPROVALS,
+            kept=member_list(annotations.get(names.KEPT_COPIES_ANNOTATION)),
             status=status,
             resource_version=metadata.get("resourceVersion", ""),
         )
@@ -166,11 +179,32 @@ class Snapshot:
         """The member's entry in the stored status."""
         return next((e for e in self.status.get("clusters") or [] if e["name"] == member), {})
 
+    def held(self, member: str) -> HeldRemoval | None:
+        """The hold that status records for the member, unless a person has decided on it."""
+        entry = self.reported(member)
+        if entry.get("status") != Code.REMOVAL_HELD or self.disposable or member in self.kept:
+            return None
+        loss = Loss.read(entry["loss"]) if entry.get("loss") else None
+        if member in self.approvals and self.approvals[member].covers(loss or Loss()):
+            return None
+        # Without a reason it may be a hold for numbers, which only a person may end.
+        is_deletion = self.terminating and self.status.get("observedGeneration") == self.generation
+        presumed = HoldReason.TOO_MANY_DELETIONS if is_deletion else HoldReason.TOO_MANY
+        reason = _HOLD_REASONS.get(entry.get("reason", ""), presumed)
+        return HeldRemoval(reason, entry.get("message", "").removeprefix(f"{member}: "), loss)
+
+    @property
+    def held_in(self) -> list[str]:
+        """The members whose stored entry says that their removal is held."""
+        entries = self.status.get("clusters") or []
+        return [entry["name"] for entry in entries if entry.get("status") == Code.REMOVAL_HELD]
+
     @property
     def inputs(self) -> tuple[Any, ...]:
         """Everything of this object's that its plan depends on."""
         deletion = self.terminating and (self.has_finalizer, self.orphans, self.delete_options)
-        return self.uid, self.generation, self.recreates, self.approved, self.staging, deletion
+        decisions = self.recreates, self.disposable, self.approvals, self.kept
+        return self.uid, self.generation, decisions, self.staging, deletion
 
 
 NO_PLACEMENT = Problem(
@@ -192,7 +226,10 @@ def _recorded(
         return member_list(listed)
     # KubeFed kept no such list, and `kubectl replace` drops ours. Status is the next best source.
     guarded = names.SYNC_FINALIZER in finalizers
-    reported = (e["name"] for e in status.get("clusters") or [] if guarded or not e.get("status"))
+    codes = {entry["name"]: entry.get("status") for entry in status.get("clusters") or []}
+    reported = (
+        m for m, code in codes.items() if not code or (guarded and code != Code.REMOVAL_HELD)
+    )
     return frozenset(reported) | (known.recorded if known else frozenset())
 
 
@@ -236,6 +273,7 @@ def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Fa
         bool(spec.retain_replicas),
         scales,
         packed(given.get("overrides")),
+        has_template=spec.template is not None,
     )
     needed = tuple(Needed(each.kind, each.name) for each in spec.depends_on or ())
     order = Order(bool(spec.suspend), needed, spec.rollout)

@@ -73,7 +73,7 @@ def staged(
         elif digest:
             older.setdefault(digest, []).append(member)
         elif release and _has_dropped(release, name, staging, stage.progress):
-            dropped[member] = Remove(obj.uid, approved=obj.approved)
+            dropped[member] = Remove(obj.uid)
         else:
             selected[member] = Hold(Fault(Code.WAITING_FOR_ROLLOUT, why))
     for digest, members in older.items():
@@ -116,7 +116,13 @@ def _revision(
         message = f"its revision {digest} is no longer stored, so its copy is left as it is"
         return Fault(Code.COMPUTE_RESOURCE_FAILED, message)
     revision = read_revision(kind, obj.key, orjson.loads(content))
-    return replace(revision, digest=digest) if isinstance(revision, Revision) else revision
+    if isinstance(revision, Fault):
+        return revision
+    # Going back to a release that has been healthy is no slip, even if it had no template.
+    is_proven = any(
+        r.healthy and digest in r.objects.values() for r in stage.progress.releases or []
+    )
+    return replace(revision, digest=digest, has_template=revision.has_template or is_proven)
 
 
 def _summary(stage: Stage, obj: Snapshot, name: str, wanted: Plan) -> Unfinished | None:

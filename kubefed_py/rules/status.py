@@ -10,11 +10,14 @@ from kubefed_py.api.federated import PROPAGATION, READY
 from kubefed_py.objects import Json, timestamp
 from kubefed_py.rules import conditions
 from kubefed_py.rules.health import HEALTHY, Health
+from kubefed_py.rules.holds import MOST_NAMED, HeldRemoval
 from kubefed_py.rules.plan import Plan
 from kubefed_py.rules.redact import publishable
 from kubefed_py.rules.snapshot import Snapshot
 
 _MOST_WARNINGS = 100
+# Of what held removals would lose, over all members.
+_MOST_NAMED_IN_ALL = 1000
 # The member, or we, have refused the copy. Any other code may well pass by itself.
 _FAILURES = frozenset(
     {
@@ -49,6 +52,7 @@ class Outcome(NamedTuple):
     remote_status: Json | None = None
     health: Health = HEALTHY
     """Of the copy that the member holds. With a code, only its replica counts are of interest."""
+    held: HeldRemoval | None = None
 
     @property
     def in_progress(self) -> bool:
@@ -69,6 +73,9 @@ class Outcome(NamedTuple):
 DONE = Outcome()
 WAITING = Outcome(Code.PENDING, "has not answered yet")
 SUSPENDED = Outcome(Code.SUSPENDED, "is not written to while spec.suspend is true")
+UNJUDGED = Outcome(
+    Code.WAITING_FOR_REMOVAL, "the copy has yet to pass the removal guard, and be deleted"
+)
 UNHEARD = Outcome(Code.PENDING, "has not been heard from yet")
 """The member has neither synced nor failed, so what status said of it still stands."""
 
@@ -78,12 +85,16 @@ class Schema(IntEnum):
 
     KUBEFEDS = 0
     WITHOUT_HEALTH = 1
-    WHOLE = 2
+    WITHOUT_LOSS = 2
+    WHOLE = 3
 
 
 _KUBEFED_CONDITION = ("type", "status", "reason", "lastTransitionTime", "lastUpdateTime")
 _KUBEFED_ENTRY = ("name", "status", "remoteStatus")
-_HEALTH_FIELDS = ("health", "reason", "readyReplicas", "desiredReplicas")
+_PRUNED = {
+    Schema.WITHOUT_HEALTH: ("health", "reason", "readyReplicas", "desiredReplicas", "loss"),
+    Schema.WITHOUT_LOSS: ("loss",),
+}
 
 
 def build(
@@ -98,13 +109,15 @@ def build(
     same_generation = old.get("observedGeneration") == obj.generation
     standing = {e["name"]: e for e in old.get("clusters") or []} if same_generation else {}
     clusters = []
-    warnings = {*plan.warnings, *map(publishable, remarks)}
+    warnings = set(map(publishable, (*plan.warnings[:_MOST_WARNINGS], *remarks)))
+    holds = sum(outcome.held is not None for outcome in outcomes.values())
+    most_named = min(MOST_NAMED, _MOST_NAMED_IN_ALL // max(holds, 1))
     for name, outcome in sorted(outcomes.items()):
         if name in standing and _stands(standing[name], outcome):
             clusters.append(_with_health(standing[name], old))
             warnings.update(old.get("warnings") or [])
         else:
-            clusters.append(_entry(name, outcome))
+            clusters.append(_entry(name, outcome, most_named))
             warnings.update(map(publishable, outcome.warnings))
     summary = [
         conditions.propagated(plan.problem, clusters),
@@ -139,8 +152,11 @@ def propagation(status: Json) -> Json:
 
 def schema_shown_by(status: Json) -> Schema:
     """The least that the CRD which stored this status must keep."""
-    if any("health" in entry for entry in status.get("clusters") or []):
+    entries = status.get("clusters") or []
+    if any("loss" in entry for entry in entries):
         return Schema.WHOLE
+    if any("health" in entry for entry in entries):
+        return Schema.WITHOUT_LOSS
     return Schema.WITHOUT_HEALTH if "observedGeneration" in propagation(status) else Schema.KUBEFEDS
 
 
@@ -148,8 +164,8 @@ def as_stored(status: Json, schema: Schema) -> Json:
     if schema is Schema.WHOLE:
         return status
     entries = sorted(status.get("clusters") or [], key=lambda entry: entry["name"])
-    if schema is Schema.WITHOUT_HEALTH:
-        kept = [{k: v for k, v in each.items() if k not in _HEALTH_FIELDS} for each in entries]
+    if pruned := _PRUNED.get(schema):
+        kept = [{k: v for k, v in each.items() if k not in pruned} for each in entries]
         return {**status, "clusters": kept}
     return {
         "observedGeneration": status.get("observedGeneration"),
@@ -186,7 +202,7 @@ def _with_health(entry: Json, status: Json) -> Json:
     return {**entry, "health": (State.FAILED if entry.get("status") in _FAILURES else state).value}
 
 
-def _entry(name: str, outcome: Outcome) -> Json:
+def _entry(name: str, outcome: Outcome, most_named: int) -> Json:
     entry: Json = {"name": name, "health": outcome.state.value}
     health = outcome.health
     if outcome.code:
@@ -195,6 +211,9 @@ def _entry(name: str, outcome: Outcome) -> Json:
         entry["reason"] = publishable(health.reason)
     if outcome.state is not State.HEALTHY:
         entry["message"] = publishable(f"{name}: {outcome.cause}")
+    if held := outcome.held:
+        entry["reason"] = held.reason.value
+        entry |= {"loss": held.loss.to_json(most_named)} if held.loss else {}
     if health.desired is not None:
         entry |= {"readyReplicas": health.ready, "desiredReplicas": health.desired}
     if outcome.remote_status:

@@ -4,7 +4,7 @@ The copy itself lists them in an annotation. That is how the drift check and the
 know of them after a restart, with no schema and no request.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -29,6 +29,26 @@ def leave_out(manifest: Json, strays: Sequence[Steps]) -> None:
     if strays:
         listed = orjson.dumps(strays).decode()
         manifest["metadata"]["annotations"][names.IGNORED_FIELDS_ANNOTATION] = listed
+
+
+def leave_out_nulls(manifest: Json, refused: Collection[str]) -> bool:
+    """Remove the nulls at these fields, in place. Return whether there were any.
+
+    A plain create drops a null that the schema does not allow. Server-side apply refuses it.
+    """
+    found = [(node, path) for node, path in _nulls(manifest, ()) if field_path(path) in refused]
+    for node, path in found:
+        del node[path[-1]]
+    return bool(found)
+
+
+def _nulls(value: Any, path: Steps) -> Iterator[tuple[dict[Any, Any], Steps]]:
+    if isinstance(value, dict):
+        for name, child in value.items():
+            yield from [(value, (*path, name))] if child is None else _nulls(child, (*path, name))
+    elif isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _nulls(item, (*path, position))
 
 
 def left_out_of(live: Json) -> tuple[Steps, ...]:

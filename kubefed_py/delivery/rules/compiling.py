@@ -23,8 +23,7 @@ from kubefed_py.rules.conditions import some_of
 _TEMPLATE = ("spec", "template")
 # The controller's own, which come along when a federated object is saved from a host.
 _NOTES = (
-    names.MEMBERS_ANNOTATION,
-    names.APPROVED_REMOVALS_ANNOTATION,
+    *names.MEMBER_ANNOTATIONS,
     names.RECORD_ANNOTATION,
     names.RELEASED_BY_ANNOTATION,
     EMPTIED_ANNOTATION,

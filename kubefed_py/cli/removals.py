@@ -1,0 +1,137 @@
+"""`removals`."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kubefed_py.api.codes import HoldReason
+from kubefed_py.api.names import SYSTEM_NAMESPACE
+from kubefed_py.cli import output
+from kubefed_py.cli.options import (
+    DryRun,
+    Host,
+    HostContext,
+    KubeconfigPath,
+    Output,
+    SystemNamespace,
+)
+from kubefed_py.errors import KubeFedError
+from kubefed_py.objects import Json
+
+if TYPE_CHECKING:
+    from kubefed_py.admin.removals import Selection
+
+app = typer.Typer(help="Removals that wait for a person.", no_args_is_help=True)
+
+_OnlyNamespace = Annotated[str, typer.Option("--namespace", "-n", help="Only those in this one.")]
+_Targets = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[MEMBER] [KIND/NAME]...", help="A member, and only these objects."),
+]
+_HEADINGS: dict[str, str] = {
+    HoldReason.DATA: "Data would be lost",
+    HoldReason.NOT_OURS: "Objects that are not ours would be lost",
+    HoldReason.NOT_LISTED: "What would be lost cannot be seen",
+    HoldReason.CONTENTS_HELD: "A copy inside is held",
+    HoldReason.UNKNOWN_MEMBER: "Placement names a member that does not exist",
+    HoldReason.LAST_COPY: "No member is selected, so no copy would be left",
+    HoldReason.NOT_RECORDED: "This host has no record of placing the copy",
+    HoldReason.MOST_OF_MEMBER: "One change deselects most of what the member holds",
+    HoldReason.TOO_MANY: "Too many copies would go within ten minutes",
+    HoldReason.TOO_MANY_DELETIONS: "Too many objects are deleted within ten minutes",
+}
+# For any other, the heading or the lost objects say it all.
+_EXPLAINED_BY_MESSAGE = (HoldReason.UNKNOWN_MEMBER, HoldReason.CONTENTS_HELD, HoldReason.DATA)
+
+
+@app.command("list")
+def list_removals(
+    targets: _Targets = None,
+    namespace: _OnlyNamespace = "",
+    form: Output = None,
+    kubeconfig: KubeconfigPath = None,
+    context: HostContext = None,
+    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
+) -> None:
+    """List the held removals by cause, with what each would delete."""
+    from kubefed_py.admin.removals import held_removals
+
+    selection = _selection(targets, namespace)
+    host = Host(kubeconfig, context, kubefed_namespace)
+    rows = host.run(lambda plane: held_removals(plane, selection))
+    _show(rows, form)
+    if rows and not form:
+        output.note("\nUndo the change, or run `kubefedctl removals approve` or `removals keep`.")
+
+
+@app.command("keep", help="Leave the copies in place, unmanaged. A deletion that waits then ends.")
+@app.command("approve", help="Let held removals go, with what is listed for them now.")
+def decide(
+    invoked: typer.Context,
+    targets: _Targets = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="In every member, if none is named.")
+    ] = False,
+    namespace: _OnlyNamespace = "",
+    form: Output = None,
+    kubeconfig: KubeconfigPath = None,
+    context: HostContext = None,
+    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
+    dry_run: DryRun = False,
+) -> None:
+    from kubefed_py.admin.removals import approve_removals, keep_copies
+
+    selection = _selection(targets, namespace)
+    if not (selection.member or every):
+        raise KubeFedError("name a member, or pass --all")
+    keeps = invoked.info_name == "keep"
+    operation = keep_copies if keeps else approve_removals
+    host = Host(kubeconfig, context, kubefed_namespace, dry_run)
+    rows = host.run(lambda plane: operation(plane, selection))
+    _show(rows, form)
+    if rows:
+        output.note(
+            f"{len(rows)} {'kept' if keeps else 'approved'}{' (dry run)' if dry_run else ''}"
+        )
+
+
+def _selection(targets: list[str] | None, namespace: str) -> "Selection":
+    from kubefed_py.admin.removals import Selection
+
+    if targets and "/" not in targets[0]:
+        return Selection(targets[0], namespace, targets[1:])
+    return Selection(None, namespace, targets or ())
+
+
+def _show(rows: list[Json], form: output.Format | None) -> None:
+    if form:
+        output.dump(rows, form)
+        return
+    if not rows:
+        output.note("No removals are held.")
+    by_reason = defaultdict(list)
+    for row in rows:
+        by_reason[row["reason"]].append(row)
+    order = [*_HEADINGS, *sorted(by_reason)]
+    for position, reason in enumerate(sorted(by_reason, key=order.index)):
+        heading = _HEADINGS.get(reason, "The removal is stuck")
+        output.say(f"{chr(10) if position else ''}{heading} ({reason}):")
+        for row in by_reason[reason]:
+            _show_one(row)
+
+
+def _show_one(row: Json) -> None:
+    home = f" -n {row['namespace']}" if row["namespace"] else ""
+    output.say(f"  {row['cluster']} {row['kind']}/{row['name']}{home}")
+    loss = row["loss"]
+    lost = loss.get("objects", [])
+    details = [f"deletes {name}" for name in lost]
+    if loss["total"] > len(lost):
+        details.append(f"deletes {loss['total'] - len(lost)} more")
+    if unlisted := loss.get("unlisted"):
+        details.append(f"cannot list {', '.join(unlisted)}")
+    if not details and row["reason"] in _EXPLAINED_BY_MESSAGE:
+        details.append(row["message"].removeprefix(f"{row['cluster']}: "))
+    for detail in details:
+        output.say(f"    {detail}")

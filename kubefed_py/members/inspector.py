@@ -1,0 +1,151 @@
+"""Looking in a member for what would be deleted with a copy."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Container, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from kubefed_py.kube.client import Client
+from kubefed_py.kube.discovery import discover, failed_groups
+from kubefed_py.kube.errors import ApiError, RequestError, TimedOutError
+from kubefed_py.kube.tasks import for_each
+from kubefed_py.objects import Key, Resource, group_of
+from kubefed_py.rules import contents
+from kubefed_py.rules.contents import Contents, CopyId, Listed
+from kubefed_py.rules.holds import Loss
+
+T = TypeVar("T")
+
+_LIST_TIMEOUT = 20
+_LONGEST_OWNER_CHAIN = 8
+
+
+@dataclass
+class Inspector:
+    """It asks the member each question once, so make a new one for each judgement."""
+
+    client: Client
+    _answers: dict[Hashable, Any] = field(default_factory=dict)
+    _turns: dict[Hashable, asyncio.Lock] = field(default_factory=dict)
+
+    async def contents(
+        self, target: Resource, key: Key, uid: str, leaving: Container[CopyId] = ()
+    ) -> Contents:
+        """`leaving` has the copies that are meant to go too. What cannot be read is `unlisted`."""
+        if contents.is_data(target):
+            return Contents(Loss((f"{target.kind} {key.name}",), data=1, total=1))
+        try:
+            if contents.is_namespace(target):
+                return await self.in_namespace(key.name, leaving)
+            if contents.is_definition(target):
+                return await self._of_definition(key.name, leaving)
+            return Contents(await self._owned_data(target, key, uid))
+        except RequestError:
+            return Contents(Loss(unlisted=("the member's API",)))
+
+    async def in_namespace(
+        self, name: str, leaving: Container[CopyId], ignored: Container[CopyId] = ()
+    ) -> Contents:
+        types = [r for r in await self._types() if r.namespaced and contents.is_worth_listing(r)]
+        listed, unlisted = await self._list_all(types, name)
+        down = await self._once("failed groups", partial(failed_groups, self.client))
+        seen = [each for each in types if each.name not in unlisted]
+        listed = [each for each in listed if each.id not in ignored]
+        return contents.in_namespace(listed, leaving, seen, {*unlisted, *down})
+
+    async def _of_definition(self, name: str, leaving: Container[CopyId]) -> Contents:
+        types = [each for each in await self._types() if each.name == name]
+        listed, unlisted = await self._list_all(types, "")
+        # A CRD that serves no version still stores its objects.
+        return contents.of_definition(listed, leaving, unlisted if types else [name])
+
+    async def _owned_data(self, target: Resource, key: Key, uid: str) -> Loss:
+        data, unlisted = [], []
+        for resource in contents.ownable_data(target):
+            try:
+                owned = partial(self._by_owner, resource, key.namespace)
+                data += (await self._once((resource, key.namespace), owned)).get(uid, [])
+            except RequestError as error:
+                # An account with narrow rights must still be able to delete a ConfigMap.
+                is_refusal = isinstance(error, ApiError) and error.is_lasting
+                if contents.may_own_data(target) or not is_refusal:
+                    unlisted.append(resource.name)
+        may_yet = not data and contents.has_retention_policy(target)
+        if may_yet and contents.deletes_its_claims(await self.client.find(target, key)):
+            return Loss(("its claims",), data=1, total=1)
+        return contents.loss_of(data, (), unlisted, qualified=not target.namespaced)
+
+    async def _by_owner(self, resource: Resource, namespace: str) -> dict[str, list[Listed]]:
+        """The objects of one type, under the UID of each of their owners, and theirs."""
+        found: dict[str, list[Listed]] = {}
+        for each in await self._list(resource, namespace):
+            if not (each.terminating or contents.is_scratch(each)):
+                for uid in await self._ancestors(each):
+                    found.setdefault(uid, []).append(each)
+        return found
+
+    async def _ancestors(self, listed: Listed) -> set[str]:
+        found: set[str] = set()
+        generation = [listed]
+        for _ in range(_LONGEST_OWNER_CHAIN):
+            owners = {o["uid"]: o for each in generation for o in each.owners}
+            generation = []
+            for uid in owners.keys() - found:
+                found.add(uid)
+                read = partial(self._owner, owners[uid], Key.of(listed.obj).namespace)
+                generation += await self._once(uid, read)
+        return found
+
+    async def _owner(self, reference: dict[str, str], namespace: str) -> list[Listed]:
+        for resource in await self._types():
+            if (resource.group, resource.kind) == (group_of(reference), reference["kind"]):
+                owner = await self.client.find(resource, Key(namespace, reference["name"]))
+                if owner and owner["metadata"]["uid"] == reference["uid"]:
+                    return [Listed(resource, {"metadata": owner["metadata"]})]
+        return []
+
+    async def _types(self) -> list[Resource]:
+        """Those whose objects are stored, and so can be lost."""
+
+        async def stored() -> list[Resource]:
+            served = await discover(self.client)
+            return [s.resource for s in served if s.preferred and {"list", "delete"} <= s.verbs]
+
+        return await self._once("types", stored)
+
+    async def _list_all(
+        self, types: Iterable[Resource], namespace: str
+    ) -> tuple[list[Listed], list[str]]:
+        """The objects, and the names of the types that could not be listed."""
+        listed: list[Listed] = []
+        unlisted = []
+
+        async def add(resource: Resource) -> None:
+            try:
+                listed.extend(await self._list(resource, namespace))
+            except RequestError:
+                unlisted.append(resource.name)
+
+        await for_each(types, add)
+        return listed, unlisted
+
+    async def _list(self, resource: Resource, namespace: str) -> list[Listed]:
+        pages = self.client.pages(resource, namespace, metadata_only=True)
+        try:
+            async with asyncio.timeout(_LIST_TIMEOUT):
+                return [Listed(resource, obj) async for page in pages for obj in page["items"]]
+        except TimeoutError:
+            raise TimedOutError(f"listing {resource.name} took over {_LIST_TIMEOUT}s") from None
+
+    async def _once(self, question: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
+        async with self._turns.setdefault(question, asyncio.Lock()):
+            if question not in self._answers:
+                try:
+                    self._answers[question] = await ask()
+                except RequestError as error:
+                    self._answers[question] = error
+        answer: T | RequestError = self._answers[question]
+        if isinstance(answer, RequestError):
+            raise answer
+        return answer

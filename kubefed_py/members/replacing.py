@@ -1,0 +1,104 @@
+"""Replacing a copy that cannot be changed in place, without leaving the member empty-handed."""
+
+import time
+from dataclasses import dataclass, replace
+
+from kubefed_py.api import names
+from kubefed_py.api.codes import Code
+from kubefed_py.kube.errors import ApiError
+from kubefed_py.members.attempts import Attempt
+from kubefed_py.members.holdings import Holdings
+from kubefed_py.members.inspector import Inspector
+from kubefed_py.members.writer import BlockedError, Writer
+from kubefed_py.objects import Json, Key
+from kubefed_py.rules import kinds, ownership, removals
+from kubefed_py.rules.observed import observe
+from kubefed_py.rules.plan import Apply
+from kubefed_py.rules.redact import publishable
+from kubefed_py.rules.removals import Removal
+from kubefed_py.rules.render import SERVER_METADATA, Copy
+
+# Each try deletes the copy, which restarts its pods.
+_PAUSE_AFTER_FAILURE = 600.0
+
+
+async def check_replacement(writer: Writer, copy: Copy, live: Json, *, disposable: bool) -> None:
+    """Raise unless nothing is lost with `live`, and the member would create `copy` in its place."""
+    key = copy.revision.key
+    found = await Inspector(writer.client).contents(writer.target, key, live["metadata"]["uid"])
+    removal = Removal(writer.target, key, found, deleted=True, disposable=disposable)
+    if held := removals.judge_alone(removal):
+        cure = f"undo the change, or allow the loss with {names.DISPOSABLE_ANNOTATION}"
+        raise BlockedError(Code.UPDATE_FAILED, f"is never recreated while {held.message}; {cure}")
+    try:
+        await writer.create(copy.manifest(), dry_run=True)
+    except ApiError as error:
+        if error.reason != "AlreadyExists":  # checked last, after validation and admission
+            raise
+
+
+@dataclass(frozen=True)
+class Replacer:
+    """It creates with POST, because only that request can be rehearsed while the name is taken."""
+
+    known: Holdings
+    writer: Writer
+
+    async def make_way(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
+        """Delete the copy if its replacement is sure to be valid. Return whether it did."""
+        known = self.known
+        if attempt.put_back and time.monotonic() < attempt.put_back[0]:
+            raise BlockedError(Code.UPDATE_FAILED, attempt.put_back[1])
+        live = await self.writer.client.find(self.writer.target, key)
+        owner = known.source.owner(key)
+        if not (owner and live and ownership.is_ours(live)) or attempt.was_replaced:
+            return False
+        await check_replacement(
+            self.writer, _like(intent.copy, live), live, disposable=owner.disposable
+        )
+        if known.intent(key) != intent or known.restriction(key, intent):
+            return False
+        if await known.source.is_hosts_own(key, live["metadata"]["uid"]):
+            return False
+        attempt.old_copy = live  # first, since a delete that fails may have happened
+        if left := await self.writer.delete(key, observe(live, None), {}):
+            known.seen[key] = observe(left, None)
+        else:
+            known.seen.pop(key, None)
+        known.log.info("copy removed", object=str(key))
+        return True
+
+    async def create(self, key: Key, intent: Apply, attempt: Attempt) -> None:
+        """Create the replacement of `attempt.old_copy`, or else put that back."""
+        assert attempt.old_copy is not None
+        if live := await self.writer.client.find(self.writer.target, key):
+            if "deletionTimestamp" in live["metadata"]:
+                name = f"{self.writer.target.kind} {key}"
+                raise BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
+            attempt.old_copy = None
+            return
+        manifest = _like(intent.copy, attempt.old_copy).manifest()
+        try:
+            await self.writer.create(manifest)
+        except ApiError as error:
+            await self.writer.create(_restorable(attempt.old_copy))
+            why = publishable(f"its replacement failed, so it was put back: {error}", manifest)
+            attempt.old_copy = None
+            attempt.put_back = time.monotonic() + _PAUSE_AFTER_FAILURE, why
+            raise BlockedError(Code.UPDATE_FAILED, why) from None
+        attempt.old_copy, attempt.was_replaced = None, True
+
+
+def _like(copy: Copy, old: Json) -> Copy:
+    """`copy`, with the count that the member gave the one that it replaces."""
+    return replace(copy, replicas=observe(old, None).replicas) if copy.retains_replicas else copy
+
+
+def _restorable(old: Json) -> Json:
+    """An object as it can be created again. Its fields keep their owners."""
+    stale = set(SERVER_METADATA) - {"managedFields"}
+    metadata = {name: value for name, value in old["metadata"].items() if name not in stale}
+    restored = {**old, "metadata": metadata}
+    restored.pop("status", None)
+    kinds.drop_generated_selector(restored)
+    return restored

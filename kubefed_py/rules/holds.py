@@ -1,0 +1,93 @@
+"""Held removals and their approvals, as a federated object stores them."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from kubefed_py.api.codes import HoldReason
+from kubefed_py.objects import Json, timestamp
+
+MOST_NAMED = 200
+_ANY = sys.maxsize
+
+
+class Loss(NamedTuple):
+    """What would go with a copy, and could not be brought back from the host."""
+
+    objects: tuple[str, ...] = ()
+    """Each as `Kind name`, data first. Past a limit they are only counted."""
+    data: int = 0
+    total: int = 0
+    newest: str = ""
+    """The latest `creationTimestamp` among them."""
+    unlisted: tuple[str, ...] = ()
+    """The types that could not be listed."""
+
+    @classmethod
+    def read(cls, stored: Json) -> "Loss":
+        return cls(
+            tuple(stored.get("objects") or ()),
+            stored.get("data", 0),
+            stored.get("total", 0),
+            stored.get("newest", ""),
+            tuple(stored.get("unlisted") or ()),
+        )
+
+    def to_json(self, most_named: int = MOST_NAMED) -> Json:
+        fields = {**self._asdict(), "objects": list(self.objects[:most_named])}
+        fields["unlisted"] = list(self.unlisted)
+        return {name: value for name, value in fields.items() if value or name == "total"}
+
+
+class HeldRemoval(NamedTuple):
+    reason: HoldReason
+    message: str
+    loss: Loss | None
+    """None if the CRD has no room for it."""
+
+
+class Approval(NamedTuple):
+    """How much a person has agreed to lose in one member. The default is anything."""
+
+    data: int = _ANY
+    total: int = _ANY
+    unlisted: int = _ANY
+    newest: str = "9999"
+
+    @classmethod
+    def of(cls, loss: Loss | None, now: datetime) -> "Approval":
+        if loss is None:
+            return cls(newest=timestamp(now))
+        return cls(loss.data, loss.total, len(loss.unlisted), loss.newest)
+
+    def covers(self, loss: Loss) -> bool:
+        """Less than was listed is covered. More, or anything newer, is not."""
+        return (
+            loss.data <= self.data
+            and loss.total <= self.total
+            and len(loss.unlisted) <= self.unlisted
+            and loss.newest <= self.newest
+        )
+
+
+def read_approvals(annotation: str) -> dict[str, Approval]:
+    """Each entry is `MEMBER` or `MEMBER/DATA/TOTAL/UNLISTED/NEWEST`. No other counts."""
+    approvals = {}
+    for entry in filter(None, annotation.split(",")):
+        member, *bounds = entry.split("/")
+        if not bounds:
+            approvals[member] = Approval()
+            continue
+        with suppress(ValueError):
+            data, total, unlisted, newest = bounds
+            approvals[member] = Approval(int(data), int(total), int(unlisted), newest)
+    return approvals
+
+
+def write_approvals(approvals: Mapping[str, Approval]) -> str:
+    return ",".join(
+        member if approval == Approval() else "/".join((member, *map(str, approval)))
+        for member, approval in sorted(approvals.items())
+    )
