@@ -20,7 +20,7 @@ from kubefed_py.rules.locks import Claim, read_claim, seconds_held
 async def detach(plane: ControlPlane, extra_finalizers: Mapping[Resource, str] = {}) -> None:
     """`extra_finalizers` are those of optional features, by the type that carries each."""
     catalog = await Catalog.load(plane)
-    await _refuse_while_led(plane)
+    await refuse_while_led(plane)
     namespace = await _served_namespace(plane)
     # A disabled type has no config, but its objects keep their finalizers.
     kinds = [*apparent_types(catalog.served), *catalog.installed()]
@@ -43,8 +43,8 @@ async def detach(plane: ControlPlane, extra_finalizers: Mapping[Resource, str] =
         raise KubeFedError("\n".join([*failures, "these keep their finalizers; run detach again"]))
 
 
-async def _refuse_while_led(plane: ControlPlane) -> None:
-    """A holder may be dead, and its clock is not ours, so only a renewal shows that it lives."""
+async def refuse_while_led(plane: ControlPlane) -> None:
+    """Raise if our controller runs. Only a renewal shows that: a Lease outlives its holder."""
     key = plane.key(names.LEASE_NAME)
 
     async def read() -> Claim | None:
@@ -62,8 +62,7 @@ async def _refuse_while_led(plane: ControlPlane) -> None:
         await poll(changed, held)
     if (last := await read()) and last != first:
         raise KubeFedError(
-            f"{last.holder} holds the Lease {key}, and would put the finalizers back; "
-            "stop the controller first"
+            f"{last.holder} holds the Lease {key}, and would undo this; stop the controller first"
         )
 
 
