@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from e2e.harness import custom
-from e2e.harness.cleanup import JUNK, Policies, junk, may, type_of
+from e2e.harness.cleanup import JUNK, Policies, junk, may, proxied_host, pruning_crd, type_of
 from e2e.harness.faults import proxied
 from e2e.harness.federated import KINDS, on
 from e2e.harness.fleet import system, unique
@@ -520,6 +520,43 @@ async def test_status_says_why_a_policy_is_refused(fleet, namespace, policies):
     assert "Secrets in system namespaces" in await policies.refusal(prying, "Invalid")
     homeless = await policies.create("kube-public")
     assert "FederatedNamespace" in await policies.refusal(homeless, "NamespaceNotFederated")
+
+
+async def test_a_policy_with_an_unknown_field_is_invalid(fleet, namespace, policies):
+    expression = {"key": "a", "operator": "Exists", "value": "b"}
+    for field, spec in {
+        "spec.dryrun": {"dryrun": True},
+        "spec.condition": {"condition": when("a", "Equals", "b")},
+        "spec.match.any[0].resources.nmes": {"match": junk(nmes=["a"])},
+        "spec.placement.clusterSelector.matchExpressions[0].value": {
+            "placement": {"clusterSelector": {"matchExpressions": [expression]}}
+        },
+    }.items():
+        for home in (namespace, ""):
+            message = await policies.refusal(await policies.create(home, **spec), "Invalid")
+            assert message.startswith(f"{field}: is not a known field")
+    policy = await policies.create(namespace)
+    await fleet.host.patch(type_of(policy), Key.of(policy), {"dryRun": True})
+    with pytest.raises(KubeFedError, match="was not run: dryRun: is not a known field"):
+        await policies.run(policy)
+
+
+async def test_a_spec_that_an_outdated_crd_may_have_pruned_never_runs(fleet, namespace, policies):
+    member = fleet.members[0]
+    await litter(member, namespace, "a", "b")
+    await policies.grant(namespace, CONFIG_MAP_RIGHTS)
+    earlier = await policies.create(namespace, placement=on(member), match=junk(name="a"))
+    await policies.reports(earlier, {"conditions/0/status": "True"})
+    async with pruning_crd(fleet):
+        pruned = await policies.create(namespace, placement=on(member), dryrun=True)
+        assert "dryrun" not in pruned["spec"]
+        assert "kubefedctl init" in await policies.refusal(pruned, "OutdatedCRD")
+        await policies.run(earlier)
+    with pytest.raises(KubeFedError, match="was not run"):
+        await policies.run(pruned)
+    assert await junk_in(member, namespace) == {"b"}
+    await policies.edit(pruned, dryRun=True)
+    assert (await policies.run(pruned))[member.name].matched == 1
 
 
 async def test_kyvernos_policies_convert_and_run(fleet, policies, shared):

@@ -1,17 +1,24 @@
 """Cleanup policies that a test creates, and the rights that they need."""
 
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+import pytest
+
 from e2e.harness.fleet import EVERYWHERE, Fleet, unique
+from e2e.harness.proxy import HttpProxy
 from e2e.harness.waiting import eventually
+from kubefed_py.admin.install import install_crd
 from kubefed_py.admin.plane import connect
+from kubefed_py.api.crds import CRDS, schema_of
 from kubefed_py.api.names import SYSTEM_NAMESPACE
-from kubefed_py.cleanup.models import CLUSTER_POLICIES, POLICIES
+from kubefed_py.cleanup.models import CLUSTER_POLICIES, POLICIES, PolicySpec, cleanup_crds
 from kubefed_py.cleanup.rights import ForbiddenError, Rights
 from kubefed_py.cleanup.rules.calls import Right
 from kubefed_py.cleanup.trigger import run_now
 from kubefed_py.kube import builtin
 from kubefed_py.objects import Key
+from kubefed_py.rules.schema import Schema
 
 JUNK = {"labels": {"junk": "yes"}}
 RARELY = "0 0 29 2 *"
@@ -28,6 +35,42 @@ def may(verbs, plural, group="", **more):
 
 def type_of(policy):
     return POLICIES if policy["kind"] == POLICIES.kind else CLUSTER_POLICIES
+
+
+@asynccontextmanager
+async def pruning_crd(fleet):
+    """The host prunes the unknown fields of a FleetCleanupPolicy, until it is upgraded again."""
+
+    async def published(prunes):
+        document = await fleet.host.read(f"/openapi/v3{POLICIES.root}")
+        assert bool(Schema.find(document, POLICIES).strays({"spec": {"a": 1}})) == prunes
+
+    path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec"
+    patch = [{"op": "replace", "path": path, "value": schema_of(PolicySpec)}]
+    await fleet.host.patch(CRDS, Key("", POLICIES.name), patch)
+    try:
+        await eventually(lambda: published(True))
+        yield
+    finally:
+        async with connect(fleet.kubeconfig) as plane:
+            await install_crd(plane, cleanup_crds()[0])
+        await eventually(lambda: published(False))
+
+
+@asynccontextmanager
+async def proxied_host(fleet, meddler, folder):
+    """The controller starts anew, behind a proxy to the host that `meddler` may answer for."""
+    pki = (fleet.sandbox or pytest.skip("needs the sandbox")).folder / "pki"
+    async with HttpProxy(fleet.host.connection, pki) as proxy:
+        kubeconfig = folder / "kubeconfig"
+        text = fleet.kubeconfig.read_text()
+        kubeconfig.write_text(text.replace(fleet.host.connection.server, proxy.url))
+        try:
+            with proxy.meddling(meddler):
+                await fleet.controller.restart(f"--kubeconfig={kubeconfig}")
+                yield
+        finally:
+            await fleet.controller.restart()
 
 
 @dataclass

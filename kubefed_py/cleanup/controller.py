@@ -17,7 +17,14 @@ from kubefed_py.cleanup.pacing import Pacer, Slots
 from kubefed_py.cleanup.rights import ForbiddenError
 from kubefed_py.cleanup.rules.budget import DoubtError
 from kubefed_py.cleanup.rules.policy import Policy
-from kubefed_py.cleanup.rules.status import TROUBLED, UNFINISHED, Refusal, Stored
+from kubefed_py.cleanup.rules.status import (
+    CHECK_FAILED,
+    OUTDATED_CRD,
+    TROUBLED,
+    UNFINISHED,
+    Refusal,
+    Stored,
+)
 from kubefed_py.cleanup.sites import is_passing
 from kubefed_py.cleanup.sweep import HaltedError, Sweep
 from kubefed_py.controllers.host import Host
@@ -136,6 +143,8 @@ class CleanupController:
         if isinstance(policy, Refusal):
             return verdict(policy)
         try:
+            if await self._may_be_pruned(stored):
+                return verdict(OUTDATED_CRD)
             policy.check_target()
             limit = await self._ground.limit(policy)
             if isinstance(limit, Problem):
@@ -148,8 +157,17 @@ class CleanupController:
         except ApiError as error:
             if is_passing(error):
                 raise
-            return verdict(Refusal("CheckFailed", f"the host refused the controller: {error}"))
+            return verdict(Refusal(CHECK_FAILED, f"the host refused the controller: {error}"))
         return verdict(None, limit)
+
+    async def _may_be_pruned(self, stored: Stored) -> bool:
+        """Whether the host may have dropped a field from this generation of the spec.
+
+        The status keeps the first answer, since upgrading the CRD brings no field back.
+        """
+        if stored.observed_reason in (None, CHECK_FAILED):
+            return await self._ground.prunes(_type_of(stored.key))
+        return stored.observed_reason == OUTDATED_CRD.reason
 
     def _targets(self, policy: Policy, limit: Limit) -> list[str]:
         return [HOST] if policy.spec.host else policy.members(self._roster.fleet, limit)

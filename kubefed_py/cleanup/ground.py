@@ -7,15 +7,18 @@ from kubefed_py.api import names
 from kubefed_py.api.config import CONFIGS
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType
+from kubefed_py.cleanup.models import PRESERVE_UNKNOWN_FIELDS
 from kubefed_py.cleanup.rights import Rights
 from kubefed_py.cleanup.rules.listings import listings
 from kubefed_py.cleanup.rules.policy import Policy
 from kubefed_py.cleanup.rules.protection import Home, Protection
 from kubefed_py.cleanup.sites import ClusterSite, Site
 from kubefed_py.kube.client import Client
-from kubefed_py.objects import Key
+from kubefed_py.kube.errors import RequestError
+from kubefed_py.objects import Key, Resource, dig
 from kubefed_py.rules.placement import Choice
 from kubefed_py.rules.plan import Limit, namespace_limit
+from kubefed_py.rules.schema import Schema
 from kubefed_py.rules.snapshot import NO_PLACEMENT
 
 
@@ -38,6 +41,14 @@ class Ground:
             home = Home.FEDERATED if is_host else Home.COPIES
         configs = await self.client.items(TYPE_CONFIGS, self.system_namespace)
         return Protection(self.system_namespace, configs, home, policy.spec.host)
+
+    async def prunes(self, resource: Resource) -> bool:
+        """Whether the host drops unknown fields from the spec of this kind of policy."""
+        # Every account may read this. The controller's may not read the CRD itself.
+        schema = Schema.find(await self.client.read(f"/openapi/v3{resource.root}"), resource)
+        if schema is None:
+            raise RequestError(f"the host has not published the schema of {resource.name} yet")
+        return not dig(schema.root, "properties", "spec", PRESERVE_UNKNOWN_FIELDS)
 
     def rights(self, policy: Policy) -> Rights:
         home = policy.key.namespace or self.system_namespace

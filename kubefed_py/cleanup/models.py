@@ -19,6 +19,7 @@ RUN_ANNOTATION = "kubefed.io/run-requested"
 """`UID/TOKEN`. With the policy's UID in it, a copy or a restored backup asks for nothing."""
 HOST = "host"
 """What status and previews call the host."""
+PRESERVE_UNKNOWN_FIELDS = "x-kubernetes-preserve-unknown-fields"
 
 
 class Resources(Model):
@@ -167,10 +168,14 @@ class PolicyStatus(Model):
 
 
 def cleanup_crds() -> list[Json]:
-    return [
+    """Return the CRDs. They prune nothing, since a policy that loses a field deletes more."""
+    crds = [
         crd_of(
             resource,
-            {"spec": schema_of(PolicySpec), "status": {**schema_of(PolicyStatus), "default": {}}},
+            {
+                "spec": _preserving(schema_of(PolicySpec)),
+                "status": {**schema_of(PolicyStatus), "default": {}},
+            },
             [short_name],
             [
                 column("Schedule", ".spec.schedule"),
@@ -182,3 +187,16 @@ def cleanup_crds() -> list[Json]:
         )
         for resource, short_name in ((POLICIES, "fcleanpol"), (CLUSTER_POLICIES, "cfcleanpol"))
     ]
+    for crd in crds:  # a field that is indented too little lands beside the spec
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"][PRESERVE_UNKNOWN_FIELDS] = True
+    return crds
+
+
+def _preserving(schema: Json) -> Json:
+    """Return `schema`, made to keep unknown fields. Pruning starts again at each level."""
+    if "items" in schema:
+        return schema | {"items": _preserving(schema["items"])}
+    if "properties" in schema:
+        fields = {name: _preserving(child) for name, child in schema["properties"].items()}
+        return schema | {"properties": fields, PRESERVE_UNKNOWN_FIELDS: True}
+    return schema

@@ -48,6 +48,15 @@ REFUSED = {
     "takes 3 arguments, not 2": key("{{ time_since('', '{{ target.a }}') }}"),
     "`host: true` has none": {"host": True, "placement": {"clusters": []}},
     "over 32 KiB": key("a" * 40_000),
+    "spec.dryrun: is not a known field; did you mean dryRun?": {"dryrun": True},
+    "spec.dry_run: is not a known field": {"dry_run": True},
+    "spec.conditions.al: is not a known field": {"conditions": {"al": []}},
+    "spec.exclude.any[0].resource: is not": {"exclude": {"any": [{"resource": POD}]}},
+    "namespaceSelector.matchLabel: is not": {
+        "match": any_of({"namespaceSelector": {"matchLabel": {"a": "b"}}})
+    },
+    "clusterSelector.env: is not": {"placement": {"clusterSelector": {"env": "test"}}},
+    "context[0].variable.jmespath: is not": entry(variable={"value": 1, "jmespath": "a"}),
 }
 
 

@@ -99,8 +99,10 @@ spec:
                                     - key
                                     - operator
                                     type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
                               properties:
                                 matchLabels:
@@ -123,8 +125,10 @@ spec:
                                     - key
                                     - operator
                                     type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             operations:
                               description: Ignored.
                               items:
@@ -136,6 +140,7 @@ spec:
                                 type: string
                               type: array
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         subjects:
                           description: Refused.
                           items:
@@ -153,6 +158,7 @@ spec:
                             type: string
                           type: array
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
                   all:
@@ -201,8 +207,10 @@ spec:
                                     - key
                                     - operator
                                     type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
                               properties:
                                 matchLabels:
@@ -225,8 +233,10 @@ spec:
                                     - key
                                     - operator
                                     type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             operations:
                               description: Ignored.
                               items:
@@ -238,6 +248,7 @@ spec:
                                 type: string
                               type: array
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         subjects:
                           description: Refused.
                           items:
@@ -255,9 +266,11 @@ spec:
                             type: string
                           type: array
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               exclude:
                 properties:
                   any:
@@ -306,8 +319,10 @@ spec:
                                     - key
                                     - operator
                                     type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
                               properties:
                                 matchLabels:
@@ -330,8 +345,10 @@ spec:
                                     - key
                                     - operator
                                     type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             operations:
                               description: Ignored.
                               items:
@@ -343,6 +360,7 @@ spec:
                                 type: string
                               type: array
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         subjects:
                           description: Refused.
                           items:
@@ -360,6 +378,7 @@ spec:
                             type: string
                           type: array
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
                   all:
@@ -408,8 +427,10 @@ spec:
                                     - key
                                     - operator
                                     type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
                               properties:
                                 matchLabels:
@@ -432,8 +453,10 @@ spec:
                                     - key
                                     - operator
                                     type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             operations:
                               description: Ignored.
                               items:
@@ -445,6 +468,7 @@ spec:
                                 type: string
                               type: array
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         subjects:
                           description: Refused.
                           items:
@@ -462,9 +486,11 @@ spec:
                             type: string
                           type: array
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               conditions:
                 properties:
                   any:
@@ -496,6 +522,7 @@ spec:
                       required:
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   all:
                     items:
@@ -526,8 +553,10 @@ spec:
                       required:
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               context:
                 items:
                   properties:
@@ -542,6 +571,7 @@ spec:
                         default:
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     apiCall:
                       properties:
                         urlPath:
@@ -563,6 +593,7 @@ spec:
                             - key
                             - value
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         jmesPath:
                           type: string
@@ -574,6 +605,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     globalReference:
                       properties:
                         name:
@@ -584,6 +616,7 @@ spec:
                       required:
                       - name
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     configMap:
                       description: Refused.
                       type: object
@@ -595,6 +628,7 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 maxItems: 20
                 type: array
               deletionPropagationPolicy:
@@ -615,6 +649,7 @@ spec:
                       required:
                       - name
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   clusterSelector:
                     description: Members by the labels of their KubeFedCluster. An empty selector takes all.
@@ -639,9 +674,12 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               host:
                 description: Clean the host, in place of members.
                 type: boolean
@@ -665,6 +703,7 @@ spec:
             - schedule
             - match
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             properties:
               observedGeneration:
@@ -750,5 +789,6 @@ spec:
                 type: array
             type: object
             default: {}
+        x-kubernetes-preserve-unknown-fields: true
     subresources:
       status: {}

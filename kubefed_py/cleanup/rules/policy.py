@@ -1,13 +1,15 @@
 """A policy that has passed every check that needs no cluster."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import orjson
 
-from kubefed_py.api.model import InvalidError
+from kubefed_py.api.crds import schema_of
+from kubefed_py.api.model import InvalidError, field_path
 from kubefed_py.cleanup.models import ApiCall, Comparison, ContextEntry, PolicySpec
 from kubefed_py.cleanup.rules import variables
 from kubefed_py.cleanup.rules.budget import Budget, DoubtError
@@ -17,10 +19,12 @@ from kubefed_py.cleanup.rules.schedule import Schedule
 from kubefed_py.objects import Json, Key, nests_deeper
 from kubefed_py.rules.placement import Choice, Fleet
 from kubefed_py.rules.plan import Limit
+from kubefed_py.rules.schema import Flaw, Schema, Sort
 from kubefed_py.rules.scopes import is_cluster_scoped
 from kubefed_py.rules.snapshot import Problem
 
 ROOTS = ("target", "request", "images")
+_TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _LONGEST_NAME = 63
 _LARGEST_SPEC = 2**15
 _DEEPEST = 50
@@ -46,6 +50,10 @@ class Policy:
             raise InvalidError(f"metadata.name: is over {_LONGEST_NAME} characters; shorten it")
         if nests_deeper(given, _DEEPEST) or _size(given) > _LARGEST_SPEC:
             raise InvalidError(f"spec: is over 32 KiB, or {_DEEPEST} levels deep; split the policy")
+        # Ignored, a misspelt field would make the policy delete more.
+        for flaw in _schema().flaws({"spec": given}):
+            if flaw.sort is Sort.UNKNOWN:
+                raise _refusal(flaw)
         spec = PolicySpec.parse(given)
         if spec.host and spec.placement:
             raise InvalidError("spec.placement: a policy with `host: true` has none; remove one")
@@ -118,6 +126,13 @@ class Policy:
                     variables.check(value, names, budget)
 
 
+def check_top_level(fields: Iterable[str]) -> None:
+    """Refuse a policy that has an unknown field beside its spec."""
+    for name in fields:
+        if name not in _TOP_LEVEL:
+            raise _refusal(Flaw(Sort.UNKNOWN, (name,), _TOP_LEVEL))
+
+
 def body_of(call: ApiCall) -> Json | None:
     """What is POSTed, before its variables are filled in."""
     if call.service is not None:
@@ -149,6 +164,15 @@ def _at(field: str) -> Iterator[None]:
         raise InvalidError(f"{field}: {error}") from None
     except RecursionError:
         raise InvalidError(f"{field}: has an expression that is too long; split it") from None
+
+
+@cache
+def _schema() -> Schema:
+    return Schema({"properties": {"spec": schema_of(PolicySpec)}}, {})
+
+
+def _refusal(flaw: Flaw) -> InvalidError:
+    return InvalidError(f"{field_path(flaw.path)}: {flaw.problem}")
 
 
 def _size(value: object) -> int:

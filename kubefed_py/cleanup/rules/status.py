@@ -10,7 +10,7 @@ from kubefed_py.api.codes import Reason
 from kubefed_py.api.federated import READY, Condition
 from kubefed_py.api.model import InvalidError
 from kubefed_py.cleanup.models import RUN_ANNOTATION, MemberRun, PolicyStatus
-from kubefed_py.cleanup.rules.policy import Policy
+from kubefed_py.cleanup.rules.policy import Policy, check_top_level
 from kubefed_py.objects import Json, Key, dig, timestamp
 from kubefed_py.rules.conditions import some_of
 from kubefed_py.rules.redact import publishable
@@ -32,6 +32,14 @@ class Refusal(NamedTuple):
         return cls(problem.reason.value, f"namespace {name} allows no member; {cure}")
 
 
+CHECK_FAILED = "CheckFailed"
+OUTDATED_CRD = Refusal(
+    "OutdatedCRD",
+    "the spec was stored under an older CRD, which drops misspelt fields; upgrade the CRDs with "
+    "`kubefedctl init`, then delete the policy and create it again",
+)
+
+
 @dataclass(frozen=True)
 class Stored:
     key: Key
@@ -50,7 +58,7 @@ class Stored:
         if known and known.identity == (uid, generation):
             policy = known._policy
         else:
-            policy = cache(partial(_read_policy, key, obj.get("spec")))
+            policy = cache(partial(_read_policy, key, list(obj), obj.get("spec")))
         try:
             status = PolicyStatus.parse(obj.get("status") or {})
         except InvalidError:
@@ -68,6 +76,13 @@ class Stored:
     @property
     def identity(self) -> tuple[str, int]:
         return self.uid, self.generation
+
+    @property
+    def observed_reason(self) -> str | None:
+        """The reason of the Ready condition, or None if the status is of another generation."""
+        if self.status.observed_generation != self.generation or not self.status.conditions:
+            return None
+        return self.status.conditions[0].reason
 
     @property
     def is_asked(self) -> bool:
@@ -141,8 +156,9 @@ class Stored:
         )
 
 
-def _read_policy(key: Key, spec: object) -> Policy | Refusal:
+def _read_policy(key: Key, fields: list[str], spec: object) -> Policy | Refusal:
     try:
+        check_top_level(fields)
         return Policy.read(key, spec)
     except InvalidError as error:
         return Refusal("Invalid", str(error))
