@@ -19,6 +19,7 @@ from e2e.harness.proxy import refusal
 from e2e.harness.waiting import eventually
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.api.config import CONFIGS
 from kubefed_py.api.typeconfig import TYPE_CONFIGS
 from kubefed_py.cleanup import sites
 from kubefed_py.cleanup.ground import Ground
@@ -314,9 +315,6 @@ async def test_a_policy_that_takes_everything_leaves_the_system_alone(fleet, pol
     namespace = holder.key.name
     copy = await fleet.create("ConfigMap", Key(namespace, "a"), placement=on(member), template={})
     await copy.propagated(member)
-    # Now no copy itself, the Namespace still holds one.
-    unmanaged = {"metadata": {"labels": {names.MANAGED_LABEL: "false"}, "managedFields": [{}]}}
-    await member.patch(NAMESPACES, Key("", namespace), unmanaged)
     await litter(member, namespace, "stray")
     kinds = ["Namespace", "ConfigMap", "Secret", "ServiceAccount", "ClusterRoleBinding"]
     spec = {
@@ -330,7 +328,6 @@ async def test_a_policy_that_takes_everything_leaves_the_system_alone(fleet, pol
     assert not [
         each for each in listed if each[1].startswith("kube-") or "kubefed-controller" in each[2]
     ]
-    await member.delete(NAMESPACES, Key("", namespace))
 
 
 @asynccontextmanager
@@ -383,6 +380,64 @@ async def test_the_owners_of_a_copy_stay(fleet, namespace, policies):
     await policies.grant(namespace, CONFIG_MAP_RIGHTS)
     await policies.run(await policies.create(namespace, placement=on(member)))
     assert await junk_in(member, namespace) == {"grandparent", "parent"}
+
+
+async def test_dependents_go_too_unless_orphaned_and_what_is_unmanaged_stays(
+    fleet, namespace, policies
+):
+    member, jobs = fleet.members[0], KINDS["Job"].target
+    unmanaged = {"labels": JUNK["labels"] | {names.MANAGED_LABEL: "false"}}
+    pod = {"restartPolicy": "Never", "containers": [{"name": "c", "image": "i"}]}
+
+    async def job_with_pod(name, of_job=JUNK, of_pod=JUNK):
+        key, spec = Key(namespace, name), {"suspend": True, "template": {"spec": pod}}
+        uid = (await member.create(jobs, jobs.manifest(key, of_job, spec=spec)))["metadata"]["uid"]
+        owners = [{"apiVersion": jobs.api_version, "kind": jobs.kind, "name": name, "uid": uid}]
+        await member.create(
+            PODS, PODS.manifest(key, of_pod | {"ownerReferences": owners}, spec=pod)
+        )
+        return key
+
+    await policies.grant(namespace, may("list delete", jobs.plural, jobs.group))
+    policy = await policies.create(namespace, placement=on(member), match=junk("Job"))
+    plain = await job_with_pod("plain")
+    await policies.run(policy)
+    await member.lacks(PODS, plain)
+
+    await job_with_pod("unmanaged", of_job=unmanaged)
+    await job_with_pod("owner", of_pod=unmanaged)
+    assert (await policies.run(policy))[member.name].matched == 0
+
+    orphaned = await job_with_pod("orphaned")
+    await policies.edit(policy, deletionPropagationPolicy="Orphan")
+    await policies.run(policy)
+    await member.lacks(jobs, orphaned)
+    await member.has(PODS, orphaned, {"metadata/deletionTimestamp": None})
+
+
+async def test_nothing_is_deleted_while_pauses_cannot_be_watched(
+    fleet, namespace, policies, tmp_path
+):
+    member, failing = fleet.members[0], {CLUSTERS.plural, CONFIGS.plural}
+    await policies.grant(namespace, CONFIG_MAP_RIGHTS)
+    targets = {member: {"placement": on(member)}, fleet.host: {"host": True}}
+    made = {}
+    for cluster, target in targets.items():
+        await litter(cluster, namespace, "a")
+        made[cluster] = await policies.create(namespace, **target)
+
+    async def meddle(request):
+        if "watch" in request.query and request.path.rpartition("/")[2] in failing:
+            return refusal(500, "cannot watch now")
+        return None
+
+    async with proxied_host(fleet, meddle, tmp_path):
+        for cluster, policy in made.items():
+            (result,) = (await policies.run(policy)).values()
+            assert (result.state, await junk_in(cluster, namespace)) == ("Retrying", {"a"})
+            assert "cannot be watched" in result.message
+    for policy in made.values():
+        await policies.reports(policy, {"clusters/0/state": "Done", "clusters/0/deleted": 1})
 
 
 async def test_a_namespace_is_checked_again_just_before_it_is_deleted(fleet, namespace, policies):

@@ -239,6 +239,8 @@ class CleanupController:
             raise HaltedError("the policy was changed")
         if not self._store(key).current:
             raise RequestError("the policy cannot be watched on the host")
+        if not self._roster.host.is_current:
+            raise RequestError("KubeFedClusters or the KubeFedConfig cannot be watched on the host")
         if policy.spec.host:
             if self._roster.host.is_paused(""):
                 raise HaltedError("the control plane is paused; run `kubefedctl resume`")

@@ -77,21 +77,20 @@ class _Survey:
         found = [
             each
             for each in self._kinds.values()
-            if (each.namespaced or not self.namespace)
-            and each != NAMESPACES
-            and protection.may_be_of(each)
+            if (each.namespaced or not self.namespace) and each != NAMESPACES
         ]
         # Namespaces come last, when it is known which of them hold something.
         return found if self.namespace else [*found, NAMESPACES]
 
     async def _look_through(self, resource: Resource) -> None:
-        covers = self.guard.protection.covers
-        async for page in self.guard.site.pages(resource, self.namespace, metadata_only=True):
+        site, protection = self.guard.site, self.guard.protection
+        labels = {} if resource == NAMESPACES else protection.labels_to_list(resource)
+        async for page in site.pages(resource, self.namespace, labels, metadata_only=True):
             async with self.guard.pacer:
                 kept = [
                     each
                     for each in page
-                    if covers(resource, each)
+                    if protection.covers(resource, each)
                     or (resource == NAMESPACES and Key.of(each).name in self.homes)
                 ]
             for each in kept:

@@ -125,7 +125,8 @@ class PolicySpec(Model):
     exclude: Filters | None = None
     conditions: Conditions | None = None
     context: Annotated[list[ContextEntry], Field(max_length=20)] | None = None
-    deletion_propagation_policy: Literal["Orphan", "Background", "Foreground"] | None = None
+    deletion_propagation_policy: Literal["Orphan", "Background", "Foreground"] = "Background"
+    """The default is Background, so that an object's dependents go too."""
     placement: Placement | None = None
     """The members to clean. In a namespace, its FederatedNamespace limits them."""
     host: bool = False

@@ -89,7 +89,7 @@ class Search:
         for listing in wanted:
             if self.rights:
                 await self.rights.require_for(listing)
-            async for page in site.pages(listing.resource, listing.namespace):
+            async for page in site.pages(listing.resource, listing.namespace, labels={}):
                 for obj in page:
                     if not listing.names or Key.of(obj).name in listing.names:
                         await self._consider(listing, obj, selection)

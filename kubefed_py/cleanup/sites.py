@@ -11,6 +11,7 @@ from kubefed_py.api.typeconfig import plural_of
 from kubefed_py.cleanup.rules import kyverno
 from kubefed_py.cleanup.rules.budget import DoubtError
 from kubefed_py.cleanup.rules.calls import Call
+from kubefed_py.cleanup.rules.filters import Labels
 from kubefed_py.cleanup.rules.listings import Catalog
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.discovery import discover, failed_groups
@@ -34,7 +35,7 @@ class Site(Protocol):
         """Those whose types the catalog may lack."""
 
     def pages(
-        self, resource: Resource, namespace: str, *, metadata_only: bool = False
+        self, resource: Resource, namespace: str, labels: Labels, *, metadata_only: bool = False
     ) -> AsyncIterator[list[Json]]: ...
 
     async def find(self, resource: Resource, key: Key) -> Json | None: ...
@@ -72,9 +73,11 @@ class ClusterSite:
         return await failed_groups(self.client())
 
     async def pages(
-        self, resource: Resource, namespace: str, *, metadata_only: bool = False
+        self, resource: Resource, namespace: str, labels: Labels, *, metadata_only: bool = False
     ) -> AsyncIterator[list[Json]]:
-        async for page in self.client().pages(resource, namespace, metadata_only=metadata_only):
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        pages = self.client().pages(resource, namespace, selector, metadata_only=metadata_only)
+        async for page in pages:
             yield page["items"]
             self.client()
 
@@ -145,9 +148,13 @@ class FileSite:
         return set()
 
     async def pages(
-        self, resource: Resource, namespace: str, *, metadata_only: bool = False
+        self, resource: Resource, namespace: str, labels: Labels, *, metadata_only: bool = False
     ) -> AsyncIterator[list[Json]]:
-        yield self._listed(resource.group, resource.plural, namespace)
+        yield [
+            each
+            for each in self._listed(resource.group, resource.plural, namespace)
+            if labels.items() <= each["metadata"].get("labels", {}).items()
+        ]
 
     async def find(self, resource: Resource, key: Key) -> Json | None:
         listed = self._listed(resource.group, resource.plural, key.namespace * resource.namespaced)

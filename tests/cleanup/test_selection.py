@@ -8,11 +8,18 @@ from kubefed_py.cleanup.rules.context import Context
 from kubefed_py.cleanup.rules.protection import Protection
 from kubefed_py.cleanup.selection import Search
 from kubefed_py.cleanup.sites import FileSite
-from kubefed_py.kube.builtin import CLUSTER_ROLES, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
+from kubefed_py.kube.builtin import (
+    CLUSTER_ROLES,
+    CONFIG_MAPS,
+    NAMESPACES,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+)
 from kubefed_py.objects import Key, Resource
 from tests.cleanup.policies import NOW, any_of, pod, policy, when
 
 COPY = {"labels": {names.MANAGED_LABEL: "true"}}
+UNMANAGED = {"labels": {names.MANAGED_LABEL: "false"}}
 HASH = {"f:metadata": {"f:annotations": {f"f:{names.HASH_ANNOTATION}": {}}}}
 FEDERATED = Resource(names.TYPES_GROUP, "v1beta1", "federatedjobs", "FederatedJob")
 INSIDE = Key("shop", "a")
@@ -38,6 +45,12 @@ def owned_by(*owners):
 CONTENTS = {
     "a user's object": (pod(), False, True),
     "a copy": (pod(**COPY), False, False),
+    "an unmanaged object of a kind that is not federated": (
+        CONFIG_MAPS.manifest(INSIDE, UNMANAGED),
+        False,
+        False,
+    ),
+    "an unmanaged federated object": (FEDERATED.manifest(INSIDE, UNMANAGED), True, False),
     "a copy that lost its label": (
         pod(managedFields=[{"manager": names.FIELD_MANAGER, "fieldsV1": HASH}]),
         False,

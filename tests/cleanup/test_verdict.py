@@ -221,6 +221,7 @@ JOINED = {"annotations": {names.JOINED_ANNOTATION: "a-host"}}
 PROTECTED = {
     "a user's object": (USUAL, PODS, "default/a", {}, False),
     "a copy": (USUAL, PODS, "shop/a", {"labels": {names.MANAGED_LABEL: "true"}}, True),
+    "unmanaged": (USUAL, PODS, "shop/a", {"labels": {names.MANAGED_LABEL: "false"}}, True),
     "in Kubernetes' namespace": (USUAL, PODS, "kube-node-lease/a", {}, True),
     "in the control plane's": (USUAL, PODS, f"{SYSTEM}/a", {}, True),
     "that Namespace itself": (SHARED, NAMESPACES, f"/{SYSTEM}", {}, True),

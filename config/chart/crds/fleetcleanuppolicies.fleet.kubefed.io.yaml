@@ -632,6 +632,7 @@ spec:
                 maxItems: 20
                 type: array
               deletionPropagationPolicy:
+                description: The default is Background, so that an object's dependents go too.
                 enum:
                 - Orphan
                 - Background

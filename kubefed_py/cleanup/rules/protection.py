@@ -20,6 +20,7 @@ _KINDS = (
 )
 # KubeFed's own `join` left no mark on what it created.
 _JOINED_PREFIX = "kubefed-controller-manager:"
+_UNMANAGED = {names.MANAGED_LABEL: "false"}
 _ACCESS_KINDS = frozenset(each.name for each in (SECRETS, SERVICE_ACCOUNTS, ROLES, ROLE_BINDINGS))
 
 
@@ -48,11 +49,14 @@ class Protection:
         """The types of our copies, and of what `join` puts in a namespace."""
         return {Key.of(config).name for config in self.type_configs} | _ACCESS_KINDS
 
-    def may_be_of(self, resource: Resource) -> bool:
-        """Whether to look for protected objects of this type. With no configs, of any."""
+    def labels_to_list(self, resource: Resource) -> dict[str, str]:
+        """Return the labels that narrow a search for protected objects of this type.
+
+        An object of any type can be unmanaged. With no configs, any type may have copies too.
+        """
         if self.is_federated(resource):
-            return not self.takes_federated
-        return not self.type_configs or resource.name in self.held_kinds
+            return _UNMANAGED if self.takes_federated else {}
+        return _UNMANAGED if self.type_configs and resource.name not in self.held_kinds else {}
 
     def is_federated(self, resource: Resource) -> bool:
         wrappers = (dig(config, "spec", "federatedType") for config in self.type_configs)
@@ -65,7 +69,7 @@ class Protection:
         key = Key.of(obj)
         if (
             resource.name in _KINDS
-            or ownership.managed_label(obj) == "true"
+            or ownership.managed_label(obj) in ("true", "false")
             or ownership.was_ours(obj)
             or dig(obj, "metadata", "annotations", names.JOINED_ANNOTATION) is not None
             or key.name.startswith(_JOINED_PREFIX)
