@@ -119,9 +119,13 @@ class Preview:
             await asyncio.gather(*(visit(document, policy, name) for name in targets))
 
     def _policies(self, namespace: Callable[[], str]) -> Iterator[tuple[Document, Policy]]:
-        documents = [
-            (d, kind) for d in self.manifests.documents if (kind := kyverno.policy_type(d.obj))
-        ]
+        documents = []
+        for document in self.manifests.documents:
+            try:
+                if resource := kyverno.policy_type(document.obj):
+                    documents.append((document, resource))
+            except InvalidError as error:
+                self.manifests.refuse(document, str(error))
         if self.manifests.documents and not documents:
             raise KubeFedError("-f holds no cleanup policy; objects to judge go in --resources")
         for document, resource in documents:

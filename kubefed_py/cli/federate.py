@@ -89,6 +89,10 @@ def convert(filenames: files.Filenames = None, form: Printed = None) -> None:
     from kubefed_py.rules import upgrade
 
     manifests = files.read(filenames)
-    converters = {**upgrade.CONVERTERS, kyverno.GROUP: kyverno.convert, FLUX_GROUP: flux.convert}
+    converters = {
+        **upgrade.CONVERTERS,
+        **dict.fromkeys(kyverno.GROUPS, kyverno.convert),
+        FLUX_GROUP: flux.convert,
+    }
     output.dump_objects(conversion.convert(manifests, converters), form)
     files.finish(manifests)

@@ -76,14 +76,93 @@ def test_invalid_real_policies_are_refused(kubefedctl, preview, shared, name, ca
         assert (code, out, cause in err) == (FAILURE, "", True)
 
 
-def test_convert_places_a_policy_everywhere_and_passes_other_kinds_on(kubefedctl):
-    other = thing("kyverno.io/v1", "ClusterPolicy", "other")
+def test_convert_places_a_policy_everywhere_and_keeps_the_entries_that_it_reads(kubefedctl):
+    other = thing("kyverno.io/v2", "GlobalContextEntry", "other")
     given = yaml.safe_dump_all([kyvernos("CleanupPolicy") | {"status": {}}, other])
     code, out, err = kubefedctl("convert", "-f", "-", stdin=given)
     ours = {"apiVersion": "fleet.kubefed.io/v1alpha1", "kind": "FleetCleanupPolicy"}
     ours |= {"metadata": {"name": "p"}, "spec": spec(placement={"clusterSelector": {}})}
     assert (code, list(yaml.safe_load_all(out))) == (0, [ours, other])
     assert "set spec.serviceAccountName" in err
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "cause"),
+    [
+        ("policies.kyverno.io/v1", "DeletingPolicy", "CEL"),
+        ("policies.kyverno.io/v1alpha1", "NamespacedDeletingPolicy", "CEL"),
+        ("policies.kyverno.io/v1", "ValidatingPolicy", "is not a cleanup policy"),
+        ("kyverno.io/v1", "ClusterPolicy", "is not a cleanup policy"),
+        ("kyverno.io/v2", "CleanUpPolicy", "is not a cleanup policy"),
+    ],
+)
+def test_convert_refuses_kyvernos_other_kinds(kubefedctl, api_version, kind, cause):
+    given = yaml.safe_dump_all([thing(api_version, kind, "other"), kyvernos()])
+    code, out, err = kubefedctl("convert", "-f", "-", stdin=given)
+    assert (code, yaml.safe_load(out)["kind"]) == (FAILURE, "ClusterFleetCleanupPolicy")
+    assert f"{kind} other: kind: " in err
+    assert cause in err
+
+
+def test_a_preview_does_not_pass_over_a_deleting_policy(preview):
+    other = thing("policies.kyverno.io/v1", "DeletingPolicy", "other")
+    code, _, err = preview(yaml.safe_dump_all([other, kyvernos()]))
+    assert (code, "DeletingPolicy other: kind: " in err) == (FAILURE, True)
+
+
+KEPT = {"resources": {"name": "kept"}}
+EVERY_KIND = any_of({"kinds": ["Pod", "Namespace", "ClusterRole", "ClusterRoleBinding"]})
+BESIDE_KYVERNO = ["ClusterRole /kyverno", "Namespace /shop", "Pod shop/kyverno"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        pytest.param({}, [*BESIDE_KYVERNO, "Pod shop/kept"], id="no exclusions"),
+        pytest.param({"exclude": {"any": [KEPT]}}, BESIDE_KYVERNO, id="exclude any"),
+        pytest.param(
+            {"exclude": {"all": [KEPT, {"resources": {"kinds": ["Pod"]}}]}},
+            BESIDE_KYVERNO,
+            id="exclude all",
+        ),
+        pytest.param({"exclude": {}}, [], id="exclude everything"),
+        pytest.param(
+            {"conditions": {"any": when("{{ target.metadata.name }}", "Equals", "kyv*")["all"]}},
+            ["ClusterRole /kyverno", "Pod shop/kyverno"],
+            id="conditions of its own",
+        ),
+    ],
+)
+def test_kyvernos_own_objects_are_spared(kubefedctl, preview, tmp_path, fields, expected):
+    rbac = "rbac.authorization.k8s.io/v1"
+    objects = [
+        *(pod("controller", "kyverno"), pod("kyverno"), pod("kept")),
+        *(thing("v1", "Namespace", name) for name in ("kyverno", "shop")),
+        *(thing(rbac, "ClusterRole", n) for n in ("kyverno", "kyverno:cleanup-controller:core")),
+        thing(rbac, "ClusterRoleBinding", "kyverno:cleanup-controller"),
+    ]
+    (tmp_path / "objects.yaml").write_text(yaml.safe_dump_all(objects))
+    given = json.dumps(kyvernos(match=EVERY_KIND, **fields))
+    for text in (given, kubefedctl("convert", "-f", "-", stdin=given)[1]):
+        assert set(listed(preview(text, "-o", "json"))) == set(expected)
+
+
+def test_a_policy_in_kyvernos_namespace_spares_it(kubefedctl, preview, tmp_path):
+    (tmp_path / "objects.yaml").write_text(json.dumps(pod("controller", "kyverno")))
+    given = json.dumps(thing("kyverno.io/v2", "CleanupPolicy", "p", "kyverno", spec=spec()))
+    assert listed(preview(kubefedctl("convert", "-f", "-", stdin=given)[1], "-o", "json")) == []
+
+
+def test_convert_names_the_kinds_that_kyverno_would_spare(kubefedctl):
+    given = kyvernos(match=any_of({"kinds": ["Pod", "apps/v1/ReplicaSet", "Event"]}))
+    _, _, err = kubefedctl("convert", "-f", "-", stdin=json.dumps(given))
+    assert "now deletes Event and ReplicaSet objects" in err
+
+
+def test_a_field_beside_the_spec_is_refused(kubefedctl, preview):
+    text = json.dumps(kyvernos() | {"exclude": {}})
+    for code, out, err in (kubefedctl("convert", "-f", "-", stdin=text), preview(text)):
+        assert (code, out, "exclude: is not a known field" in err) == (FAILURE, "", True)
 
 
 def test_a_preview_says_what_and_why(preview):

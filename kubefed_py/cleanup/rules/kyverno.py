@@ -1,24 +1,42 @@
 """Policies in files: Kyverno's, turned into ours, and ours, checked as strictly."""
 
 from collections.abc import Callable
-from functools import cache
 
-from kubefed_py.api.crds import schema_of
 from kubefed_py.api.model import InvalidError, field_path
-from kubefed_py.cleanup.models import CLUSTER_POLICIES, POLICIES, PolicySpec
-from kubefed_py.cleanup.rules.policy import Policy
+from kubefed_py.cleanup.models import CLUSTER_POLICIES, POLICIES
+from kubefed_py.cleanup.rules.policy import Policy, check_top_level
 from kubefed_py.objects import Json, Key, Resource, dig, group_of
 from kubefed_py.rules.own_schemas import ANY_KIND
-from kubefed_py.rules.schema import Schema, Sort
+from kubefed_py.rules.schema import Sort
 
 GROUP = "kyverno.io"
+GROUPS = (GROUP, f"policies.{GROUP}", f"reports.{GROUP}", f"cli.{GROUP}")
 _VERSIONS = (f"{GROUP}/v2", f"{GROUP}/v2beta1")
 _KINDS = {"CleanupPolicy": POLICIES, "ClusterCleanupPolicy": CLUSTER_POLICIES}
+_DELETING_KINDS = ("DeletingPolicy", "NamespacedDeletingPolicy")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+# What the resourceFilters of Kyverno's chart spare by default, and `Protection` does not.
+_NAMESPACE = "kyverno"
+_FILTERED_NAMES = {
+    "Namespace": _NAMESPACE,
+    "ClusterRole": "kyverno:*",
+    "ClusterRoleBinding": "kyverno:*",
+}
+_FILTERED_KINDS = {
+    *("Event", "ReplicaSet", "EphemeralReport", "ClusterEphemeralReport"),
+    *("AdmissionReport", "ClusterAdmissionReport"),
+    *("BackgroundScanReport", "ClusterBackgroundScanReport"),
+}
 
 
 def policy_type(obj: Json) -> Resource | None:
-    """Which of our kinds this is, or becomes."""
+    """Which of our kinds this is, or becomes. Refuses a policy that deletes and becomes none."""
+    if group_of(obj) in GROUPS and obj["kind"] in _DELETING_KINDS:
+        raise InvalidError(
+            f"kind: {obj['kind']} selects objects with CEL, which cannot be translated; "
+            f"rewrite it as a {POLICIES.kind} or {CLUSTER_POLICIES.kind}"
+        )
     if group_of(obj) == GROUP:
         return _KINDS.get(obj["kind"])
     ours = {(each.group, each.kind): each for each in _KINDS.values()}
@@ -35,25 +53,41 @@ def check_metadata(obj: Json) -> None:
 
 
 def read_policy(obj: Json, resource: Resource, default_namespace: Callable[[], str]) -> Policy:
-    versions = _VERSIONS if group_of(obj) == GROUP else (resource.api_version,)
+    """Return the policy in a file. One of Kyverno's is read as `convert` would write it."""
+    is_kyvernos = group_of(obj) == GROUP
+    versions = _VERSIONS if is_kyvernos else (resource.api_version,)
     if obj["apiVersion"] not in versions:
         raise InvalidError(f"apiVersion: must be {' or '.join(versions)}")
     check_metadata(obj)
+    check_top_level(obj)
     name, namespace = obj["metadata"]["name"], obj["metadata"].get("namespace")
     key = Key((namespace or default_namespace()) if resource.namespaced else "", name)
-    # A misspelt field in a filter would make the policy delete more.
-    for flaw in _schema().flaws(obj.get("spec") or {}):
-        if flaw.sort is Sort.UNKNOWN:
-            raise InvalidError(f"{field_path(('spec', *flaw.path))}: {flaw.problem}")
-    return Policy.read(key, obj.get("spec"))
+    policy = Policy.read(key, obj.get("spec"))
+    return Policy.read(key, _with_resource_filters(obj["spec"], policy)) if is_kyvernos else policy
 
 
 def convert(obj: Json, warn: Callable[[str], None]) -> list[Json]:
-    """Kyverno's other kinds pass through."""
-    if (resource := policy_type(obj)) is None:
+    """Return our policy for one of Kyverno's. Its other kinds are refused."""
+    if obj["kind"] == "GlobalContextEntry":  # policies read it from the host as it is
         return [obj]
+    if (resource := policy_type(obj)) is None:
+        raise InvalidError(
+            f"kind: {obj['kind']} of {group_of(obj)} is not a cleanup policy; only "
+            f"{' and '.join(_KINDS)} of {GROUP} are converted, so leave it out of the input"
+        )
     policy = read_policy(obj, resource, lambda: "default")
-    spec, given = dict(obj["spec"]), obj["metadata"]
+    spec, given = _with_resource_filters(obj["spec"], policy), obj["metadata"]
+    if spec != obj["spec"]:
+        warn(
+            "has new spec.conditions that spare Kyverno's own objects, as its resourceFilters do; "
+            f"edit them if its namespace or Helm release is not named {_NAMESPACE}"
+        )
+    # A policy has to spell out its kinds, so to spare these would undo what it asks for.
+    if kinds := sorted(_matched_kinds(policy) & _FILTERED_KINDS):
+        warn(
+            f"now deletes {' and '.join(kinds)} objects, which Kyverno's default resourceFilters "
+            "name; to spare them, take those kinds out of spec.match"
+        )
     if not (policy.choice or policy.spec.host):
         spec["placement"] = {"clusterSelector": {}}
     if "serviceAccountName" not in spec:
@@ -69,6 +103,24 @@ def convert(obj: Json, warn: Callable[[str], None]) -> list[Json]:
     return [{**head, "metadata": metadata, "spec": spec}]
 
 
-@cache
-def _schema() -> Schema:
-    return Schema(schema_of(PolicySpec), {})
+def _with_resource_filters(spec: Json, policy: Policy) -> Json:
+    """Return a copy of `spec` that spares Kyverno's own objects.
+
+    It adds conditions, since no alternative can be added to an `exclude` that uses `all`.
+    """
+    added: list[Json] = []
+    if policy.key.namespace in ("", _NAMESPACE):
+        key = "{{ request.namespace }}"
+        added.append({"key": key, "operator": "NotEquals", "value": _NAMESPACE})
+    kinds = _matched_kinds(policy)
+    if spared := [f"{kind}/{name}" for kind, name in _FILTERED_NAMES.items() if kind in kinds]:
+        key = "{{ target.kind }}/{{ target.metadata.name }}"
+        added.append({"key": key, "operator": "AllNotIn", "value": spared})
+    if not added:
+        return dict(spec)
+    conditions = spec.get("conditions") or {}
+    return spec | {"conditions": conditions | {"all": [*(conditions.get("all") or []), *added]}}
+
+
+def _matched_kinds(policy: Policy) -> set[str]:
+    return {reach.kind.kind for reach in policy.match.reaches()}
