@@ -1,13 +1,17 @@
-"""Writes state as KubeFed v0.10 does, for the controller to inherit."""
+"""Acts as KubeFed v0.10 does: before the controller takes over, and after it has left."""
 
 import copy
+import hashlib
 import json
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 
+import jsonpatch
+
 from e2e.harness.federated import KINDS, on
 from kubefed_py.api.crds import CRDS
 from kubefed_py.kube.client import Client
+from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Key, Resource, dig, timestamp
 
 VERSIONS = Resource("core.kubefed.io", "v1alpha1", "propagatedversions", "PropagatedVersion")
@@ -58,6 +62,39 @@ class KubeFed:
         await host.patch(VERSIONS, name, {"status": status}, "status")
         return obj
 
+    async def sync(self, obj):
+        """One pass of KubeFed's sync controller, written apart from the product's model of it.
+
+        It sends even the updates that a PropagatedVersion spares, since that lapses when the copy
+        changes. Only one that the member refuses has to be spared.
+        """
+        host, (resource, key) = self._fleet.host, obj.copy
+        stored = await obj.get()
+        home = Key(obj.key.namespace, obj.key.namespace)
+        specs = [stored["spec"], dig(await host.find(KINDS["Namespace"].federated, home), "spec")]
+        for member in self._fleet.members:
+            client = self._clients[member]
+            live = await client.find(resource, key)
+            if not all(_places(spec, member.name) for spec in specs):
+                if dig(live, "metadata", "labels", "kubefed.io/managed") == "true":
+                    await client.delete(resource, key)
+            elif live is None:
+                await client.create(resource, _desired(obj, stored["spec"], member.name, {}))
+            else:
+                desired = _desired(obj, stored["spec"], member.name, live)
+                try:
+                    await client.replace(resource, desired)
+                except ApiError:
+                    name = Key(obj.key.namespace, f"{resource.kind.lower()}-{obj.key.name}")
+                    status = (await host.get(VERSIONS, name))["status"]
+                    version = f"gen:{live['metadata']['generation']}"
+                    assert {"clusterName": member.name, "version": version} in status[
+                        "clusterVersions"
+                    ]
+                    assert status["templateVersion"] == _md5(stored["spec"]["template"])
+                    for field in ("labels", "annotations"):
+                        assert desired["metadata"][field] == live["metadata"][field]
+
     async def write(self, cluster, resource, obj):
         return await self._clients[cluster].create(resource, obj)
 
@@ -86,6 +123,40 @@ class KubeFed:
             annotations = {"control-plane.alpha.kubernetes.io/leader": json.dumps(record)}
             lock = resource.manifest(LOCK, {"annotations": annotations})
         await self._clients[self._fleet.host].apply(resource, lock)
+
+
+def _places(spec, member):
+    clusters, selector = (dig(spec, "placement", name) for name in ("clusters", "clusterSelector"))
+    assert not selector, "only the empty selector is modelled"
+    return selector is not None if clusters is None else {"name": member} in clusters
+
+
+def _desired(obj, spec, member, live):
+    resource, key = obj.copy
+    fields = copy.deepcopy(spec.get("template", {}))
+    metadata = fields.pop("metadata", {})
+    metadata |= {name: dig(live, "metadata", name) for name in ("annotations", "finalizers")}
+    desired = resource.manifest(key, metadata, **fields)
+    retained = ["clusterIP", "clusterIPs"] if resource.kind == "Service" else []
+    retained += ["replicas"] if spec.get("retainReplicas") else []
+    for name in retained if live else ():
+        desired["spec"][name] = live["spec"][name]
+    entries = {e.get("clusterName"): e["clusterOverrides"] for e in spec.get("overrides", [])}
+    assert len(entries) == len(spec.get("overrides", [])), "a clusterName is repeated"
+    operations = entries.get(member, [])
+    assert len({each["path"] for each in operations}) == len(operations), "a path is repeated"
+    for each in operations:
+        operation = {"op": "replace", "value": None} | each
+        if operation["op"] == "replace" and not each["path"][-1].isdigit():
+            operation["op"] = "add"  # its replace adds a missing key
+        desired = jsonpatch.apply_patch(desired, [operation])
+    desired["metadata"].setdefault("labels", {})["kubefed.io/managed"] = "true"
+    return desired
+
+
+def _md5(value):
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.md5(f"{text}\n".encode()).hexdigest()
 
 
 def _now():

@@ -1,4 +1,4 @@
-"""`migrate`."""
+"""`migrate` and `migrate-back`."""
 
 from typing import Annotated
 
@@ -8,6 +8,7 @@ from kubefed_py.api.names import SYSTEM_NAMESPACE
 from kubefed_py.cli import forecasts
 from kubefed_py.cli.options import (
     AllowedPlugins,
+    DryRun,
     Host,
     HostContext,
     KubeconfigPath,
@@ -48,3 +49,16 @@ def migrate(
         raise KubeFedError(
             f"the list is incomplete, as these members could not be checked:{causes}"
         )
+
+
+@app.command()
+def migrate_back(
+    kubeconfig: KubeconfigPath = None,
+    context: HostContext = None,
+    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
+    dry_run: DryRun = False,
+) -> None:
+    """Rewrite a host's objects so that KubeFed can run again and change nothing. Safe to rerun."""
+    from kubefed_py.admin.migrate_back import migrate_back as operation
+
+    Host(kubeconfig, context, kubefed_namespace, dry_run).run(operation)
