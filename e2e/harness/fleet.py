@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +10,7 @@ from signal import Signals
 import pytest
 
 from e2e.harness.cluster import Cluster
-from e2e.harness.commands import run
+from e2e.harness.commands import kubefedctl
 from e2e.harness.federated import KINDS, Federated
 from e2e.harness.waiting import eventually
 from kubefed_py.admin.join import JoinRequest, join
@@ -92,8 +91,7 @@ class Fleet:
         return [*self.members, *self.guests]
 
     async def kubefedctl(self, *arguments, **options):
-        command = [sys.executable, "-m", "kubefed_py.cli.main", *arguments]
-        return await run(*command, env={"KUBECONFIG": str(self.kubeconfig)}, **options)
+        return await kubefedctl(*arguments, env={"KUBECONFIG": str(self.kubeconfig)}, **options)
 
     async def namespace(self, placement=EVERYWHERE, name=None):
         """Create a namespace on the host, and return its FederatedNamespace."""
