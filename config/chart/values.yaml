@@ -73,7 +73,7 @@ cleanup:
   # Run FleetCleanupPolicies and ClusterFleetCleanupPolicies.
   enabled: false
   # Policies with `host: true` can delete Federated* objects. For other kinds, add RBAC rules
-  # that let the controller list and delete them.
+  # that let the controller delete them, and list every kind to see what would go with them.
   hostRules: []
 
 # FleetKustomizations. The controller may then read Secrets, and act as ServiceAccounts, in every
