@@ -291,3 +291,38 @@ async def test_a_repair_that_is_cut_off_after_its_claim_is_still_seen_as_due(fle
         await put(InterruptedClient)
     live, _ = await put(Client)
     assert live["data"] == {"a": "1"}
+
+
+async def test_a_slip_in_the_template_leaves_copies_as_they_are(fleet, namespace):
+    member = fleet.members[0]
+    obj = await fleet.create(
+        "ConfigMap", Key(namespace, "x"), template=data(a="1") | {"old": 1}, placement=on(member)
+    )
+    await obj.propagated(member)
+    slips = {
+        "spec.template.dta is not a known field; did you mean data": {
+            "data": None,
+            "dta": {"a": "1"},
+        },
+        "spec.template is missing": None,
+    }
+    for complaint, template in slips.items():
+        await obj.edit(template=template)
+        assert complaint in message(await obj.reports({member: "UpdateFailed"}), member)
+        await member.has(*obj.copy, data(a="1"))
+    # A stray that it came with stops no edit, and an empty template is no slip.
+    await obj.edit(template=data(b="2") | {"old": 1})
+    await member.has(*obj.copy, data(b="2"))
+    await obj.edit(template={"data": None, "old": None})
+    await member.has(*obj.copy, {"data": None})
+
+
+async def test_an_object_that_never_had_a_template_follows_its_overrides(fleet, namespace):
+    member = fleet.members[0]
+    overrides = [override(member, ("/data", {"a": "1"}))]
+    obj = await fleet.create(
+        "ConfigMap", Key(namespace, "x"), overrides=overrides, placement=on(member)
+    )
+    await member.has(*obj.copy, data(a="1"))
+    await obj.edit(overrides=None)
+    await member.has(*obj.copy, {"data": None})

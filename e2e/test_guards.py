@@ -1,13 +1,12 @@
 """Nothing is deleted by accident: held removals, pauses and stamps."""
 
-import asyncio
-import json
 from contextlib import asynccontextmanager
 
 from e2e.harness.federated import message, on
 from e2e.harness.fleet import EVERYWHERE, system, unique
+from e2e.harness.removals import add_config_map, held, held_for, holds_copies, many
 from e2e.harness.templates import data
-from e2e.harness.waiting import consistently, eventually
+from e2e.harness.waiting import consistently
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, EVENTS
 from kubefed_py.objects import Key
@@ -24,37 +23,6 @@ async def running_with(fleet, *flags):
         await fleet.controller.restart()
 
 
-async def many(fleet, namespace, count, placement):
-    keys = [Key(namespace, f"x{number}") for number in range(count)]
-    turns = asyncio.Semaphore(24)
-
-    async def create(key):
-        async with turns:
-            return await fleet.create("ConfigMap", key, placement=placement)
-
-    return await asyncio.gather(*map(create, keys))
-
-
-async def copies_in(member, namespace):
-    return len(await member.items(CONFIG_MAPS, namespace, "kubefed.io/managed=true"))
-
-
-async def holds_copies(member, namespace, count, wait=eventually):
-    async def check():
-        assert await copies_in(member, namespace) == count
-
-    await wait(check)
-
-
-async def held(fleet, count):
-    async def check():
-        listed = json.loads((await fleet.kubefedctl("removals", "list", "-o", "json")).out)
-        assert len(listed) == count
-        return listed
-
-    return await eventually(check)
-
-
 async def test_removing_a_label_that_selects_500_copies_deletes_none_until_approved(
     fleet, namespace
 ):
@@ -69,7 +37,7 @@ async def test_removing_a_label_that_selects_500_copies_deletes_none_until_appro
     assert "RemovalHeld" in {event["reason"] for event in await fleet.host.items(EVENTS, namespace)}
     gauge = f'kubefed_copies{{cluster="{member.name}",state="RemovalHeld"}} 500.0'
     assert gauge in await fleet.controller.fetch("metrics", "/metrics")
-    assert await copies_in(member, namespace) == 500
+    await holds_copies(member, namespace, 500)
 
     elsewhere = await fleet.kubefedctl("removals", "approve", member.name, "-n", "default")
     assert "No removals are held" in elsewhere.err
@@ -121,26 +89,31 @@ async def test_a_namespace_with_claims_is_always_held_and_goes_last(fleet):
     await inside.reports({}, "ComputePlacementFailed")
 
     await namespace.edit(placement=on())
-    assert "holds claims" in message(await namespace.reports({member: "RemovalHeld"}), member)
+    status = await namespace.reports({member: "RemovalHeld"})
+    assert f"PersistentVolumeClaim {inside.key.name}" in message(status, member)
     await fleet.kubefedctl("removals", "approve", member.name)
     waiting = await namespace.reports({member: "WaitingForRemoval"})
-    assert f"waits until ConfigMap {inside.key.name} has gone" in message(waiting, member)
+    assert f"waits until configmaps/{inside.key.name} has gone" in message(waiting, member)
     await inside.edit(placement=EVERYWHERE)
     await member.has(*namespace.copy, {"status/phase": "Terminating"})
 
 
-async def test_deletions_are_guarded_on_request(fleet, namespace):
+async def test_deletions_count_unless_that_is_turned_off(fleet, namespace):
     member = fleet.members[0]
     objects = await many(fleet, namespace, 2, on(member))
     await holds_copies(member, namespace, 2)
+    theirs = await fleet.namespace(on(member))
+    await theirs.propagated(member)
+    await add_config_map(member, theirs.key)
     await fleet.controller.stop()
-    for obj in objects:
+    for obj in (*objects, theirs):
         await obj.delete()
-    async with running_with(fleet, "--max-removals=1", "--guard-deletions"):
-        await held(fleet, 2)
-        assert await copies_in(member, namespace) == 2
-        await fleet.kubefedctl("removals", "approve", member.name)
-        await objects[0].gone()
+    async with running_with(fleet, "--max-removals=1"):
+        await held(fleet, 3)
+        await holds_copies(member, namespace, 2)
+        await fleet.controller.restart("--max-removals=1", "--guard-deletions=false")
+        await holds_copies(member, namespace, 0)
+        await held_for(theirs, member, "NotOurs")
 
 
 async def test_a_pause_stops_writes_repairs_and_deletes(fleet, namespace):

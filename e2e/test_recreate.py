@@ -1,8 +1,13 @@
 """Changes that a member cannot make in place."""
 
+import json
+
 import pytest
 
+from e2e.harness import custom
+from e2e.harness.faults import proxied
 from e2e.harness.federated import message, on
+from e2e.harness.proxy import refusal
 from e2e.harness.templates import job, workload
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.kube.builtin import CLAIMS
@@ -81,13 +86,13 @@ _OWNS_CLAIMS = {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"
     ("target", "spec", "change", "complaint"),
     [
         pytest.param(
-            CLAIMS, _CLAIM, {"accessModes": ["ReadWriteMany"]}, "never recreated", id="a claim"
+            CLAIMS, _CLAIM, {"accessModes": ["ReadWriteMany"]}, "it holds data", id="a claim"
         ),
         pytest.param(
             Resource("apps", "v1", "statefulsets", "StatefulSet"),
             workload()["spec"] | _OWNS_CLAIMS,
             {"serviceName": "other"},
-            "delete its claims",
+            "data would go with it: its claims",
             id="a StatefulSet that takes its claims along",
         ),
     ],
@@ -107,3 +112,58 @@ async def test_data_is_never_replaced(fleet, namespace, target, spec, change, co
     finally:
         await fleet.clean_up()
         await fleet.kubefedctl("disable", target.name, "--delete-crd")
+
+
+async def test_a_replacement_that_fails_all_the_same_puts_the_old_copy_back(fleet, namespace):
+    member, annotated = fleet.members[0], {"annotations": {"kubefed.io/recreate": "true"}}
+    obj = await fleet.create(
+        "Job", Key(namespace, "x"), annotated, template=job("old"), placement=on(member)
+    )
+    await obj.propagated(member)
+    rehearsed, sent, deletes = [], [], []
+
+    async def refuse_the_new_one(request):
+        if request.method == "DELETE":
+            deletes.append(request.path)
+        elif request.method == "POST" and b'"new"' in (body := await request.read()):
+            (rehearsed if "dryRun" in request.query else sent).append(json.loads(body))
+            return None if "dryRun" in request.query else refusal(403, "no room")
+        return None
+
+    async with proxied(fleet, member) as link:
+        with link.http.meddling(refuse_the_new_one):
+            await obj.edit(template=job("new"))
+            complaint = message(await obj.reports({member: "UpdateFailed"}), member)
+            assert "it was put back: no room" in complaint
+            await member.has(*obj.copy, {IMAGE: "old"})
+            assert (rehearsed, len(deletes)) == (sent, 1)
+            await obj.edit(template=job("newer"))
+            await member.has(*obj.copy, {IMAGE: "newer"})
+            await obj.propagated(member)
+
+
+async def test_a_blank_field_is_dropped_in_place_as_kubectl_does(fleet, namespace):
+    member, charts = fleet.members[0], Resource("recreate.example.com", "v1", "charts", "Chart")
+    budget = {"type": "object", "properties": {"min": {"type": "integer"}}}
+    for cluster in (fleet.host, member):
+        await custom.install(cluster, custom.definition(charts, budget=budget))
+    await fleet.kubefedctl("enable", charts.name)
+    try:
+        obj = await fleet.create(
+            FederatedType.wrapping(charts),
+            Key(namespace, "web"),
+            {"annotations": {"kubefed.io/recreate": "true"}},
+            template={"spec": {"budget": {"min": 1}}},
+            placement=on(member),
+        )
+        uid = (await member.has(*obj.copy))["metadata"]["uid"]
+        spec = {"budget": None, "values": {"meant": None}}
+        blank = [{"op": "replace", "path": "/spec/template/spec", "value": spec}]
+        await fleet.host.patch(obj.kind.federated, obj.key, blank)
+        await obj.propagated(member)
+        await member.has(*obj.copy, {"metadata/uid": uid, "spec": {"values": {"meant": None}}})
+    finally:
+        await fleet.clean_up()
+        await fleet.kubefedctl("disable", charts.name, "--delete-crd")
+        for cluster in (fleet.host, member):
+            await custom.uninstall(cluster, charts.name)

@@ -1,5 +1,6 @@
 """A federated object that a test has created."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from e2e.harness.cluster import Cluster
@@ -7,6 +8,7 @@ from e2e.harness.waiting import eventually
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.kube.builtin import EVENTS
+from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Key
 from kubefed_py.rules import conditions
 from kubefed_py.rules.status import propagation
@@ -48,6 +50,12 @@ class Federated:
 
     async def delete(self):
         await self.host.delete(self.kind.federated, self.key)
+
+    async def discard(self):
+        """Delete it, with whatever goes with its copies."""
+        with suppress(ApiError):  # it may be gone
+            await self.annotate({"kubefed.io/disposable": "true"})
+        await self.delete()
 
     async def gone(self):
         await self.host.lacks(self.kind.federated, self.key)

@@ -110,6 +110,11 @@ class Fleet:
     async def clean_up(self):
         """Delete what a test created. Namespaces finish terminating in the background."""
         created, self.created = self.created, []
+        # A Namespace's approval covers the copies in it, so it is deleted first.
+        outer = [each for each in created if not each.kind.target.namespaced]
+        homes = {each.key.name for each in outer if each.kind.is_namespace} - {"default"}
+        loose = [each for each in created if each.key.namespace not in homes]
+        await asyncio.gather(*(each.discard() for each in (*outer, *loose)))
         await asyncio.gather(*(each.delete() for each in created))
         for each in created:
             if each.kind.is_namespace and each.key.name != "default":

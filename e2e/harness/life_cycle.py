@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from e2e.harness.federated import on, override
 from kubefed_py.api import names
-from kubefed_py.rules.removals import HOLD_DATA
 
 _LABEL = "metadata/labels/stage"
+_DATA = ("PersistentVolumeClaim", "PersistentVolume")
 
 
 class Case(NamedTuple):
@@ -24,6 +24,7 @@ async def live_and_die(fleet, kind, key, case):
     pointer = f"/{case.path}"
 
     obj = await fleet.create(kind, key, template=template, placement=on(first, second))
+    target = f"{obj.kind.name}/{obj.key.name}"
     await obj.propagated(first, second)
     managed = f"metadata/labels/{names.MANAGED_LABEL.replace('/', '~1')}"
     uid = (await first.has(*obj.copy, {managed: "true", _LABEL: "created"}))["metadata"]["uid"]
@@ -40,9 +41,9 @@ async def live_and_die(fleet, kind, key, case):
 
     await obj.edit(placement=on(first, third))
     await third.has(*obj.copy, {case.path: updated})
-    if obj.kind.name in HOLD_DATA:
+    if obj.kind.target.kind in (*_DATA, "CustomResourceDefinition"):
         await obj.reports({first: None, second: "RemovalHeld", third: None})
-        await fleet.kubefedctl("removals", "approve", second.name)
+        await fleet.kubefedctl("removals", "approve", second.name, target)
     await second.lacks(*obj.copy)
     await obj.propagated(first, third)
 
@@ -50,5 +51,8 @@ async def live_and_die(fleet, kind, key, case):
     await first.has(*obj.copy, {case.path: updated, "metadata/uid": uid})
 
     await obj.delete()
+    if obj.kind.target.kind in _DATA:
+        await obj.reports({first: "RemovalHeld", third: "RemovalHeld"})
+        await fleet.kubefedctl("removals", "approve", "--all", target)
     await obj.gone()
     assert [await member.find(*obj.copy) for member in fleet.members] == [None] * 3

@@ -8,7 +8,7 @@ from e2e.harness.faults import encoded
 from e2e.harness.federated import KINDS, on
 from e2e.harness.waiting import eventually
 from e2e.soak.model import TIER, Model, Name, Spec
-from kubefed_py.admin.holds import approve_removals
+from kubefed_py.admin.removals import Selection, approve_removals
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Key, dig
@@ -136,7 +136,9 @@ class Workload:
         for namespace in self._namespaces:
             entries += dig(await namespace.get(), "status", "clusters") or []
         for member in {entry["name"] for entry in entries if entry.get("status") == "RemovalHeld"}:
-            self.counts["removals approved"] += len(await approve_removals(self._plane, member))
+            self.counts["removals approved"] += len(
+                await approve_removals(self._plane, Selection(member))
+            )
 
         assert not [entry for entry in entries if "status" in entry]
         assert stored.keys() == self._model.objects.keys()

@@ -137,7 +137,10 @@ class _Change:
             concerned = members
             if not everything and (kind, key) not in self._edits.objects:
                 was = self._plan_before(kind, key)
-                concerned = [m for m in members if was.intent(m) != now.plan.intent(m)]
+                # A new placement of its namespace may end a hold, or give it another cause.
+                home = (self._after.namespace_type, Key(key.namespace, key.namespace))
+                held = now.snapshot.held_in if home in self._edits.objects else ()
+                concerned = [m for m in members if m in held or was.intent(m) != now.plan.intent(m)]
             if concerned or (kind, key) in self._edits.objects or key in self._edits.preferences:
                 _complain(now, self._edits, result)
             for member in concerned if now.plan.fleet else ():
