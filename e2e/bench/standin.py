@@ -11,7 +11,7 @@ from aiohttp import web
 
 from e2e.harness.faults import encoded
 from e2e.harness.fleet import system
-from e2e.harness.proxy import refusal
+from e2e.harness.proxy import not_found
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.kube.builtin import SECRETS
 
@@ -63,7 +63,7 @@ class StandIns:
             return web.json_response({"metadata": {"resourceVersion": "1"}, "items": []})
         if request.method == "GET":
             found = self._stored.get(path)
-            return web.json_response(found) if found else refusal(404, "not found")
+            return web.json_response(found) if found else not_found(path.rpartition("/")[2])
         obj = json.loads(await request.read())
         if request.method == "POST":
             path += f"/{obj['metadata']['name']}"

@@ -1,6 +1,7 @@
 """Proxies on loopback, each in front of one of the fleet's own API servers."""
 
 import asyncio
+import itertools
 import ssl
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
@@ -10,6 +11,26 @@ from aiohttp import web
 from yarl import URL
 
 _FORWARDED = ("Authorization", "Content-Type", "Accept")
+NONSENSE = (
+    (200, "{}"),
+    (200, "[]"),
+    (200, "null"),
+    (200, ""),
+    (200, "<html><body>Please log in</body></html>"),
+    (200, '{"items": []}'),
+    (200, '{"items": null, "metadata": {}}'),
+    (200, '{"items": [1], "metadata": {"resourceVersion": "1"}}'),
+    (200, '{"items": [{"metadata": {"name": "a", "labels": [1]}}], "kind": "NodeList"}'),
+    (200, '{"metadata": "a"}'),
+    (200, '{"kind": "Status", "status": "Failure", "code": 404}'),
+    (200, '{"type": "DELETED", "object": {"metadata": {}}}'),
+    (200, '{"type": "ERROR", "object": {"code": 404}}'),
+    (200, '{"type": "ERROR", "object": "a"}'),
+    (404, '{"kind": "Status", "reason": "NotFound", "details": "a"}'),
+    (404, '{"kind": "Status", "reason": "NotFound", "details": {"name": ["a"]}}'),
+    (500, '{"kind": "Status", "message": {}, "reason": 1, "details": {"causes": [1]}}'),
+)
+"""Codes and bodies that no API server gives in answer to anything."""
 
 
 class Proxy:
@@ -127,6 +148,37 @@ class HttpProxy:
             if request.transport:
                 request.transport.abort()
         return answer
+
+
+async def plain_404(_request):
+    """A meddler that answers as a gateway with no route, or an API server for an unknown type."""
+    return web.Response(status=404, text="404 page not found\n")
+
+
+def nonsense(replies=NONSENSE):
+    """A meddler that gives these replies in turn."""
+    turns = itertools.cycle(replies)
+
+    async def answer(_request):
+        code, body = next(turns)
+        return web.Response(status=code, text=f"{body}\n", content_type="application/json")
+
+    return answer
+
+
+def only(concerns, meddler):
+    """A meddler that leaves alone the requests for which `concerns(request)` is false."""
+
+    async def answer(request):
+        return await meddler(request) if concerns(request) else None
+
+    return answer
+
+
+def not_found(name):
+    """An API server's own answer for an object that it lacks."""
+    status = {"kind": "Status", "code": 404, "reason": "NotFound", "details": {"name": name}}
+    return web.json_response(status, status=404)
 
 
 def refusal(code, message, **headers):
