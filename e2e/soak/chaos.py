@@ -8,12 +8,15 @@ from signal import Signals
 
 from e2e.harness.faults import Link, compact_etcd, with_token, without_secret
 from e2e.harness.fleet import Fleet
-from e2e.harness.proxy import refusal
+from e2e.harness.proxy import NONSENSE, nonsense, only, plain_404, refusal
 from e2e.soak.workload import Workload
 
 # Low, so that the guard holds removals in a short run too.
 FLAGS = ("--max-removals=20",)
-QUICK = ("throttling", "errors", "slow_replies", "compaction", "missing_secret", "kill_9")
+QUICK = (
+    *("throttling", "errors", "slow_replies", "compaction", "missing_secret", "kill_9"),
+    *("plain_404s", "nonsense_replies"),
+)
 SLOW = (
     *("half_open", "bad_token", "wiped_member", "frozen_member", "member_down", "host_down"),
     "moving_namespace",
@@ -47,6 +50,15 @@ class Chaos:
             return refusal(500, "internal error") if roll < 0.5 else None
 
         with link.http.meddling(fail):
+            yield
+
+    async def plain_404s(self, member, link):
+        with link.http.meddling(only(lambda _: self.dice.random() < 0.5, plain_404)):
+            yield
+
+    async def nonsense_replies(self, member, link):
+        replies = nonsense(self.dice.sample(NONSENSE, len(NONSENSE)))
+        with link.http.meddling(only(lambda _: self.dice.random() < 0.5, replies)):
             yield
 
     async def slow_replies(self, member, link):

@@ -8,17 +8,20 @@ from typing import Any, Self
 
 import orjson
 
+from kubefed_py.kube import replies
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.discretion import discreet
-from kubefed_py.kube.errors import ApiError, UnreachableError
+from kubefed_py.kube.errors import ApiError, InvalidReplyError, TooLargeError
+from kubefed_py.kube.paths import ApiPath
 from kubefed_py.kube.ratelimit import TokenBucket
-from kubefed_py.kube.transport import Params, Transport
+from kubefed_py.kube.transport import LARGEST_OBJECT, Params, Transport
 from kubefed_py.kube.wire import decode, encode_for_apply
 from kubefed_py.objects import Json, Key, Resource
 
 OPENED = "OPENED"
 """The first event of every watch. It says that the server has accepted the request."""
 _PAGE_SIZE = 250
+_LARGEST_PAGE = 4 * LARGEST_OBJECT
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _WATCH_SECONDS = (300, 600)
 _WATCH_SLACK = 30
@@ -52,10 +55,16 @@ class Client:
         self, path: str, params: Params | None = None, headers: Params | None = None
     ) -> Json:
         """GET any path that answers with JSON."""
-        return self._decode(await self.transport.request("GET", path, params, headers=headers))
+        answer = await self.transport.request(
+            "GET", path, params, headers=headers, most=_LARGEST_PAGE
+        )
+        reply = self._decode(answer, _LARGEST_PAGE)
+        self._check(replies.shape_at(path), reply)
+        return reply
 
     async def get(self, resource: Resource, key: Key) -> Json:
-        return await self.read(resource.path(key))
+        reply = self._decode(await self.transport.request("GET", resource.path(key)))
+        return self._object(resource, replies.StoredObject, reply, key.name)
 
     async def find(self, resource: Resource, key: Key) -> Json | None:
         """Like `get`, but None if the object or its whole type is absent."""
@@ -75,17 +84,22 @@ class Client:
         metadata_only: bool = False,
     ) -> AsyncIterator[Json]:
         """List a page at a time. Items get the `apiVersion` and `kind` that lists leave out."""
-        params = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
+        limit, params = _PAGE_SIZE, {"labelSelector": selector}
         headers = {"Accept": _METADATA_LIST} if metadata_only else None
+        path = resource.collection(namespace)
         while True:
-            page = await self.read(resource.collection(namespace), params, headers)
-            page["items"] = page.get("items") or []
-            for item in page["items"]:
-                item.setdefault("apiVersion", resource.api_version)
-                item.setdefault("kind", resource.kind)
+            try:
+                page = await self.read(path, {"limit": str(limit), **params}, headers)
+            except TooLargeError:
+                if not (limit := limit // 10):
+                    raise
+                continue
+            page["items"] = [_typed(resource, item) for item in page.get("items") or ()]
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
+            if token == params.get("continue"):
+                raise InvalidReplyError(self.transport.server)
             params["continue"] = token
 
     async def items(
@@ -109,10 +123,7 @@ class Client:
         path = resource.collection(namespace)
         async with aclosing(self.transport.lines(path, params, duration + _WATCH_SLACK)) as lines:
             async for line in lines:
-                event: Json = self._decode(line) if line else {"type": OPENED, "object": {}}
-                if event["type"] == "ERROR":
-                    raise ApiError(event["object"].get("code", 500), event["object"])
-                yield event["type"], event["object"]
+                yield self._event(resource, self._decode(line)) if line else (OPENED, {})
 
     async def create(self, resource: Resource, obj: Json, *, dry_run: bool = False) -> Json:
         path = resource.collection(obj["metadata"].get("namespace", ""))
@@ -158,7 +169,11 @@ class Client:
             if error.code == 404:
                 return None
             raise
-        return self._decode(answer)
+        reply = self._decode(answer)
+        if reply.get("kind") == "Status":
+            self._check(replies.Success, reply)
+            return reply
+        return self._object(resource, replies.NamedObject, reply, key.name)
 
     async def _write(
         self,
@@ -175,11 +190,44 @@ class Client:
             params["dryRun"] = "All"
         headers = {"Content-Type": f"application/{form}"}
         with discreet(resource):
-            return self._decode(await self.transport.request(method, path, params, body, headers))
+            answer = await self.transport.request(method, path, params, body, headers)
+        shape: type[replies.Object] = replies.NamedObject if dry_run else replies.StoredObject
+        if method == "POST" and (resource.kind == "Binding" or resource.kind.endswith("Review")):
+            shape = replies.Object  # these are never stored
+        return self._object(resource, shape, self._decode(answer), ApiPath.parse(path).name)
 
-    def _decode(self, body: bytes) -> Json:
-        answer = decode(body)
-        if not isinstance(answer, dict):
-            server = self.transport.server
-            raise UnreachableError(f"{server} does not answer like a Kubernetes API server")
-        return answer
+    def _event(self, resource: Resource, event: Json) -> tuple[str, Json]:
+        match event:
+            case {"type": "ADDED" | "MODIFIED" | "DELETED" as kind, "object": obj}:
+                return kind, self._object(resource, replies.StoredObject, obj)
+            case {"type": "BOOKMARK", "object": obj}:
+                self._check(replies.Bookmark, obj)
+                return "BOOKMARK", obj
+            # A 404 would go unconfirmed here. If the type has gone, the next list says so.
+            case {"type": "ERROR", "object": {"code": int(code)} as status} if code != 404:
+                raise ApiError(code, status)
+        raise InvalidReplyError(self.transport.server)
+
+    def _object(
+        self, resource: Resource, shape: type[replies.Object], reply: Json, name: str = ""
+    ) -> Json:
+        """Return `reply`, having checked its shape, and that it has the `name` if one is given."""
+        if name not in ("", self._check(shape, reply).metadata.name):
+            raise InvalidReplyError(self.transport.server)
+        return _typed(resource, reply)
+
+    def _check(self, shape: type[replies.R], reply: Json) -> replies.R:
+        return replies.check(shape, reply, self.transport.server)
+
+    def _decode(self, body: bytes, most: int = LARGEST_OBJECT) -> Json:
+        if len(body) >= most:
+            raise TooLargeError(self.transport.server)
+        if not isinstance(reply := decode(body), dict):
+            raise InvalidReplyError(self.transport.server)
+        return reply
+
+
+def _typed(resource: Resource, obj: Json) -> Json:
+    obj.setdefault("apiVersion", resource.api_version)
+    obj.setdefault("kind", resource.kind)
+    return obj

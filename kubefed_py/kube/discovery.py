@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.client import Client
-from kubefed_py.objects import Json, Resource
+from kubefed_py.kube.replies import Reply, check
+from kubefed_py.objects import Resource
 
 _AGGREGATED = {
     "Accept": ",".join(
@@ -14,6 +16,39 @@ _AGGREGATED = {
         for version in ("v2", "v2beta1")
     )
 }
+
+
+class _Kind(Reply):
+    kind: str = ""
+
+
+class _Resource(Reply):
+    resource: str
+    response_kind: _Kind | None = None
+    scope: str = ""
+    singular_resource: str = ""
+    short_names: list[str] | None = None
+    verbs: list[str] | None = None
+
+
+class _Version(Reply):
+    version: str
+    resources: list[_Resource] | None = None
+    freshness: str = ""
+
+
+class _GroupName(Reply):
+    name: str = ""
+
+
+class _Group(Reply):
+    metadata: _GroupName
+    versions: list[_Version] | None = None
+
+
+class _Groups(Reply):
+    kind: Literal["APIGroupDiscoveryList"]
+    items: list[_Group]
 
 
 @dataclass(frozen=True)
@@ -36,17 +71,17 @@ class Served:
 
 async def discover(client: Client) -> list[Served]:
     """Every type in every version. Needs Kubernetes 1.27 or later."""
-    answers = await asyncio.gather(
-        *(client.read(p, headers=_AGGREGATED) for p in ("/api", "/apis"))
-    )
-    return [served for answer in answers for group in answer["items"] for served in _read(group)]
+    core, others = await asyncio.gather(_groups(client, "/api"), _groups(client, "/apis"))
+    return [served for group in (*core, *others) for served in _read(group)]
 
 
 async def failed_groups(client: Client) -> set[str]:
     """The groups whose own server did not answer, so that `discover` may lack their types."""
-    groups = (await client.read("/apis", headers=_AGGREGATED))["items"]
-    versions = ((group, version) for group in groups for version in group.get("versions") or [])
-    return {group["metadata"]["name"] for group, at in versions if at.get("freshness") == "Stale"}
+    return {
+        group.metadata.name
+        for group in await _groups(client, "/apis")
+        if any(version.freshness == "Stale" for version in group.versions or ())
+    }
 
 
 def resolve(served: Iterable[Served], name: str, version: str | None = None) -> Served:
@@ -67,18 +102,22 @@ def resolve(served: Iterable[Served], name: str, version: str | None = None) -> 
     return found[0]
 
 
-def _read(group: Json) -> Iterable[Served]:
+async def _groups(client: Client, path: str) -> list[_Group]:
+    reply = await client.read(path, headers=_AGGREGATED)
+    return check(_Groups, reply, client.transport.server).items
+
+
+def _read(group: _Group) -> Iterable[Served]:
     seen: set[str] = set()
-    for version in group.get("versions") or []:  # best first
-        for entry in version.get("resources") or []:
-            kind, plural = (entry.get("responseKind") or {}).get("kind"), entry["resource"]
-            if kind:
-                name, namespaced = group["metadata"].get("name", ""), entry["scope"] == "Namespaced"
+    for version in group.versions or ():  # best first
+        for entry in version.resources or ():
+            if entry.response_kind and (kind := entry.response_kind.kind):
+                plural, namespaced = entry.resource, entry.scope == "Namespaced"
                 yield Served(
-                    Resource(name, version["version"], plural, kind, namespaced),
-                    entry.get("singularResource") or kind.lower(),
-                    tuple(entry.get("shortNames") or ()),
-                    frozenset(entry.get("verbs") or ()),
+                    Resource(group.metadata.name, version.version, plural, kind, namespaced),
+                    entry.singular_resource or kind.lower(),
+                    tuple(entry.short_names or ()),
+                    frozenset(entry.verbs or ()),
                     preferred=plural not in seen,
                 )
                 seen.add(plural)

@@ -3,7 +3,7 @@
 import orjson
 
 from kubefed_py.errors import KubeFedError
-from kubefed_py.objects import Json
+from kubefed_py.objects import Json, maps_in
 
 
 class RequestError(KubeFedError):
@@ -22,14 +22,28 @@ class UntrustedError(UnreachableError):
     """Something answered, but TLS could not be agreed with it."""
 
 
+class InvalidReplyError(UnreachableError):
+    """Something answered, but not as an API server does."""
+
+    def __init__(self, server: str) -> None:
+        super().__init__(f"{server} does not answer like a Kubernetes API server")
+
+
+class TooLargeError(InvalidReplyError):
+    """The reply was longer than we are willing to hold."""
+
+
 class ApiError(RequestError):
-    """The server said no."""
+    """The server said no. A 404 is always the API server's own, never a gateway's."""
 
     def __init__(self, code: int, status: Json) -> None:
-        super().__init__(status.get("message") or f"HTTP {code}")
+        super().__init__(_texts(status).get("message") or f"HTTP {code}")
         self.code = code
-        self.reason: str = status.get("reason", "")
-        self.details: Json = status.get("details") or {}
+        self.reason = _texts(status).get("reason", "")
+        details = status.get("details")
+        self.details: Json = {**_texts(details)}
+        if isinstance(details, dict) and (causes := maps_in(details.get("causes"))):
+            self.details["causes"] = [_texts(cause) for cause in causes]
 
     @classmethod
     def from_response(cls, code: int, body: bytes) -> "ApiError":
@@ -67,3 +81,9 @@ class NoCredentialsError(ApiError):
 
     def __init__(self, cause: str) -> None:
         super().__init__(401, {"message": f"no credentials: {cause}"})
+
+
+def _texts(part: object) -> dict[str, str]:
+    """The fields of a part of a Status that are strings, as all those that we read must be."""
+    fields = part.items() if isinstance(part, dict) else ()
+    return {name: value for name, value in fields if isinstance(value, str)}

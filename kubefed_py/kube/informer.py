@@ -9,7 +9,13 @@ from dataclasses import dataclass
 
 from kubefed_py.kube.backoff import backoff
 from kubefed_py.kube.client import OPENED, Client
-from kubefed_py.kube.errors import ApiError, RequestError, TimedOutError, UnreachableError
+from kubefed_py.kube.errors import (
+    ApiError,
+    InvalidReplyError,
+    RequestError,
+    TimedOutError,
+    UnreachableError,
+)
 from kubefed_py.objects import Json, Key, Resource, is_older
 from kubefed_py.telemetry.logs import log
 
@@ -96,7 +102,9 @@ class Informer:
         try:
             async with asyncio.timeout(self.list_timeout):
                 async for page in self.client.pages(self.resource, self.namespace, self.selector):
-                    version = page["metadata"]["resourceVersion"]
+                    version = page["metadata"].get("resourceVersion")
+                    if not (version and all(map(_is_stored, page["items"]))):
+                        raise InvalidReplyError(self.client.transport.server)
                     for item in filter(self.keeps, page["items"]):
                         present.add(Key.of(item))
                         self.sink.put(item)
@@ -128,7 +136,7 @@ class Informer:
                             self.sink.put(obj)
             except UnreachableError as error:
                 # Load balancers cut idle streams. Resume those, unless reconnecting fails too.
-                if proof is None or isinstance(error, TimedOutError):
+                if proof is None or isinstance(error, TimedOutError | InvalidReplyError):
                     raise
             finally:
                 if proof:
@@ -154,6 +162,11 @@ class Informer:
             server = self.client.transport.server
             log.warning("cannot watch", type=self.resource.name, server=server, error=str(error))
             self.sink.failed(error)
+
+
+def _is_stored(obj: Json) -> bool:
+    """A list may hold objects that a server computes, but those cannot be watched."""
+    return bool(obj["metadata"].get("uid") and obj["metadata"].get("resourceVersion"))
 
 
 def _code(error: RequestError) -> int | None:

@@ -1,4 +1,4 @@
-"""HTTP to one API server: TLS, proxies, credentials, timeouts and 429."""
+"""HTTP to one API server: TLS, proxies, credentials, timeouts, 404 and 429."""
 
 import asyncio
 import copy
@@ -12,10 +12,13 @@ import urllib.request
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from http import HTTPStatus
 from typing import Self
 from urllib.parse import urlencode
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from yarl import URL
 
@@ -24,15 +27,22 @@ from kubefed_py.kube.connection import Connection, Credential, CredentialsError
 from kubefed_py.kube.credentials import Renewal
 from kubefed_py.kube.errors import (
     ApiError,
+    InvalidReplyError,
     NoCredentialsError,
     TimedOutError,
+    TooLargeError,
     UnreachableError,
     UntrustedError,
 )
 from kubefed_py.kube.fence import FencedBody
+from kubefed_py.kube.notfound import is_served, names_target
+from kubefed_py.kube.paths import ApiPath
 from kubefed_py.kube.ratelimit import TokenBucket
+from kubefed_py.kube.wire import decode
 
 REQUEST_TIMEOUT = 30.0
+LARGEST_OBJECT = 32 * 2**20
+"""In bytes. etcd takes 1.5 MiB by default, which escaping can make six times as long."""
 _CONNECT_TIMEOUT = 10.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 _THROTTLED_TRIES = 4
@@ -41,7 +51,10 @@ _SHORTEST_TOKEN = 8
 _LONGEST_RETRY_AFTER = 30
 _NETWORK_ERRORS = (
     aiohttp.ClientError,
+    HttpProcessingError,
     OSError,
+    EOFError,
+    ValueError,  # an address that cannot be encoded
     ProxyError,
     ProxyConnectionError,
     ProxyTimeoutError,
@@ -96,24 +109,20 @@ class Transport:
         body: bytes | None = None,
         headers: Params | None = None,
         timeout: float = REQUEST_TIMEOUT,
-        most: int | None = None,
+        most: int = LARGEST_OBJECT,
     ) -> bytes:
-        """With `most`, the answer is cut off after so many bytes."""
+        """Return the body of the answer, cut off after `most` bytes."""
         limits, began = aiohttp.ClientTimeout(total=timeout), time.monotonic()
         try:
             with self._translated(timeout):
                 async with await self._send(method, path, params, body, headers, limits) as answer:
-                    return await (
-                        answer.read() if most is None else answer.content.readexactly(most)
-                    )
-        except asyncio.IncompleteReadError as shorter:
-            return shorter.partial
+                    return await _body(answer, most)
         except TimedOutError:
             self._cut_streams(silent_since=began)
             raise
 
     async def lines(self, path: str, params: Params, silence: float) -> AsyncGenerator[bytes]:
-        """Yield an empty line once the server answers, then its lines, however long they are."""
+        """Yield an empty line once the server answers, and then its lines."""
         limits = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
         with self._translated(REQUEST_TIMEOUT):
             async with asyncio.timeout(REQUEST_TIMEOUT):
@@ -123,16 +132,17 @@ class Transport:
             with self._translated(silence):
                 async with response:
                     yield b""
-                    partial: list[bytes] = []
+                    unfinished = bytearray()
                     async for chunk in response.content.iter_any():
                         self._last_heard[response] = time.monotonic()
                         *whole, rest = chunk.split(b"\n")
                         for line in whole:
-                            if line or partial:
-                                yield b"".join([*partial, line])
-                            partial = []
-                        if rest:
-                            partial.append(rest)
+                            if line or unfinished:
+                                yield b"".join((unfinished, line))
+                            unfinished.clear()
+                        unfinished += rest
+                        if len(unfinished) > LARGEST_OBJECT:
+                            raise TooLargeError(self.server)
         finally:
             del self._last_heard[response]
 
@@ -146,6 +156,65 @@ class Transport:
                 response.close()
 
     async def _send(
+        self,
+        method: str,
+        path: str,
+        params: Params | None,
+        body: bytes | None,
+        headers: Params | None,
+        limits: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        """Return the successful response. Raise a 404 only if it is the API server's own."""
+        send = partial(self._exchange, method, path, params, body, headers, limits)
+        for is_repeat in (False, True):
+            try:
+                return await send()
+            except ApiError as error:
+                if error.code != 404 or await self._is_absent(
+                    error, method, path, limits, is_repeat
+                ):
+                    raise
+            # Discovery answered, so the gateway is back, or a CRD has just been established.
+            if method != "GET":
+                break
+        raise self._unconfirmed()
+
+    async def _is_absent(
+        self,
+        error: ApiError,
+        method: str,
+        path: str,
+        limits: aiohttp.ClientTimeout,
+        is_repeat: bool,
+    ) -> bool:
+        """Whether a 404 means that what `path` names does not exist."""
+        target = ApiPath.parse(path)
+        if names_target(error, target):
+            return True
+        if error.details.get("name"):
+            if method in ("GET", "DELETE"):
+                raise self._unconfirmed()
+            # Admission misses another object, such as a binding's Role. Ours may well exist.
+            raise ApiError(HTTPStatus.FAILED_DEPENDENCY.value, {"message": str(error)})
+        if is_repeat:
+            # Discovery lists no such paths as /openapi, but it was heard between the two 404s.
+            return not path.startswith("/api")
+        try:
+            return not await is_served(target, partial(self._discover, limits), self.server)
+        except (ApiError, InvalidReplyError):
+            raise self._unconfirmed() from None
+
+    async def _discover(self, limits: aiohttp.ClientTimeout, path: str) -> object:
+        async with await self._exchange("GET", path, None, None, None, limits) as answer:
+            return decode(await _body(answer, LARGEST_OBJECT))
+
+    def _unconfirmed(self) -> UnreachableError:
+        return UnreachableError(
+            f"{self.server} answered with HTTP 404, which the API server does not confirm; "
+            "check the address, and any gateway before it"
+        )
+
+    async def _exchange(
         self,
         method: str,
         path: str,
@@ -218,10 +287,18 @@ class Transport:
             raise failure(f"cannot reach {self.server}: {_cause(error)}") from None
 
 
+async def _body(response: aiohttp.ClientResponse, most: int) -> bytes:
+    chunks = []
+    while most > 0 and (chunk := await response.content.readany()):
+        chunks.append(chunk[:most])
+        most -= len(chunk)
+    return b"".join(chunks)
+
+
 async def _without_token(response: aiohttp.ClientResponse) -> bytes:
     """A gateway's error page may repeat the headers of the request."""
     token = response.request_info.headers.get("Authorization", "").partition(" ")[2].encode()
-    body = await response.read()
+    body = await _body(response, LARGEST_OBJECT)
     return body.replace(token, b"***") if len(token) >= _SHORTEST_TOKEN else body
 
 
@@ -248,6 +325,8 @@ def _cause(error: Exception) -> str:
         return f"the proxy answered {error.status}"
     if isinstance(error, aiohttp.ClientProxyConnectionError | ProxyError | ProxyConnectionError):
         return "the proxy cannot be reached, or refused"
+    if isinstance(error, UnicodeError | aiohttp.InvalidURL):
+        return "its address, or its proxy's, is not valid"
     if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
         return os.strerror(error.errno).lower()
     return "the connection broke"

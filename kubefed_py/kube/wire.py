@@ -9,7 +9,8 @@ from kubefed_py.objects import Json
 
 # The server parses an apply body as YAML, which rejects or silently changes these characters.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
-_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
+# The closing quote is optional, or a string without one would be scanned over and over.
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 # Deeper than anything we accept from users, and shallow enough for the encoder.
 _DEEPEST = 200
 
@@ -29,7 +30,9 @@ def decode(body: bytes) -> Any:
     """
     try:
         return orjson.loads(body)
-    except orjson.JSONDecodeError:
+    except orjson.JSONDecodeError as error:
+        if "depth" not in error.msg and "recursion" not in error.msg:
+            return None
         try:
             return orjson.loads(_cut(body))
         except orjson.JSONDecodeError:
