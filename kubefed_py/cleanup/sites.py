@@ -16,6 +16,7 @@ from kubefed_py.cleanup.rules.listings import Catalog
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.discovery import discover, failed_groups
 from kubefed_py.kube.errors import ApiError, RequestError
+from kubefed_py.kube.replies import check, shape_at
 from kubefed_py.kube.wire import decode
 from kubefed_py.objects import Json, Key, Resource, dig, group_of, maps_in
 from kubefed_py.rules.scopes import is_cluster_scoped
@@ -114,6 +115,8 @@ class ClusterSite:
                 raise DoubtError("the calls' answers are over 16 MiB together; add a labelSelector")
             if not isinstance(page := decode(raw), dict):
                 raise DoubtError("the answer is not a JSON object")
+            if method == "GET":
+                check(shape_at(call.path), page, self.client().transport.server)
             if not (call.right and call.right.verb == "list"):
                 return page, size
             items += page.get("items") or []

@@ -1,0 +1,220 @@
+"""The client against a stand-in on loopback, which gives the replies that no real server would."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from e2e.harness.proxy import NONSENSE, nonsense, not_found, plain_404, refusal
+from kubefed_py.cleanup.rules.calls import Call
+from kubefed_py.cleanup.sites import ClusterSite
+from kubefed_py.kube.client import Client
+from kubefed_py.kube.connection import Connection
+from kubefed_py.kube.discovery import discover, failed_groups
+from kubefed_py.kube.errors import ApiError, RequestError, UnreachableError
+from kubefed_py.objects import Key, Resource
+
+BOXES, KEY = Resource("example.com", "v1", "boxes", "Box"), Key("home", "a")
+BOX = BOXES.manifest(KEY, {"uid": "1", "resourceVersion": "1"})
+
+
+async def watch(client):
+    return [event async for event in client.watch(BOXES, "1")]
+
+
+VERBS = {
+    "find": lambda client: client.find(BOXES, KEY),
+    "list": lambda client: client.items(BOXES),
+    "read a list": lambda client: client.read(BOXES.collection()),
+    "watch": watch,
+    "create": lambda client: client.create(BOXES, BOX),
+    "apply": lambda client: client.apply(BOXES, BOX),
+    "patch": lambda client: client.patch(BOXES, KEY, {}),
+    "status": lambda client: client.set_status(BOXES, KEY, "1", {}),
+    "delete": lambda client: client.delete(BOXES, KEY),
+    "discover": discover,
+    "failed groups": failed_groups,
+    "read a group": lambda client: client.read(BOXES.root),
+    "openapi": lambda client: client.read(f"/openapi/v3{BOXES.root}"),
+}
+every_verb = pytest.mark.parametrize("verb", VERBS.values(), ids=VERBS)
+
+
+def discovery(version="v1", plural="boxes", *, namespaced=True):
+    group = {"name": BOXES.group, "versions": [{"version": version}]}
+    return {
+        "/api": {"kind": "APIVersions", "versions": ["v1"]},
+        "/apis": {"kind": "APIGroupList", "groups": [group]},
+        BOXES.root: {
+            "kind": "APIResourceList",
+            "groupVersion": BOXES.api_version,
+            "resources": [{"name": plural, "namespaced": namespaced}],
+        },
+    }
+
+
+@asynccontextmanager
+async def serving(otherwise, pages=None):
+    """Yield a client of a server with these JSON pages by path. `client.asked` lists the paths."""
+
+    async def answer(request):
+        client.asked.append(request.path)
+        page = (pages or {}).get(request.path)
+        return await otherwise(request) if page is None else web.json_response(page)
+
+    async with (
+        RawTestServer(answer) as server,
+        Client(Connection(str(server.make_url("")), verify=False), "test") as client,
+    ):
+        client.asked = []
+        yield client
+
+
+def always(make):
+    async def answer(_request):
+        return make()
+
+    return answer
+
+
+@every_verb
+@pytest.mark.parametrize(
+    "gateway",
+    [plain_404, always(lambda: refusal(404, "no route"))],
+    ids=["text", "nameless Status"],
+)
+async def test_a_gateways_404_is_an_outage(verb, gateway):
+    async with serving(gateway) as client:
+        with pytest.raises(UnreachableError, match="HTTP 404"):
+            await verb(client)
+
+
+@pytest.mark.parametrize("verb", ["find", "list", "watch", "patch", "delete"])
+@pytest.mark.parametrize(
+    "pages",
+    [
+        pytest.param(discovery(), id="discovery lists the type"),
+        pytest.param({"/apis": discovery()["/apis"]}, id="the group is not routed"),
+        pytest.param(discovery() | {"/apis": {}}, id="nonsense for the groups"),
+        pytest.param(discovery() | {BOXES.root: {"resources": []}}, id="nonsense for the group"),
+    ],
+)
+async def test_a_404_that_discovery_does_not_confirm_is_an_outage(verb, pages):
+    async with serving(plain_404, pages) as client:
+        with pytest.raises(UnreachableError, match="HTTP 404"):
+            await VERBS[verb](client)
+
+
+@pytest.mark.parametrize(
+    ("pages", "requests"),
+    [
+        pytest.param({"/apis": {"kind": "APIGroupList", "groups": []}}, 2, id="no group"),
+        pytest.param(discovery(version="v2"), 2, id="another version"),
+        pytest.param(discovery(plural="bags"), 3, id="other types"),
+        pytest.param(discovery(namespaced=False), 3, id="another scope"),
+    ],
+)
+async def test_discovery_confirms_that_a_type_is_absent(pages, requests):
+    async with serving(plain_404, pages) as client:
+        assert await client.find(BOXES, KEY) is None
+        assert len(client.asked) == requests
+
+
+async def test_an_object_is_absent_only_if_the_404_names_it():
+    async with serving(always(lambda: not_found("a"))) as client:
+        assert await client.find(BOXES, KEY) is None
+        assert len(client.asked) == 1
+        with pytest.raises(UnreachableError):
+            await client.delete(BOXES, Key("home", "b"))
+
+
+async def test_a_read_is_repeated_once_discovery_lists_its_type():
+    answers = [web.json_response(BOX), await plain_404(None)]
+    async with serving(always(answers.pop), discovery()) as client:
+        assert await client.find(BOXES, KEY) == BOX
+
+
+@every_verb
+async def test_nonsense_is_an_error_and_never_absence(verb):
+    for reply in NONSENSE:
+        if verb is watch and reply == (200, ""):
+            continue  # a watch may end without an event
+        async with serving(nonsense([reply])) as client:
+            with pytest.raises(RequestError) as raised:
+                await verb(client)
+        assert getattr(raised.value, "code", 500) == 500, reply
+
+
+async def test_nonsense_is_no_empty_list_to_a_cleanup_policy():
+    async with serving(nonsense([(200, "{}")])) as client:
+        with pytest.raises(UnreachableError):
+            await ClusterSite(lambda: client).reply(Call.read(BOXES.collection(), None, ""), "a")
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [{"name": "b"}, {"uid": None}, {"labels": {"a": 1}}, {"managedFields": ["a"]}],
+    ids=str,
+)
+async def test_an_object_must_be_the_one_asked_for_and_well_formed(metadata):
+    odd = {"metadata": BOX["metadata"] | metadata}
+    async with serving(plain_404, {BOXES.path(KEY): odd}) as client:
+        with pytest.raises(UnreachableError):
+            await client.find(BOXES, KEY)
+
+
+def test_an_odd_status_has_only_the_fields_that_make_sense():
+    details = {"name": 1, "kind": "a", "causes": [1, {"field": None}]}
+    error = ApiError(422, {"message": ["a"], "reason": {}, "details": details})
+    assert (str(error), error.reason) == ("HTTP 422", "")
+    assert error.details == {"kind": "a", "causes": [{}]}
+
+
+async def test_a_list_that_never_advances_is_an_error():
+    page = {"metadata": {"resourceVersion": "1", "continue": "a"}, "items": []}
+    async with serving(plain_404, {BOXES.collection(): page}) as client, asyncio.timeout(5):
+        with pytest.raises(UnreachableError):
+            await client.items(BOXES)
+
+
+@pytest.mark.parametrize(("verb", "code"), [("find", 200), ("find", 500), ("watch", 200)])
+async def test_a_huge_reply_is_not_read_to_its_end(verb, code):
+    ended = []
+
+    async def flood(request):
+        answer = web.StreamResponse(status=code)
+        await answer.prepare(request)
+        for _ in range(100):
+            await answer.write(b"a" * 2**20)
+        ended.append(True)
+        return answer
+
+    async with serving(flood) as client:
+        with pytest.raises(RequestError):
+            await VERBS[verb](client)
+        assert not ended
+
+
+async def test_a_page_that_is_too_large_is_asked_for_in_smaller_ones(monkeypatch):
+    async def answer(request):
+        items = [BOX] * int(request.query["limit"])
+        return web.json_response({"metadata": {"resourceVersion": "1"}, "items": items})
+
+    monkeypatch.setattr("kubefed_py.kube.client._LARGEST_PAGE", 10_000)
+    async with serving(answer) as client:
+        assert len(await client.items(BOXES)) == 25
+
+
+@pytest.mark.parametrize(
+    "connection",
+    [
+        pytest.param(Connection("https://a..invalid", proxy="socks5://a..invalid:1"), id="socks"),
+        pytest.param(Connection("https://a.invalid", proxy="http://a..invalid"), id="proxy"),
+    ],
+)
+async def test_an_address_that_cannot_be_encoded_is_unreachable(connection):
+    async with Client(connection, "test") as client:
+        with pytest.raises(UnreachableError):
+            await client.read("/version")
