@@ -33,7 +33,13 @@ class Session:
     """One queue and one watch per type, shared with no other member."""
 
     def __init__(
-        self, name: str, client: Client, host: HostView, sources: Sources, openings: TokenBucket
+        self,
+        name: str,
+        client: Client,
+        host: HostView,
+        sources: Sources,
+        openings: TokenBucket,
+        tasks: Tasks,
     ) -> None:
         self.name = name
         self.copies: dict[str, Copies] = {}
@@ -49,7 +55,7 @@ class Session:
             tenant_of=lambda item: item[1].namespace,
         )
         self._openings = openings
-        self._tasks = Tasks()
+        self._tasks = tasks
         self._watches: dict[str, asyncio.Task[None]] = {}
         self._awaiting_namespace: dict[str, set[_Item]] = defaultdict(set)
         self._last_success = 0.0
