@@ -22,6 +22,12 @@ def _check_url(url: str, schemes: tuple[str, ...]) -> None:
         valid = False
     if not valid or not url.isprintable() or " " in url:
         raise ValueError(f"must be a URL ({', '.join(schemes)}) with a port from 1 to 65535")
+    try:
+        str(parts.hostname).encode("idna")
+    except UnicodeError:
+        raise ValueError(
+            "must have a valid host name, with 1 to 63 characters between dots"
+        ) from None
 
 
 def server_url(endpoint: str) -> str:

@@ -13,7 +13,10 @@ _PER_TURN = 50
 
 
 class Tasks:
-    def __init__(self) -> None:
+    """A task's exception goes to `crashed` or, by default, to the event loop's handler."""
+
+    def __init__(self, crashed: Callable[[BaseException], None] | None = None) -> None:
+        self._crashed = crashed or _tell_loop
         self._running: set[asyncio.Task[None]] = set()
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -34,7 +37,11 @@ class Tasks:
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            task.get_loop().call_exception_handler({"message": CRASHED, "exception": error})
+            self._crashed(error)
+
+
+def _tell_loop(error: BaseException) -> None:
+    asyncio.get_running_loop().call_exception_handler({"message": CRASHED, "exception": error})
 
 
 async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:

@@ -10,7 +10,7 @@ from kubefed_py.api.codes import ClusterReason, Code
 from kubefed_py.api.model import seconds
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection, CredentialsError
-from kubefed_py.kube.errors import ApiError, RequestError
+from kubefed_py.kube.errors import ApiError, InvalidReplyError, RequestError
 from kubefed_py.kube.ratelimit import TokenBucket
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.members.copies import Copies
@@ -27,6 +27,9 @@ from kubefed_py.rules.readiness import Probe, Readiness
 from kubefed_py.rules.stamps import Stamp
 from kubefed_py.rules.status import UNHEARD, Outcome
 from kubefed_py.rules.topology import Topology
+from kubefed_py.telemetry.logs import log
+
+_CRASHED = Probe(ClusterReason.NOT_READY, "an internal error; see the controller's log")
 
 
 @dataclass(eq=False)
@@ -47,13 +50,16 @@ class Cluster:
     """Why it has no stamp. It is written to all the same."""
     topology: Topology | None = None
     """None until its nodes have been listed."""
-    _survey: Tasks = field(default_factory=Tasks)
+    _invalid_nodes: str | None = None
+
+    def __post_init__(self) -> None:
+        self._tasks = Tasks(self._crashed)
 
     @property
     def health(self) -> Probe | None:
         """The verdict to publish. A member that passes probes is no use if it cannot be watched."""
         verdict = self.readiness.verdict
-        if verdict and self.session and (cause := self.session.blindness):
+        if verdict and self.session and (cause := self.session.blindness or self._invalid_nodes):
             return replace(verdict, reason=ClusterReason.NOT_READY, message=cause)
         return verdict
 
@@ -93,17 +99,31 @@ class Cluster:
         self.host.member_changed(self.name)
 
     async def run(self) -> None:
+        """Probe and serve the member. No failure in that reaches the others, or the process."""
         if isinstance(self.access, Probe):
             self._judge(self.access, None)
             return
-        await self.openings.wait()
-        try:
-            client = Client(self.access, names.FIELD_MANAGER)
-        except CredentialsError as error:
-            self._judge(Probe(ClusterReason.CONFIG_MALFORMED, str(error)), None)
-            return
+        while True:
+            await self.openings.wait()
+            try:
+                await self._serve(self.access)
+            except CredentialsError as error:
+                self._judge(Probe(ClusterReason.CONFIG_MALFORMED, str(error)), None)
+                return
+            except Exception as error:
+                self._crashed(error)
+            await asyncio.sleep(seconds(self.host.config.cluster_health_check.period))
+
+    def end_session(self) -> None:
+        self._tasks.cancel()
+        self._invalid_nodes = None
+        if self.session:
+            self.session.close()
+            self.session = None
+
+    async def _serve(self, connection: Connection) -> None:
         check = self.host.config.cluster_health_check
-        async with client:
+        async with Client(connection, names.FIELD_MANAGER) as client:
             try:
                 while True:
                     period = seconds(check.period) * random.uniform(0.9, 1.1)
@@ -113,11 +133,11 @@ class Cluster:
             finally:
                 self.end_session()
 
-    def end_session(self) -> None:
-        self._survey.cancel()
-        if self.session:
-            self.session.close()
-            self.session = None
+    def _crashed(self, error: BaseException) -> None:
+        """Make the member not ready at once. Its next good probes start a new session."""
+        log.error("unexpected error; will retry", member=self.name, exc_info=error)
+        self.readiness = Readiness()
+        self._judge(_CRASHED, None)
 
     async def _examine(self, client: Client, timeout: float) -> Probe:
         """The stamp is read every time, so that a host notices when another has claimed it."""
@@ -135,14 +155,14 @@ class Cluster:
             self.stamp_refusal = None
         except (RequestError, TimeoutError) as error:
             if not isinstance(error, ApiError) or error.code in (401, 429) or error.code >= 500:
-                return replace(
-                    result, reason=ClusterReason.NOT_READY, message=f"cannot read ConfigMap {key}"
-                )
+                cause = f": {error}" if isinstance(error, InvalidReplyError) else ""
+                message = f"cannot read ConfigMap {key}{cause}"
+                return replace(result, reason=ClusterReason.NOT_READY, message=message)
             self.stamp_refusal = f"cannot keep ConfigMap {key} (HTTP {error.code})"
         return result
 
-    def _located(self, topology: Topology) -> None:
-        self.topology = topology
+    def _surveyed(self, topology: Topology | None, invalid: str | None) -> None:
+        self.topology, self._invalid_nodes = topology or self.topology, invalid
         self.host.member_changed(self.name)
 
     def _may_replace(self, found: Stamp) -> bool:
@@ -166,7 +186,9 @@ class Cluster:
                 source.member_changed(self.name)
         elif verdict.ready and client and self.session is None:
             # Nothing known from before an outage is trusted: the member may have been rebuilt.
-            self.session = Session(self.name, client, self.host, self.sources, self.openings)
+            self.session = Session(
+                self.name, client, self.host, self.sources, self.openings, self._tasks
+            )
             if self.host.shard.is_first:
-                self._survey.start(survey(client, self._located))
+                self._tasks.start(survey(client, self._surveyed))
         self.refresh()

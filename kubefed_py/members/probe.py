@@ -6,9 +6,13 @@ from dataclasses import replace
 from kubefed_py.api.codes import ClusterReason
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import ApiError, NoCredentialsError, RequestError, UntrustedError
+from kubefed_py.kube.wire import decode
+from kubefed_py.objects import dig
 from kubefed_py.rules.readiness import Probe
 from kubefed_py.rules.redact import publishable
 from kubefed_py.telemetry import metrics
+
+_LONGEST = 2**16
 
 
 async def probe(client: Client, timeout: float) -> Probe:
@@ -19,7 +23,7 @@ async def probe(client: Client, timeout: float) -> Probe:
 
 async def _health(client: Client, timeout: float) -> Probe:
     try:
-        body = await client.transport.request("GET", "/healthz", timeout=timeout)
+        body = await client.transport.request("GET", "/healthz", timeout=timeout, most=_LONGEST)
     except RequestError as error:
         denied = isinstance(error, ApiError) and error.code in (401, 403)
         refused = denied or isinstance(error, UntrustedError)
@@ -41,8 +45,8 @@ def _cause(error: RequestError) -> str:
 
 async def _version(client: Client, timeout: float) -> str | None:
     try:
-        async with asyncio.timeout(timeout):
-            version = (await client.read("/version")).get("gitVersion")
-    except (RequestError, TimeoutError):
+        body = await client.transport.request("GET", "/version", timeout=timeout, most=_LONGEST)
+    except RequestError:
         return None
+    version = dig(decode(body), "gitVersion")
     return publishable(version) if isinstance(version, str) else None

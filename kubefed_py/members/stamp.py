@@ -5,8 +5,13 @@ from collections.abc import Callable
 from kubefed_py.kube.builtin import CONFIG_MAPS
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import ApiError
-from kubefed_py.objects import Key
+from kubefed_py.kube.replies import Reply, check
+from kubefed_py.objects import Json, Key
 from kubefed_py.rules.stamps import Stamp
+
+
+class _ConfigMap(Reply):
+    data: dict[str, str] | None = None
 
 
 async def settle_stamp(
@@ -15,15 +20,20 @@ async def settle_stamp(
     """Return the cluster's stamp, having put `ours` there if nobody else has a claim on it."""
     stored = await client.find(CONFIG_MAPS, key)
     if ours is None:
-        return Stamp.read(stored) if stored else None
+        return _read(client, stored) if stored else None
     wanted = CONFIG_MAPS.manifest(key, data=ours._asdict())
     try:
         if stored is None:
             stored = await client.create(CONFIG_MAPS, wanted)
-        elif (found := Stamp.read(stored)) != ours and may_replace(found):
+        elif (found := _read(client, stored)) != ours and may_replace(found):
             stored = await client.replace(CONFIG_MAPS, stored | {"data": wanted["data"]})
     except ApiError as error:
         if error.code != 409:
             raise
         stored = await client.get(CONFIG_MAPS, key)  # someone was quicker
+    return _read(client, stored)
+
+
+def _read(client: Client, stored: Json) -> Stamp:
+    check(_ConfigMap, stored, client.transport.server)
     return Stamp.read(stored)

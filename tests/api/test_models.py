@@ -12,6 +12,7 @@ VALID = {
 }
 GATE = {"name": "PushReconciler", "configuration": "Disabled"}
 BAD_ENDPOINTS = ["", "ftp://a", "a:0", "a:65536", "a:b", "a b", "a\n", "a?x", "a#x", "u:hunter2@a"]
+BAD_ENDPOINTS += ["a..example", ".example", f"{'a' * 64}.example"]
 BAD_DURATIONS = ["", "10", "0s", "-1s", "1d", "1 s", "s", "9" * 400 + "h", 10]
 BAD = [
     *[(ClusterSpec, "apiEndpoint", each, ": must") for each in BAD_ENDPOINTS],
@@ -19,6 +20,7 @@ BAD = [
     (ClusterSpec, "secretRef", {"name": "hunter2_"}, ".name: must be a DNS name"),
     (ClusterSpec, "secretRef", "hunter2", ": must be a map"),
     (ClusterSpec, "proxyURL", "socks4://u:hunter2@a", ": must be a URL"),
+    (ClusterSpec, "proxyURL", "http://u:hunter2@a..example", ": must have a valid host name"),
     (ClusterSpec, "disabledTLSValidations", ["*", "SubjectName"], ": '*' must be the only"),
     (ClusterSpec, "disabledTLSValidations", ["All"], "[0]: must be '*'"),
     (ConfigSpec, "scope", "cluster", ": must be 'Cluster' or 'Namespaced'"),
