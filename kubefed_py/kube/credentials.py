@@ -1,13 +1,16 @@
 """Credentials that must be fetched again: token files, auth providers and a pod's own account."""
 
 import asyncio
+import base64
+import math
 import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubefed_py.kube.connection import Connection, Credential, CredentialsError, Issuer, bearer
-from kubefed_py.objects import Json
+from kubefed_py.kube.wire import decode
+from kubefed_py.objects import Json, dig
 
 POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _RENEW_AFTER = 60
@@ -62,8 +65,38 @@ class TokenFile:
 
 
 @dataclass(frozen=True)
+class IdToken:
+    """The id-token of the `oidc` auth provider, for as long as it is valid.
+
+    It is never refreshed. Issuers rotate the refresh token, so that would log kubectl out unless
+    we rewrote the user's kubeconfig.
+    """
+
+    token: str = field(repr=False)
+
+    async def issue(self) -> Credential:
+        if not self.token or (expiry := _expiry(self.token)) <= time.time():
+            raise CredentialsError(
+                "the id-token of auth-provider oidc is missing or has expired; run any kubectl "
+                "command in this context to refresh it and start again, or switch the user to an "
+                "exec plugin such as kubelogin"
+            )
+        return Credential(bearer(self.token), renew_at=expiry)
+
+
+def _expiry(jwt: str) -> float:
+    """When a token expires. One that does not say is left for the server to judge."""
+    try:
+        _, claims, _ = jwt.split(".")
+        expiry = dig(decode(base64.urlsafe_b64decode(f"{claims}==")), "exp")
+    except ValueError:
+        return math.inf
+    return expiry if isinstance(expiry, int | float) else math.inf
+
+
+@dataclass(frozen=True)
 class LegacyUser:
-    """A kubeconfig user with an auth provider or a password."""
+    """A kubeconfig user with a password, or an auth provider other than `oidc`."""
 
     user: Json = field(repr=False)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from kubefed_py.kube.connection import Connection, CredentialsError, Issuer
-from kubefed_py.kube.credentials import LegacyUser, TokenFile
+from kubefed_py.kube.credentials import IdToken, LegacyUser, TokenFile
 from kubefed_py.kube.plugin import Plugin
 from kubefed_py.objects import Json, dig
 
@@ -132,6 +132,8 @@ def _issuer(connection: Connection, cluster: Json, user: Json, *, attended: bool
         if connection.token or connection.certificate:
             return None
         return Plugin.parse(user["exec"], cluster_info(connection, cluster), attended=attended)
+    if dig(user, "auth-provider", "name") == "oidc":
+        return IdToken(str(dig(user, "auth-provider", "config", "id-token") or "").strip())
     if user.get("auth-provider") or (user.get("username") and user.get("password")):
         return LegacyUser(user)
     return None

@@ -1,7 +1,11 @@
+import base64
 import json
 import os
+import time
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from kubefed_py.kube import credentials
 from kubefed_py.kube.connection import CredentialsError
@@ -91,6 +95,40 @@ async def test_an_auth_provider_gives_its_token(tmp_path):
     provider = {"name": "gcp", "config": {"access-token": "t"}}
     connection = await connect(tmp_path, user={"auth-provider": provider})
     assert connection.issued.authorization == "Bearer t"
+
+
+def id_token(**claims):
+    encoded = base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
+    return f"e30.{encoded}.hunter2"
+
+
+def oidc(config):
+    return {"auth-provider": {"name": "oidc", "config": config}}
+
+
+@pytest.mark.parametrize("left", [3600, 120])
+async def test_an_id_token_is_used_until_it_expires(tmp_path, left):
+    expiry = int(time.time()) + left
+    token = id_token(exp=expiry, name="???>>>~~~")
+    issued = (await connect(tmp_path, user=oidc({"id-token": token}))).issued
+    assert (issued.authorization, issued.renew_at) == (f"Bearer {token}", expiry)
+
+
+@pytest.mark.parametrize("stored", [{"id-token": id_token(exp=1)}, {}], ids=["expired", "missing"])
+async def test_a_refresh_token_is_never_spent(tmp_path, stored):
+    asked = []
+
+    async def answer(request):
+        asked.append(request.path)
+        return web.Response(status=500)
+
+    async with RawTestServer(answer) as issuer:
+        config = {"client-id": "a", "client-secret": "hunter2", "refresh-token": "hunter2"}
+        config |= {"idp-issuer-url": str(issuer.make_url("/")), **stored}
+        with pytest.raises(CredentialsError, match=r"context 'c'.*id-token.*kubectl") as raised:
+            await connect(tmp_path, user=oidc(config))
+    assert asked == []
+    assert "hunter2" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
