@@ -48,6 +48,6 @@ def run(app: typer.Typer, name: str, failure: int = FAILURE) -> NoReturn:
     except (typer.Abort, KeyboardInterrupt):
         code = _INTERRUPTED
     except Exception:  # Python would exit with 1
-        traceback.print_exc()
+        note(traceback.format_exc().rstrip())
         code = failure
     sys.exit(code or 0)

@@ -1,4 +1,8 @@
-"""Objects to text that kubectl, and any YAML parser, reads back unchanged."""
+"""Objects to text that kubectl, and any YAML parser, reads back unchanged.
+
+Characters that do not print are escaped. A terminal would obey some, others reorder the text around
+them, and parsers take a few for line breaks.
+"""
 
 import re
 from collections.abc import Iterable
@@ -9,8 +13,7 @@ import yaml
 
 from kubefed_py.manifests import scalars
 
-# Parsers take these for line breaks, and turn them into others unless they are escaped.
-_ODD_BREAKS = re.compile("[\r\x85\u2028\u2029]")
+_BEYOND_ASCII = re.compile(r"[^\n -~]+")
 _NEVER_FOLD = 2**30
 
 
@@ -20,7 +23,8 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def _string(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    if _ODD_BREAKS.search(text) or scalars.resolve(text) != text:
+    # Only double quotes can hold an escape.
+    if not text.replace("\n", "").isprintable() or scalars.resolve(text) != text:
         style = '"'
     else:
         style = "|" if "\n" in text else ""
@@ -31,7 +35,8 @@ _Dumper.add_representer(str, _string)
 
 
 def to_yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_NEVER_FOLD)
+    text = yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_NEVER_FOLD)
+    return _escaped(text)
 
 
 def to_yaml_stream(objects: Iterable[Any]) -> str:
@@ -39,4 +44,15 @@ def to_yaml_stream(objects: Iterable[Any]) -> str:
 
 
 def to_json(value: Any) -> str:
-    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
+    text = orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
+    return _escaped(text)
+
+
+def _escaped(document: str) -> str:
+    return _BEYOND_ASCII.sub(lambda found: "".join(map(_escape, found[0])), document)
+
+
+def _escape(character: str) -> str:
+    # No control or bidi character lies above U+FFFF, where JSON and YAML share no escape.
+    is_safe = character.isprintable() or character > "\uffff"
+    return character if is_safe else f"\\u{ord(character):04x}"

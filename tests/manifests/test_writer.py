@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 from hypothesis import example, given
@@ -28,6 +30,16 @@ def test_what_is_written_is_read_back(value):
         manifests = Manifests()
         manifests.add("f", text.encode())
         assert [document.obj for document in manifests.documents] == objects
+
+
+@pytest.mark.parametrize("write", [to_json, to_yaml])
+@pytest.mark.parametrize("odd", "\x1b\x7f\x9b\u061c\u200f\u2028\u202e\u2066", ids=ascii)
+def test_control_and_bidi_characters_are_escaped(write, odd):
+    value = {f"a{odd}": [odd, f"\\{odd}", f"a\n{odd}\n", f"'é{odd}"]}
+    text = write(value)
+    assert odd not in text
+    assert "é" in text
+    assert (json.loads if write is to_json else yaml.safe_load)(text) == value
 
 
 @pytest.mark.parametrize(
