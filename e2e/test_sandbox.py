@@ -3,6 +3,7 @@
 import shlex
 import socket
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,13 +95,17 @@ async def test_a_sandbox_from_up_to_down(user):
     await eventually(has_web)
 
     state = await user.crash()
-    taken, state.node = state.ports["host"], False
+    state.node = False
     state.save(user.folder)
-    with socket.create_server(("127.0.0.1", taken)):
-        assert "starts afresh" in (await user.sandbox("up")).err
-    assert State.load(user.folder).ports["host"] != taken
-    assert await user.shell("kubectl --context cluster1 get --raw /readyz") == "ok"
-    assert await user.shell("kubectl --context cluster1 get nodes -o name") == ""
+    with ExitStack() as others:
+        for port in state.ports.values():
+            others.enter_context(socket.create_server(("127.0.0.1", port)))
+        await user.sandbox("up")
+    assert not set(State.load(user.folder).ports.values()) & set(state.ports.values())
+    await has_web()
+    await user.shell("kubectl --context cluster1 delete deployments -A --all --wait=false")
+    await eventually(has_web)
+    assert len(user.processes()) == 6
     assert "already running" in (await user.sandbox("up", "--no-node")).err
 
     await user.sandbox("down")

@@ -31,6 +31,12 @@ def controller_manager(cluster: str) -> str:
     return f"{cluster}-controller-manager"
 
 
+def process_of(listener: str) -> str:
+    """The process that opens a listener's port."""
+    fixed = {"etcd": "etcd", "etcd-peer": "etcd", "healthz": CONTROLLER, "metrics": CONTROLLER}
+    return fixed.get(listener) or api_server(listener)
+
+
 @dataclass(frozen=True)
 class Layout:
     folder: Path
@@ -67,6 +73,11 @@ class Layout:
                 _write_private(self.kubeconfig_of(cluster), self._kubeconfig({cluster: token}))
             tokens[cluster] = file.read_text().partition(",")[0]
         _write_private(self.folder / "kubeconfig", self._kubeconfig(tokens))
+
+    def update_kubeconfigs(self) -> None:
+        """Point them at the present ports, keeping what the user has changed in them."""
+        for file in (self.folder / "kubeconfig", *map(self.kubeconfig_of, self.state.clusters)):
+            _write_private(file, self.state.with_current_ports(file.read_text()).encode())
 
     def kubeconfig_of(self, cluster: str) -> Path:
         return self._pki / f"{cluster}.kubeconfig"

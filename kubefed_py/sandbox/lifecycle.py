@@ -46,22 +46,15 @@ async def up(
                     "the sandbox has the simulated node; "
                     "run `kubefedctl sandbox down` first to get one without"
                 )
-            members, node = len(state.members), state.node
-            try:
-                return await _revive(Layout(folder, programs, state), report)
-            except PortTakenError:
-                report("Another program has taken one of its ports, so it starts afresh")
-        for tries_left in reversed(range(_TRIES)):
+            return await _revive(Layout(folder, programs, state), report)
+        await _clear(folder)
+        try:
+            state = State.new(members or DEFAULT_MEMBERS, node=node)
+            return await _create(Layout(folder, programs, state), report)
+        except BaseException:
             await _clear(folder)
-            try:
-                state = State.new(members or DEFAULT_MEMBERS, node=node)
-                return await _create(Layout(folder, programs, state), report)
-            except BaseException as error:
-                if not (tries_left and isinstance(error, PortTakenError)):
-                    await _clear(folder)
-                    _remove_if_empty(folder)
-                    raise
-    raise AssertionError("unreachable")
+            _remove_if_empty(folder)
+            raise
 
 
 async def down(folder: Path) -> bool:
@@ -91,7 +84,7 @@ async def _create(layout: Layout, report: Report) -> Sandbox:
     layout.write_credentials()
     layout.link_tools(await binaries.sandbox_kustomize(report))
     sandbox = Sandbox(layout)
-    await sandbox.start(report)
+    await _start(sandbox, report)
     return sandbox
 
 
@@ -100,10 +93,18 @@ async def _revive(layout: Layout, report: Report) -> Sandbox:
     sandbox = Sandbox(layout)
     if sandbox.stopped:
         report(f"Restarting what has stopped: {', '.join(sandbox.stopped)}")
-        await sandbox.start(report)
+        await _start(sandbox, report)
     else:
         report("The sandbox is already running")
     return sandbox
+
+
+async def _start(sandbox: Sandbox, report: Report) -> None:
+    # A port can be taken between the look at it and the start of its process.
+    for _ in range(_TRIES - 1):
+        with suppress(PortTakenError):
+            return await sandbox.start(report)
+    return await sandbox.start(report)
 
 
 async def _clear(folder: Path) -> None:

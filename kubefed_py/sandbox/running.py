@@ -7,7 +7,8 @@ from pathlib import Path
 from kubefed_py.admin.install import init
 from kubefed_py.admin.join import JoinRequest, join
 from kubefed_py.admin.overview import clusters
-from kubefed_py.admin.plane import connect
+from kubefed_py.admin.plane import ControlPlane, connect
+from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.errors import KubeFedError
 from kubefed_py.features import feature_crds
 from kubefed_py.kube.builtin import NODES
@@ -18,10 +19,17 @@ from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.kube.polling import until
 from kubefed_py.kube.transport import Transport
 from kubefed_py.objects import Key
-from kubefed_py.sandbox.layout import CONTROLLER, NODE, Layout, api_server, controller_manager
+from kubefed_py.sandbox.layout import (
+    CONTROLLER,
+    NODE,
+    Layout,
+    api_server,
+    controller_manager,
+    process_of,
+)
 from kubefed_py.sandbox.pods import NODE_NAME
 from kubefed_py.sandbox.processes import Processes
-from kubefed_py.sandbox.state import HOST
+from kubefed_py.sandbox.state import HOST, is_free
 
 REGIONS = ("us-east", "eu-west", "ap-south")
 _START_TIMEOUT = 240
@@ -47,7 +55,8 @@ class Sandbox:
         return [name for name in self.commands if not self.processes.find(name)]
 
     async def start(self, report: Callable[[str], None]) -> None:
-        """Start whatever does not run."""
+        """Start whatever does not run, on a new port if another program has taken its own."""
+        await self._leave_taken_ports(report)
         report(f"Starting etcd and the API servers of {', '.join(self.state.clusters)}")
         await self.start_clusters()
         async with connect(self.kubeconfig, HOST) as plane:
@@ -57,6 +66,7 @@ class Sandbox:
                 for number, member in enumerate(self.state.members):
                     labels = {"region": REGIONS[number % len(REGIONS)]}
                     await join(plane, JoinRequest(member, labels=labels))
+            await self._update_endpoints(plane)
             report("Starting the controller")
             await _all(self.start_controller(), self.start_node())
 
@@ -98,6 +108,35 @@ class Sandbox:
         self._launch(CONTROLLER)
         address = f"http://127.0.0.1:{self.state.ports['healthz']}"
         await self._await_readyz(CONTROLLER, Connection(address, verify=False))
+
+    async def _leave_taken_ports(self, report: Callable[[str], None]) -> None:
+        stopped = self.stopped
+        taken = [
+            listener
+            for listener, port in self.state.ports.items()
+            if process_of(listener) in stopped and not is_free(port)
+        ]
+        if taken:
+            report(f"Moving to new ports, as another program has theirs: {', '.join(taken)}")
+            # They read addresses only as they start. etcd has the data, and calls nobody.
+            await self.processes.stop(*(name for name in self.commands if name != "etcd"))
+            for listener in taken:
+                self.state.move(listener)
+            self.state.save(self.folder)
+            self.commands = self._layout.commands()
+        if self.state.former_ports:
+            self._layout.update_kubeconfigs()
+
+    async def _update_endpoints(self, plane: ControlPlane) -> None:
+        """KubeFedClusters are matched by address, as a cluster may be joined under any name."""
+        if not self.state.former_ports:
+            return
+        for cluster in await plane.client.items(CLUSTERS):
+            endpoint = cluster["spec"]["apiEndpoint"]
+            if (current := self.state.with_current_ports(endpoint)) != endpoint:
+                patch = {"spec": {"apiEndpoint": current}}
+                await plane.client.patch(CLUSTERS, Key.of(cluster), patch)
+        self.state.former_ports.clear()
 
     def _launch(self, name: str) -> None:
         if not self.processes.find(name):

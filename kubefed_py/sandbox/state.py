@@ -1,6 +1,7 @@
 """What a sandbox remembers between commands, in `sandbox.json`."""
 
 import random
+import re
 import socket
 from pathlib import Path
 from typing import Literal
@@ -25,6 +26,8 @@ class State(BaseModel):
     format: Literal[1] = 1
     members: list[str]
     ports: dict[str, int]
+    former_ports: dict[int, str] = {}
+    """Ports that listeners have left, until the kubeconfigs and KubeFedClusters have followed."""
     processes: dict[str, Process] = {}
     node: bool = True
     """Whether its clusters have the simulated node."""
@@ -63,8 +66,21 @@ class State(BaseModel):
         self._assign_port(name)
         return name
 
+    def move(self, listener: str) -> None:
+        """Give the listener a new port."""
+        self.former_ports[self.ports[listener]] = listener
+        self._assign_port(listener)
+
+    def with_current_ports(self, text: str) -> str:
+        """Return `text` with each former address replaced by the present one."""
+        for port, listener in self.former_ports.items():
+            text = re.sub(
+                rf"\b(127\.0\.0\.1|localhost):{port}\b", rf"\1:{self.ports[listener]}", text
+            )
+        return text
+
     def _assign_port(self, listener: str) -> None:
-        unused = list(set(_PORTS) - set(self.ports.values()))
+        unused = list(set(_PORTS) - {*self.ports.values(), *self.former_ports})
         random.shuffle(unused)
         self.ports[listener] = next(filter(is_free, unused))
 
