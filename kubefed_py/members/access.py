@@ -35,7 +35,11 @@ def connection_to(
             key=key or None,
         )
     if kubeconfig:
-        return with_kubeconfig(_route(spec), kubeconfig, f"{secret}: kubeconfig", allowed_plugins)
+        source = f"{secret}: kubeconfig"
+        try:
+            return with_kubeconfig(_route(spec), kubeconfig, source, allowed_plugins)
+        except ValueError:  # YAML reads numbers that are too long for Python to print
+            raise CredentialsError(f"{source}: holds a value that is no text; quote it") from None
     raise CredentialsError(
         f"{secret} has no key `token`, `tls.crt` or `kubeconfig`; put its credentials there"
     )
