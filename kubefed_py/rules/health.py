@@ -128,8 +128,8 @@ def _stateful_set(live: _Live) -> Health:
     if isinstance(partition, int):
         updated = live.count("updatedReplicas") >= live.desired - partition
     else:
-        revisions = {dig(live.obj, "status", f"{which}Revision") for which in ("current", "update")}
-        updated = live.count("currentReplicas") >= live.desired and len(revisions) == 1
+        current, update = (dig(live.obj, "status", f"{n}Revision") for n in ("current", "update"))
+        updated = live.count("currentReplicas") >= live.desired and current == update
     running = live.count("replicas") == live.desired <= live.count("readyReplicas")
     return _unless_updating(live, updated and running)
 

@@ -131,7 +131,7 @@ def _enclosing_item(path: FieldPath) -> FieldPath:
 
 def _leaves(tree: Json, path: FieldPath = ()) -> Iterator[FieldPath]:
     for step, below in tree.items():
-        if below:
+        if below and isinstance(below, dict):
             yield from _leaves(below, (*path, step))
         else:
             yield path if step == "." else (*path, step)

@@ -124,7 +124,7 @@ class Snapshot:
             before = known._proven() if known and known.uid == uid and not known.staging else None
             staging = Staging(releases.digest(content), content, released_by, created, before)
         finalizers = tuple(metadata.get("finalizers") or ())
-        status = obj.get("status") or {}
+        status = _read_status(obj.get("status"))
         listed = annotations.get(names.MEMBERS_ANNOTATION)
         approved = annotations.get(names.APPROVED_REMOVALS_ANNOTATION)
         return cls(
@@ -217,6 +217,18 @@ NO_PLACEMENT = Problem(
 @lru_cache(maxsize=256)  # most objects have the same members, and can share the set
 def member_list(annotation: str | None) -> frozenset[str]:
     return frozenset(annotation.split(",")) - {""} if annotation else _NOBODY
+
+
+def _read_status(status: Any) -> Json:
+    """The stored status, or an empty one if a CRD without a schema has let in nonsense."""
+    for part, key in (("clusters", "name"), ("conditions", "type")):
+        entries = dig(status, part) or []
+        if not isinstance(entries, list) or not all(
+            isinstance(dig(each, key), str) and isinstance(each.get("status", ""), str)
+            for each in entries
+        ):
+            return {}
+    return status if isinstance(status, dict) else {}
 
 
 def _recorded(
