@@ -14,7 +14,6 @@ from kubefed_py.delivery.staging import Stage
 from kubefed_py.delivery.tree import Tree
 from kubefed_py.errors import KubeFedError
 from kubefed_py.manifests.reader import Manifests
-from kubefed_py.rules.redact import publishable
 
 LARGEST_BUILD = 32 * 2**20
 MOST_OBJECTS = 5000
@@ -49,17 +48,14 @@ def build(tree: Tree, recipe: Recipe, variables: Mapping[str, str], kustomize: s
 def _explain(tree: Tree, stage: Stage, stderr: str) -> str:
     if "out of memory" in stderr or "cannot allocate memory" in stderr:
         return "kustomize needs too much memory; split the build"
+    if re.search(r"^(fatal error|panic): ", stderr, flags=re.MULTILINE):
+        stderr = "it crashed"  # the trace may hold any part of its input
     manifests = Manifests()
     for file in stage.manifests:
         manifests.add(tree.name(file), file.read_bytes())
-    message = masking.without_quotations(stage.in_source_terms(stderr))
-    for secret in (each.obj for each in manifests.documents if each.obj["kind"] == "Secret"):
-        message = publishable(message, secret)
-        plain = secret.get("stringData")
-        message = masking.masked(
-            message, map(str, plain.values() if isinstance(plain, dict) else ())
-        )
-    message = f"kustomize: {masking.masked(message, stage.secrets)}"
+    secrets = [value for each in manifests.documents for value in masking.secret_values(each.obj)]
+    said = masking.without_quotations(stage.in_source_terms(stderr))
+    message = f"kustomize: {masking.masked(said, [*secrets, *stage.secrets])}"
     # Our reader names the file and the line, which kustomize often cannot.
     complaints = manifests.errors or [w for w in manifests.warnings if "repeated" in w.message]
-    return f"{complaints[0]} ({message})" if complaints else message
+    return f"{masking.without_key(str(complaints[0]))} ({message})" if complaints else message

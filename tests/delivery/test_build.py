@@ -229,6 +229,10 @@ def test_remote_bases_are_off(build, scheme):
         assert not select.select([server], [], [], 0)[0]
 
 
+def unquoted(value):
+    return f"{to_yaml(SECRET)}stringData:\n  p: {value}\n"
+
+
 def with_secret(**fields):
     return {**HUNTER, K: {"resources": ["s.yaml"], **fields}}
 
@@ -238,6 +242,11 @@ def with_secret(**fields):
     [
         {K: {"secretGenerator": [{"name": "a", "literals": ["hunter2"]}]}},
         {"s.yaml": "kind: Secret\nstringData: {p: hunter2"},
+        {"s.yaml": unquoted("*hunter2")},
+        {"s.yaml": unquoted("{hunter2, hunter2}")},
+        {"s.yaml": unquoted("a\n---hunter2")},
+        {**with_secret(patchesStrategicMerge=["p"]), "p": unquoted("*other-hunter2")},
+        {K: {"generators": ["g"]}, "g": builtin("SecretGenerator", literals=["a=hunter2", "b"])},
         with_secret(patches=[{"patch": "p: hunter2"}]),
         with_secret(patches=[{"patch": to_yaml({**SECRET, "stringData": ["x-hunter2"]})}]),
         with_secret(patches=[{"patch": '[{"op": "add", "path": "/a", "value": "x-hunter2"}]'}]),
@@ -259,6 +268,7 @@ def test_no_error_quotes_a_secret(build, files):
         build(files)
     print(caught.value)
     assert "hunter2" not in str(caught.value)
+    assert "other" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
