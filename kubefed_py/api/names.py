@@ -22,15 +22,19 @@ ORPHAN_ANNOTATION = "kubefed.io/orphan"
 DELETE_OPTIONS_ANNOTATION = "kubefed.io/deleteoption"
 RECREATE_ANNOTATION = "kubefed.io/recreate"
 DISPOSABLE_ANNOTATION = "kubefed.io/disposable"
+SENSITIVE_ANNOTATION = "kubefed.io/sensitive"
 MEMBERS_ANNOTATION = "kubefed.io/members"
 # Both name a FleetRollout: the object's own, and another owner's that it is released by.
 RECORD_ANNOTATION = "kubefed.io/rollout-record"
 RELEASED_BY_ANNOTATION = "kubefed.io/released-by"
+# On a rollout's owner, so that RBAC on the owner decides who steers.
+STEERING_ANNOTATION = "kubefed.io/steering"
 
-# On a FleetRollout that replaces a lost one.
+# On a FleetRollout that held its own record, and replaced a lost one.
 LOST_ANNOTATION = "kubefed.io/record-was-lost"
 
-# On the Secrets that keep revisions. The label holds the UID of the record's owner.
+# On the Secrets that keep a rollout's record and its revisions. Each holds the owner's UID.
+RECORD_LABEL = "kubefed.io/record-of"
 REVISION_LABEL = "kubefed.io/revision-of"
 
 # On Federated* CRDs: the type that their objects wrap.

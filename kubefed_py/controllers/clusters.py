@@ -57,7 +57,7 @@ class ClusterController:
                         resource,
                         store,
                         self.system_namespace,
-                        f"!{names.REVISION_LABEL}",
+                        f"!{names.REVISION_LABEL},!{names.RECORD_LABEL}",
                     )
                     group.create_task(informer.run())
                 for store in stores.values():

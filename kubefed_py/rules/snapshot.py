@@ -82,10 +82,13 @@ class Snapshot:
     order: Order
     staging: Staging | None = field(repr=False)
     record_mark: str | None
+    steering: str | None
     finalizers: tuple[str, ...]
     terminating: bool
     orphans: bool
     recreates: bool
+    sensitive: bool
+    """It holds a secret value, or once did, so nobody's words about it may be repeated."""
     delete_options: str | None
     recorded: frozenset[str]
     """The members that may hold a copy."""
@@ -126,10 +129,12 @@ class Snapshot:
             order,
             staging,
             annotations.get(names.RECORD_ANNOTATION),
+            annotations.get(names.STEERING_ANNOTATION),
             finalizers,
             terminating="deletionTimestamp" in metadata,
             orphans=any(annotations.get(name) == "true" for name in _ORPHAN_ANNOTATIONS),
             recreates=annotations.get(names.RECREATE_ANNOTATION) == "true",
+            sensitive=annotations.get(names.SENSITIVE_ANNOTATION) == "true",
             delete_options=annotations.get(names.DELETE_OPTIONS_ANNOTATION),
             recorded=_recorded(
                 listed, status, finalizers, known if known and known.uid == uid else None

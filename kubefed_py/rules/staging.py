@@ -113,7 +113,7 @@ def _revision(
         if isinstance(known, Apply) and known.copy.revision.digest == digest:
             return known.copy.revision
     if (content := stage.content(digest)) is None:
-        message = f"its revision {digest} is no longer stored, so its copy is left as it is"
+        message = "its revision is no longer stored, so its copy is left as it is"
         return Fault(Code.COMPUTE_RESOURCE_FAILED, message)
     revision = read_revision(kind, obj.key, orjson.loads(content))
     return replace(revision, digest=digest) if isinstance(revision, Revision) else revision
