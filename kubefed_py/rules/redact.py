@@ -8,7 +8,8 @@ from typing import Any
 
 import orjson
 
-from kubefed_py.objects import Json
+from kubefed_py.api import names
+from kubefed_py.objects import Json, dig
 
 _LONGEST = 600
 _MASK = "***"
@@ -17,6 +18,11 @@ _DISTINCTIVE = 6
 # The server prints a mistyped value in Go's own notation, which no search for it would find.
 _GO_VALUE = re.compile(r"(, got ).*", re.DOTALL)
 _GO_JSON = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
+
+
+def is_sensitive(obj: Json | None) -> bool:
+    """Whether a federated object of any kind is marked as holding a secret value."""
+    return bool(dig(obj, "metadata", "annotations", names.SENSITIVE_ANNOTATION) == "true")
 
 
 def publishable(message: str, manifest: Json | None = None) -> str:
