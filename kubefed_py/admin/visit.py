@@ -128,7 +128,10 @@ class Visit:
         except (ApiError, BlockedError) as error:
             if _lacks_right(error):
                 raise
-            outcome, _ = failures.of_write(intent, error, exists=live is not None)
+            sensitive = planned is None or planned.snapshot.sensitive
+            outcome, _ = failures.of_write(
+                intent, error, exists=live is not None, sensitive=sensitive
+            )
             if isinstance(error, ApiError) and error.type_missing:
                 outcome = failures.of_watch(kind.target, error)
             effects = {Code.MANAGED_LABEL_FALSE: Effect.SKIPPED, Code.PENDING: Effect.CREATED}
@@ -259,7 +262,10 @@ class Visit:
         if before is None:
             before = kind.target.manifest(key, {"labels": {names.MANAGED_LABEL: "true"}})
             before["apiVersion"] = after["apiVersion"]
-        shown = differences(before, after, show_secrets=self.question.show_secrets)
+        sensitive = planned is not None and planned.snapshot.sensitive
+        shown = differences(
+            before, after, show_secrets=self.question.show_secrets, sensitive=sensitive
+        )
         variant = hash(tuple(differences(before, after, show_secrets=True)))
         finding = Finding(kind.target.kind, key, effect, details, tuple(shown), variant)
         self.result.add(finding, self.member)

@@ -183,6 +183,9 @@ class Ledger:
         if isinstance(intent, Release):
             return None
         outcome = self._roster.clusters[member].outcome(self._kind.name, key, intent)
+        if obj.sensitive and outcome.health.message:  # the copy's conditions can quote its spec
+            said = f"{outcome.health.reason}; see the copy's status"
+            outcome = outcome._replace(health=outcome.health._replace(message=said))
         if outcome is WAITING and entry.record_error:
             outcome = Outcome(Code.PENDING, entry.record_error)
         if outcome.code and self._host.guard.covers(intent, member):

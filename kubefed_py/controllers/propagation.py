@@ -17,6 +17,7 @@ from kubefed_py.controllers.sweep import Sweep, Test
 from kubefed_py.controllers.ties import Ties
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.refusals import outlined
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.workqueue import WorkQueue
 from kubefed_py.members.roster import Roster
@@ -123,6 +124,10 @@ class Propagator:
     def reported_code(self, key: Key, member: str) -> str | None:
         obj = self.store.items.get(self.kind.federated_key(key))
         return obj.reported(member).get("status") if obj else None
+
+    def is_sensitive(self, key: Key) -> bool:
+        obj = self.store.items.get(self.kind.federated_key(key))
+        return obj is None or obj.sensitive
 
     @property
     def is_catching_up(self) -> bool:
@@ -294,7 +299,8 @@ class Propagator:
         """Fails with a conflict if the object is no longer the one that was judged."""
         patch = {"metadata": {**metadata, "resourceVersion": obj.resource_version}}
         try:
-            self.store.wrote(await self._host.client.patch(self.kind.federated, obj.key, patch))
+            with outlined(when=obj.sensitive):
+                self.store.wrote(await self._host.client.patch(self.kind.federated, obj.key, patch))
         except ApiError as error:
             if error.code != 404:
                 raise

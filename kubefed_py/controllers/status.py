@@ -10,6 +10,7 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.ledger import Ledger
 from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.refusals import outlined
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.workqueue import Retry, WorkQueue
 from kubefed_py.members.roster import Roster
@@ -99,7 +100,10 @@ class StatusWriter:
             return _when_health_lapses(outcomes)
         self._paces[key] = pacing.after_write(pace, obj.generation, now)
         try:
-            answer = await self._host.client.set_status(self._kind.federated, key, obj.uid, wanted)
+            with outlined(when=obj.sensitive):
+                answer = await self._host.client.set_status(
+                    self._kind.federated, key, obj.uid, wanted
+                )
         except ApiError as error:
             if error.code == 404:
                 return None

@@ -167,7 +167,9 @@ class Copies(Holdings):
                 self._home.wake_with_namespace(self, key)
             if attempt.patience:
                 return Retry()
-        outcome, retry = failures.of_write(attempt.intent, error, exists=key in self.seen)
+        outcome, retry = failures.of_write(
+            attempt.intent, error, exists=key in self.seen, sensitive=self.source.is_sensitive(key)
+        )
         if outcome != attempt.outcome:
             self.log.info("copy failed", object=str(key), code=outcome.code, cause=outcome.message)
         attempt.outcome = outcome

@@ -5,6 +5,7 @@ import re
 from kubefed_py.api import names
 from kubefed_py.api.codes import Code
 from kubefed_py.kube.errors import ApiError, RequestError, TimedOutError
+from kubefed_py.kube.refusals import outline
 from kubefed_py.kube.workqueue import Retry
 from kubefed_py.members.writer import BlockedError
 from kubefed_py.objects import Resource
@@ -37,7 +38,7 @@ def of_watch(target: Resource, error: RequestError) -> Outcome:
 
 
 def of_write(
-    intent: Intent, error: RequestError | BlockedError, *, exists: bool
+    intent: Intent, error: RequestError | BlockedError, *, exists: bool, sensitive: bool
 ) -> tuple[Outcome, Retry]:
     if isinstance(error, BlockedError):
         return Outcome(error.code, str(error)), Retry(_BLOCKED_RECHECK)
@@ -45,7 +46,8 @@ def of_write(
     code = timed_out if isinstance(error, TimedOutError) else failed
     manifest = intent.copy.manifest() if isinstance(intent, Apply) else None
     cure = _cure(intent) if isinstance(intent, Apply) and _IMMUTABLE.search(str(error)) else ""
-    outcome = Outcome(code, publishable(f"{error}{cure}", manifest))
+    said = outline(error) if sensitive and isinstance(error, ApiError) else error
+    outcome = Outcome(code, publishable(f"{said}{cure}", manifest))
     return outcome, Retry(_INVALID_RECHECK if _is_invalid(error) else None)
 
 

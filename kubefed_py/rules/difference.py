@@ -45,13 +45,19 @@ class Difference(NamedTuple):
         return f"~ {self.field}: {self.before} -> {self.after}"
 
 
-def differences(before: Json, after: Json, *, show_secrets: bool = False) -> list[Difference]:
-    """Leaves out status and what the server or we note on every write. Masks a Secret's values."""
+def differences(
+    before: Json, after: Json, *, show_secrets: bool = False, sensitive: bool = False
+) -> list[Difference]:
+    """Leaves out status and what the server or we note on every write.
+
+    Masks a Secret's values, and all those of a `sensitive` object.
+    """
     secret = after["kind"] == "Secret" and not show_secrets
     found = []
     for path, *values in _compare(_content(before), _content(after), ()):
         # Annotations too: `kubectl apply` keeps the whole Secret in one.
         masked = secret and path[:2] not in (("type",), ("metadata", "labels"))
+        masked |= sensitive and not show_secrets
         found.append(Difference(field_path(path), *(_shown(each, masked) for each in values)))
     return found
 

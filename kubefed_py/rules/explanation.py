@@ -21,7 +21,7 @@ def explain(world: World, planned: Planned, member: Member, *, show_secrets: boo
     intent, revision = planned.plan.intent(member.name), planned.snapshot.revision
     selected = member.name in planned.plan.selected
     overrides = (
-        list(_overrides(revision, member, show_secrets))
+        list(_overrides(revision, member, show_secrets, planned.snapshot.sensitive))
         if selected and isinstance(revision, Revision)
         else []
     )
@@ -84,10 +84,12 @@ def _verdict(choice: Choice, member: Member) -> str:
     )
 
 
-def _overrides(revision: Revision, member: Member, show_secrets: bool) -> Iterator[Json]:
+def _overrides(
+    revision: Revision, member: Member, show_secrets: bool, sensitive: bool
+) -> Iterator[Json]:
     with suppress(InvalidError):  # the steps up to the fault; the fault is among the blockers
         for operation, before, after in trace(revision, member):
-            changes = differences(before, after, show_secrets=show_secrets)
+            changes = differences(before, after, show_secrets=show_secrets, sensitive=sensitive)
             yield {
                 "source": operation.field,
                 "op": operation.op,
