@@ -39,6 +39,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: A copy of the owner's annotation kubefed.io/steering. An edit here is put back.
             properties:
               paused:
                 description: Move no further member.
@@ -141,7 +142,7 @@ spec:
                     objects:
                       additionalProperties:
                         type: string
-                      description: The revision of each object, which is named `<type>/<namespace>/<name>`.
+                      description: 'By `<type>/<namespace>/<name>`: the object''s generation, or "" if it has changed since.'
                       type: object
                     source:
                       description: 'Where it came from: a generation, or a commit.'

@@ -132,6 +132,7 @@ async def test_a_tenant_has_its_workloads_and_no_more(fleet, namespace):
         "create federateddeployments -n default": "no",
         "patch federateddeployments --subresource=status": "no",
         "patch federatednamespaces": "no",
+        "patch fleetrollouts": "no",
         "create federatedroles.types.kubefed.io": "no",
     }.items():
         asking = ("auth", "can-i", f"--as=system:serviceaccount:{account}", "-n", namespace)

@@ -223,18 +223,54 @@ async def test_a_rollout_that_arrives_with_a_change_can_be_undone(fleet, members
     await settles(members, obj, "1111")
 
 
-async def test_a_lost_record_holds(fleet, members, namespace):
-    waves = [wave("canary", soak="1h")]
-    obj = await released(fleet, "ConfigMap", namespace, data(v="1"), {"waves": waves})
-    await obj.edit(template=data(v="2"))
-    await settles(members, obj, "2111")
+async def lose_record(obj):
+    owner = f"kubefed.io/record-of={(await obj.get())['metadata']['uid']}"
+    await obj.host.kubectl("-n", names.SYSTEM_NAMESPACE, "delete", "secrets", "-l", owner)
+
+
+async def store_in_fleetrollout(obj, *values):
+    """Leave a rollout as it was stored when the FleetRollout was its only record."""
+    uid = (await obj.get())["metadata"]["uid"]
+    await lose_record(obj)
+    await obj.annotate({"kubefed.io/steering": None})
+    for secret in await revisions(obj, uid):
+        (blob,) = secret["data"].values()
+        name = f"revision-{uid}-{releases.digest(gzip.decompress(b64decode(blob)))}"
+        await obj.host.delete(SECRETS, Key.of(secret))
+        metadata = {**secret["metadata"], "name": name, "resourceVersion": None}
+        await obj.host.create(SECRETS, {**secret, "metadata": metadata})
+    status = await record(obj)
+    for release, value in zip(status["releases"], values, strict=True):
+        digest = releases.digest(releases.content({"template": data(v=value)}))
+        release["objects"] = dict.fromkeys(release["objects"], digest)
+    await obj.host.patch(ROLLOUTS, record_key(obj), {"status": status}, "status")
+
+
+async def test_a_lost_record_holds_and_one_in_a_fleetrollout_goes_on(fleet, members, namespace):
+    async def half_way(name):
+        spec = {"template": data(v="1"), "placement": EVERYWHERE, "rollout": {}}
+        obj = await fleet.create("ConfigMap", Key(namespace, name), **spec)
+        await obj.ready()
+        await obj.edit(template=data(v="2"), rollout={"waves": [wave("canary", soak="1h")]})
+        await obj.condition("Ready", containing="soaks until")
+        return obj
+
+    lost, paused, undone = await asyncio.gather(*map(half_way, ("lost", "paused", "undone")))
+    await asyncio.gather(steer(fleet, "pause", paused), steer(fleet, "undo", undone))
     async with fleet.controller.stopped():
-        await fleet.host.delete(ROLLOUTS, record_key(obj))
-        await obj.edit(rollout={"waves": []})
-    await obj.condition("Ready", reason="RolloutPaused", containing="record was lost")
-    await settles(members, obj, "2111")
-    await steer(fleet, "resume", obj)
-    await settles(members, obj, "2222")
+        await lose_record(lost)
+        for each in (paused, undone):
+            await store_in_fleetrollout(each, "1", "2")
+        for each in (lost, paused, undone):
+            await each.edit(rollout={"waves": []})
+    await lost.condition("Ready", reason="RolloutPaused", containing="record was lost")
+    await paused.condition("Ready", reason="RolloutPaused")
+    await undone.stalled("RolloutUndone")
+    await members[1].delete(*paused.copy)
+    expected = ((lost, "2111"), (paused, "2111"), (undone, "1111"))
+    await asyncio.gather(*(settles(members, *each) for each in expected))
+    await asyncio.gather(*(steer(fleet, "resume", each) for each in (lost, paused)))
+    await asyncio.gather(*(settles(members, each, "2222") for each in (lost, paused)))
 
 
 async def test_replicas_move_without_waiting_for_a_wave(fleet, members, namespace):

@@ -7,6 +7,7 @@ import pytest
 
 from e2e.harness.federated import on, override
 from e2e.harness.templates import data
+from e2e.harness.waiting import eventually
 from kubefed_py.admin.diff import DiffRequest, diff
 from kubefed_py.admin.plane import connect
 from kubefed_py.admin.rollouts import Rollout
@@ -17,17 +18,18 @@ from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Key
 
 RIGHTS = (
-    ("get,list,watch", "federatedconfigmaps"),
-    ("get,list,watch,patch", "fleetrollouts"),
+    ("get,list,watch,patch", "federatedconfigmaps"),
+    ("get,list,watch", "federatedserviceaccounts"),
+    ("*", "fleetrollouts,fleetrollouts/status"),
 )
 
 
 @pytest.fixture
 async def tenant(fleet, namespace, tmp_path):
-    """Runs kubefedctl as a user who may read one federated kind, and patch records."""
+    """Runs kubefedctl as a user who may change one federated kind, and any FleetRollout."""
     kubectl = fleet.host.kubectl
     await kubectl("-n", namespace, "create", "serviceaccount", "tenant")
-    for name, (verbs, resources) in zip("ab", RIGHTS, strict=True):
+    for name, (verbs, resources) in zip("abc", RIGHTS, strict=True):
         create = ("-n", namespace, "create")
         await kubectl(*create, "role", name, f"--verb={verbs}", f"--resource={resources}")
         account = f"--serviceaccount={namespace}:tenant"
@@ -113,6 +115,51 @@ async def test_a_tenant_steers_a_rollout(fleet, namespace, tenant):
         (2, False, []),
     ]
     assert (await obj.get())["metadata"]["generation"] == 2
+
+
+async def test_only_who_may_change_the_owner_steers_it(fleet, namespace, tenant):
+    member, key = fleet.members[0], Key(namespace, "admins")
+    name = "federatedserviceaccount-admins"
+    shown = (ROLLOUTS, Key(namespace, name))
+
+    def template(value):
+        return {"metadata": {"labels": {"v": value}}}
+
+    async def as_tenant(*arguments):
+        user = f"--as=system:serviceaccount:{namespace}:tenant"
+        await fleet.host.kubectl(user, "-n", namespace, *arguments)
+
+    async def patch(change, *more):
+        await as_tenant("patch", "fleetrollout", name, "--type=merge", "-p", change, *more)
+
+    async def is_put_back():
+        found = await fleet.host.get(*shown)
+        assert (found["spec"], found.get("status")) == ({}, true["status"])
+
+    obj = await fleet.create(
+        "ServiceAccount", key, placement=on(member), template=template("old"), rollout={}
+    )
+    earlier = await fleet.host.has(*shown, {"status/phase": "Complete"})
+    await obj.edit(template=template("new"))
+    true = await fleet.host.has(*shown, {"status/phase": "Complete", "status/release": 2})
+    copy = await member.has(*obj.copy, {"metadata/labels/v": "new"})
+
+    for target in ("federatedserviceaccount/admins", f"fleetrollout/{name}"):
+        assert "only who may change" in await refusal(tenant, f"rollout undo {target}")
+    await patch(json.dumps({"spec": {"release": 2, "undo": True}}))
+    await eventually(is_put_back)
+    await as_tenant("delete", "fleetrollout", name)
+    await eventually(is_put_back)
+    async with fleet.controller.stopped():
+        await patch(json.dumps({"status": earlier["status"]}), "--subresource=status")
+    await eventually(is_put_back)
+    assert await member.get(*obj.copy) == copy
+
+    await obj.annotate({"kubefed.io/steering": '{"pasued": true}'})
+    await obj.edit(template=template("newer"))
+    assert "kubefed.io/steering: pasued" in (await obj.stalled("RolloutNotRecorded"))["message"]
+    await obj.annotate({"kubefed.io/steering": None})
+    await member.has(*obj.copy, {"metadata/labels/v": "newer"})
 
 
 async def test_wait_heeds_only_the_current_generation(fleet, namespace):

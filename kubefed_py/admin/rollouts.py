@@ -1,4 +1,4 @@
-"""Reading and steering a rollout. Only the `spec` of its FleetRollout is ever written."""
+"""Reading and steering a rollout. Only an annotation on its owner is ever written."""
 
 from collections.abc import Callable, Collection
 from contextlib import aclosing
@@ -15,10 +15,13 @@ from kubefed_py.api.rollout import LAST_WAVE, ROLLOUTS, Phase, Progress, Steerin
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.kube.polling import poll, until
+from kubefed_py.kube.refusals import outlined
 from kubefed_py.objects import Json, Key, dig, group_of
 from kubefed_py.rules import releases, steering
+from kubefed_py.rules.redact import is_sensitive
 
 _PATIENCE = 10
+_OWNERS_ONLY = "only who may change a rollout's owner may steer it"
 _UNRECORDED = "the latest change has yet to be recorded"
 
 
@@ -26,7 +29,9 @@ class _Record(NamedTuple):
     steering: Steering
     progress: Progress
     version: str = ""
+    """The owner's resourceVersion."""
     is_current: bool = False
+    sensitive: bool = False
 
     @classmethod
     def read(cls, record: Json | None, owner: Json | None) -> "_Record":
@@ -37,10 +42,13 @@ class _Record(NamedTuple):
         where = f"{ROLLOUTS.kind} {Key.of(record)}"
         progress = Progress.parse(record.get("status") or {}, f"{where}: status")
         return cls(
-            Steering.parse(record.get("spec") or {}, f"{where}: spec"),
+            steering.read(owner)
+            if owner
+            else Steering.parse(record.get("spec") or {}, f"{where}: spec"),
             progress,
-            record["metadata"]["resourceVersion"],
+            owner["metadata"]["resourceVersion"] if owner else "",
             steering.has_caught_up(progress, owner),
+            is_sensitive(owner),
         )
 
 
@@ -51,7 +59,7 @@ class Rollout:
     plane: ControlPlane
     key: Key
     owner: Named | None
-    """None if the caller may read only the record."""
+    """None if the caller may read only the FleetRollout."""
 
     @classmethod
     async def find(
@@ -122,12 +130,17 @@ class Rollout:
     async def _steer(
         self, change: Callable[[Steering, Progress], Steering], what: str, *, at_once: bool = False
     ) -> Json:
+        if (owner := self.owner) is None:
+            raise KubeFedError(
+                f"{_OWNERS_ONLY}, and you cannot read that of FleetRollout {self.key}"
+            )
+
         async def attempt() -> _Record | None:
             record = await self._read()
             if not (record.is_current or (at_once and record.version)):
                 return None
             steered = record._replace(steering=change(record.steering, record.progress))
-            return steered if steered == record or await self._write(steered) else None
+            return steered if steered == record or await self._write(owner, steered) else None
 
         async def heeded() -> _Record | None:
             record = await self._read()
@@ -136,21 +149,24 @@ class Rollout:
         cure = "see `kubefedctl status`, and check that the controller runs"
         record = await until(attempt, _PATIENCE, f"{_UNRECORDED}, so nothing was done; {cure}")
         release = f"release {record.progress.release}" if record.is_current else "the rollout"
-        self.plane.did(f"{self.owner or self.key}: {release} {what}")
+        self.plane.did(f"{owner}: {release} {what}")
         try:
             record = record if self.plane.dry_run else await poll(heeded, _PATIENCE)
         except TimeoutError:
             self.plane.report(f"warning: the controller has not confirmed it in {_PATIENCE}s")
         return self._summary(record)
 
-    async def _write(self, record: _Record) -> bool:
-        """False if the record has changed since it was read."""
-        spec = record.steering.model_dump(by_alias=True)  # its nulls clear fields
-        patch = {"metadata": {"resourceVersion": record.version}, "spec": spec}
+    async def _write(self, owner: Named, record: _Record) -> bool:
+        """False if the owner has changed since it was read."""
+        annotations = {names.STEERING_ANNOTATION: steering.annotation(record.steering)}
+        patch = {"metadata": {"resourceVersion": record.version, "annotations": annotations}}
         try:
             if not self.plane.dry_run:
-                await self.plane.client.patch(ROLLOUTS, self.key, patch)
+                with outlined(when=record.sensitive):
+                    await self.plane.client.patch(*owner, patch)
         except ApiError as error:
+            if error.code == 403:
+                raise KubeFedError(f"{_OWNERS_ONLY}: {error}") from None
             if error.code != 409:
                 raise
             return False
@@ -196,6 +212,9 @@ async def _readable_owner(plane: ControlPlane, catalog: Catalog, record: Json) -
         ):
             home = Key.of(record).namespace if resource.namespaced else ""
             owner = Named(resource, Key(home, reference["name"]))
+            # Whoever may edit the FleetRollout could point it at another object.
+            if releases.record_key(*owner, plane.namespace) != Key.of(record):
+                return None
             try:
                 return owner if await plane.client.find(*owner) else None
             except ApiError as error:

@@ -15,6 +15,7 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.rules import releases
 from kubefed_py.rules.world import World
 
 Extent = tuple[FederatedType, str]
@@ -66,9 +67,20 @@ async def with_records(plane: ControlPlane, world: World) -> World:
         for key, obj in objects.items()
         if _MARKS & (obj["metadata"].get("annotations") or {}).keys()
     }
+    specs = {
+        (releases.reference(kind, key), str(obj["metadata"]["generation"])): obj.get("spec")
+        for kind, objects in world.objects.items()
+        for key, obj in objects.items()
+    }
+
+    def digest(name: str, generation: str) -> str:
+        """A FleetRollout shows only generations, but we have read the objects."""
+        found = specs.get((name, generation))
+        return releases.digest(releases.content(found)) if found else ""
+
     records = {
-        Key.of(each): Progress.parse(
-            each.get("status") or {}, f"FleetRollout {Key.of(each)}: status"
+        Key.of(each): releases.renamed(
+            Progress.parse(each.get("status") or {}, f"FleetRollout {Key.of(each)}: status"), digest
         )
         for home in homes
         for each in await plane.client.items(ROLLOUTS, home)

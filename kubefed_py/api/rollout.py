@@ -1,4 +1,4 @@
-"""`spec.rollout`, and the FleetRollout that records how far a change has come."""
+"""`spec.rollout`, and the FleetRollout that shows how far a change has come."""
 
 import re
 from enum import StrEnum
@@ -43,6 +43,8 @@ class RolloutSpec(Model):
 
 
 class Steering(Model):
+    """A copy of the owner's annotation kubefed.io/steering. An edit here is put back."""
+
     paused: bool | None = None
     """Move no further member."""
     release: int | None = None
@@ -75,7 +77,7 @@ class MemberState(StrEnum):
 class Release(Model):
     number: int
     objects: dict[str, str]
-    """The revision of each object, which is named `<type>/<namespace>/<name>`."""
+    """By `<type>/<namespace>/<name>`: the object's generation, or "" if it has changed since."""
     source: str
     """Where it came from: a generation, or a commit."""
     published: Time

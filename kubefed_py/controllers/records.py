@@ -1,11 +1,22 @@
-"""The FleetRollouts on the host, and the Secrets that keep their revisions."""
+"""The Secrets that keep each rollout's record and revisions, and the FleetRollouts that show them.
+
+The Secrets are in the control plane's namespace, out of every tenant's reach. A FleetRollout is
+beside its owner, where others may be allowed to write it, so no decision rests on one.
+"""
 
 import asyncio
 import base64
 import gzip
+import re
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import contextmanager, suppress
+from dataclasses import astuple
+from secrets import token_hex
 from typing import NamedTuple
+
+import orjson
 
 from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
@@ -13,43 +24,86 @@ from kubefed_py.api.rollout import ROLLOUTS, Progress, Steering
 from kubefed_py.controllers.host import Host
 from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.kube.errors import ApiError
-from kubefed_py.kube.informer import Informer
+from kubefed_py.kube.informer import Informer, Sink
 from kubefed_py.kube.store import Store
-from kubefed_py.objects import Json, Key, dig
+from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.rules import releases
 from kubefed_py.rules.staging import Stage
 
-_SECRET_TYPE = "kubefed.io/revision"
-_SECRET_KEY = "revision.json.gz"
+_RECORD_TYPE, _RECORD_KEY = "kubefed.io/record", "record.json.gz"
+_REVISION_TYPE, _REVISION_KEY = "kubefed.io/revision", "revision.json.gz"
+_REVISION_NAME = re.compile(r"(revision-[-0-9a-f]+)-[0-9a-f]{20}")
+
+
+class Owner(NamedTuple):
+    resource: Resource
+    key: Key
+    uid: str
+
+    @property
+    def reference(self) -> Json:
+        """Its entry in `ownerReferences`."""
+        kind = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
+        return {**kind, "name": self.key.name, "uid": self.uid}
 
 
 class Record(NamedTuple):
-    uid: str
-    version: str
-    owner: Json
-    """Its owner reference."""
-    was_lost: bool
-    steering: Steering
+    """How far one owner's rollout has come."""
+
+    key: Key
+    """That of its FleetRollout."""
+    owner: Owner
     progress: Progress
-    fault: str | None = None
+    was_lost: bool = False
+    version: str | None = None
     revisions: Set[str] = frozenset()
 
     @classmethod
-    def read(cls, obj: Json, _: "Record | None" = None) -> "Record":
-        metadata = obj["metadata"]
-        head = (
-            metadata["uid"],
-            metadata["resourceVersion"],
-            (metadata.get("ownerReferences") or [{}])[0],
-            dig(metadata, "annotations", names.LOST_ANNOTATION) == "true",
-        )
+    def read(cls, secret: Json, _: "Record | None" = None) -> "Record | None":
+        """None if the Secret is damaged, which counts as a lost record."""
         try:
-            steering = Steering.parse(obj.get("spec"))
-            progress = Progress.parse(obj.get("status") or {}, "status")
-            return cls(*head, steering, progress, None, releases.revisions(progress))
-        except InvalidError as error:
-            fault = f"FleetRollout {Key.of(obj)}: {error}; correct it, or delete it"
-            return cls(*head, Steering(), Progress(), fault)
+            stored = orjson.loads(_unpacked(_compressed(secret, _RECORD_KEY)))
+            owner = Owner(
+                Resource(*stored["resource"]),
+                Key.parse(stored["owner"]),
+                secret["metadata"]["labels"][names.RECORD_LABEL],
+            )
+            progress, version = Progress.parse(stored["progress"]), _version(secret)
+            revisions = releases.revisions(progress)
+            return cls(_record_of(secret), owner, progress, stored["wasLost"], version, revisions)
+        except (InvalidError, KeyError, TypeError, ValueError):
+            return None
+
+    def data(self) -> Json:
+        """Return the `data` of its Secret."""
+        stored = {
+            "resource": astuple(self.owner.resource),
+            "owner": str(self.owner.key),
+            "progress": self.progress.to_json(),
+            "wasLost": self.was_lost,
+        }
+        return {_RECORD_KEY: _packed(orjson.dumps(stored))}
+
+
+class Shown(NamedTuple):
+    """What a FleetRollout says. A part that is invalid is None."""
+
+    uid: str
+    owners: list[Json]
+    was_lost: bool
+    steering: Steering | None
+    progress: Progress | None
+
+    @classmethod
+    def read(cls, obj: Json, _: "Shown | None" = None) -> "Shown":
+        metadata, steering, progress = obj["metadata"], None, None
+        with suppress(InvalidError):
+            steering = Steering.parse(obj.get("spec") or {})
+        with suppress(InvalidError):
+            progress = Progress.parse(obj.get("status") or {})
+        was_lost = dig(metadata, "annotations", names.LOST_ANNOTATION) == "true"
+        owners = metadata.get("ownerReferences") or []
+        return cls(metadata["uid"], owners, was_lost, steering, progress)
 
 
 class _Stored(NamedTuple):
@@ -60,13 +114,42 @@ class _Stored(NamedTuple):
 
     @classmethod
     def read(cls, secret: Json, _: "_Stored | None" = None) -> "_Stored":
-        metadata = secret["metadata"]
-        return cls(
-            _record_of(secret),
-            metadata["labels"][names.REVISION_LABEL],
-            metadata["name"].rpartition("-")[2],
-            base64.b64decode(dig(secret, "data", _SECRET_KEY) or ""),
-        )
+        compressed = _compressed(secret, _REVISION_KEY)
+        owner = secret["metadata"]["labels"][names.REVISION_LABEL]
+        return cls(_record_of(secret), owner, releases.digest(_unpacked(compressed)), compressed)
+
+
+def _packed(content: bytes) -> str:
+    return base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
+
+
+def _compressed(secret: Json, key: str) -> bytes:
+    return base64.b64decode(dig(secret, "data", key) or "")
+
+
+def _unpacked(compressed: bytes) -> bytes:
+    try:
+        return zlib.decompress(compressed, wbits=31)
+    except zlib.error:
+        return b""
+
+
+def _version(obj: Json) -> str:
+    return str(obj["metadata"]["resourceVersion"])
+
+
+@contextmanager
+def _without_names() -> Iterator[None]:
+    """Cut revisions' names short in a refusal. Older ones end in a digest of their content."""
+    try:
+        yield
+    except ApiError as error:
+        error.args = (_REVISION_NAME.sub(r"\1-***", str(error)),)
+        raise
+
+
+def _metadata(label: str, key: Key, owner: str) -> Json:
+    return {"labels": {label: owner}, "annotations": {names.RECORD_ANNOTATION: str(key)}}
 
 
 def _record_of(secret: Json) -> Key:
@@ -78,9 +161,18 @@ class Records:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self.store: Store[Record] = Store(Record.read, self._record_changed, self._health_changed)
+        self._edited: Callable[[Key], None] = lambda _: None
+        self._records: Store[Record | None] = Store(
+            Record.read, self._record_changed, self._health_changed
+        )
         self._secrets: Store[_Stored] = Store(
             _Stored.read, self._secret_changed, self._health_changed
+        )
+        self._shown: Store[Shown] = Store(Shown.read, self._shown_changed, self._health_changed)
+        self._watched: tuple[tuple[Resource, Sink], ...] = (
+            (ROLLOUTS, self._shown),
+            (SECRETS, self._records),
+            (SECRETS, self._secrets),
         )
         self._stored: dict[Key, dict[Key, _Stored]] = defaultdict(dict)
         self._stages: dict[Key, Stage | None] = {}
@@ -89,28 +181,46 @@ class Records:
 
     async def run(self) -> None:
         host = self._host
-        await asyncio.gather(
-            host.informer(ROLLOUTS, self.store).run(),
-            Informer(
+
+        def secrets(label: str, sink: Sink) -> Informer:
+            return Informer(
                 host.client,
                 SECRETS,
-                self._secrets,
+                sink,
                 host.system_namespace,
-                names.REVISION_LABEL,
+                label,
                 keeps=lambda secret: host.shard.owns(_record_of(secret).namespace),
-            ).run(),
+            )
+
+        await asyncio.gather(
+            host.informer(ROLLOUTS, self._shown).run(),
+            secrets(names.RECORD_LABEL, self._records).run(),
+            secrets(names.REVISION_LABEL, self._secrets).run(),
         )
 
     @property
     def are_current(self) -> bool:
-        return self.store.current and self._secrets.current
+        return all(store.current for _, store in self._watched)
+
+    def __iter__(self) -> Iterator[Key]:
+        return (record.key for record in self._records.items.values() if record)
+
+    def get(self, key: Key) -> Record | None:
+        return self._records.items.get(self._secret_of(key)) if self._records.items else None
+
+    def shown(self, key: Key) -> Shown | None:
+        return self._shown.items.get(key)
 
     def subscribe(self, changed: Callable[[Key], None]) -> None:
         """`changed` gets the key of each record whose stage has been replaced."""
         self._listeners.append(changed)
 
+    def on_edit(self, edited: Callable[[Key], None]) -> None:
+        """`edited` gets the key of each record whose FleetRollout has changed."""
+        self._edited = edited
+
     def stage(self, key: Key) -> Stage | None:
-        """None until the host has answered."""
+        """None until the host has answered, and while a record is about to be made again."""
         if key not in self._stages:
             self._stages[key] = self._build(key)
         return self._stages[key]
@@ -127,44 +237,95 @@ class Records:
         if trouble != before:
             self._changed(key)
 
-    async def keep(self, key: Key, owner: str, content: bytes) -> None:
-        """Store one revision, unless it is there."""
-        digest = releases.digest(content)
-        secret = Key(self._host.system_namespace, f"revision-{owner}-{digest}")
-        if secret in self._secrets.items:
-            return
-        metadata = {
-            "labels": {names.REVISION_LABEL: owner},
-            "annotations": {names.RECORD_ANNOTATION: str(key)},
-        }
-        data = {_SECRET_KEY: base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()}
-        manifest = SECRETS.manifest(secret, metadata, type=_SECRET_TYPE, immutable=True, data=data)
-        self._secrets.put(await self._host.client.create(SECRETS, manifest))
+    async def save(self, record: Record) -> Record:
+        """Store a record. Fails with a conflict if another has been stored since it was read."""
+        client, secret = self._host.client, self._secret_of(record.key)
+        metadata = _metadata(names.RECORD_LABEL, record.key, record.owner.uid)
+        if secret in self._records.items:
+            metadata["resourceVersion"] = record.version
+            patch = {"metadata": metadata, "data": record.data()}
+            stored = await client.patch(SECRETS, secret, patch)
+        else:
+            manifest = SECRETS.manifest(secret, metadata, type=_RECORD_TYPE, data=record.data())
+            stored = await client.create(SECRETS, manifest)
+        self._records.put(stored)
+        return record._replace(version=_version(stored))
+
+    async def show(self, record: Record, steering: Steering, progress: Progress) -> None:
+        """Make the record's FleetRollout say this, whatever others have made of it."""
+        client, key, owners = self._host.client, record.key, [record.owner.reference]
+        if (shown := self.shown(key)) is None:
+            manifest = ROLLOUTS.manifest(key, {"ownerReferences": owners}, spec=steering.to_json())
+            self._shown.put(created := await client.create(ROLLOUTS, manifest))
+            shown = Shown.read(created)
+        if (shown.owners, shown.steering) != (owners, steering):
+            patch: list[Json] = [
+                {"op": "add", "path": "/metadata/ownerReferences", "value": owners},
+                {"op": "add", "path": "/spec", "value": steering.to_json()},
+            ]
+            self._shown.wrote(await client.patch(ROLLOUTS, key, patch))
+        if shown.progress != progress:
+            self._shown.wrote(await client.set_status(ROLLOUTS, key, shown.uid, progress.to_json()))
+
+    async def remove(self, key: Key) -> None:
+        """Delete all that is kept of a rollout. The record goes last, so that a retry finds it."""
+        await self.discard(key, None, set())
+        if key in self._shown.items:
+            await self._host.client.delete(ROLLOUTS, key)
+            self._shown.forget(key)
+        if (secret := self._secret_of(key)) in self._records.items:
+            await self._host.client.delete(SECRETS, secret)
+            self._records.forget(secret)
+
+    async def keep(self, key: Key, owner: str, contents: Iterable[bytes]) -> None:
+        """Store these revisions, unless they are there."""
+        stored = self.revisions(key, owner)
+        for content in {each for each in contents if releases.digest(each) not in stored}:
+            # Names show in refusals and in audit logs, so they say nothing of the content.
+            secret = Key(self._host.system_namespace, f"revision-{owner}-{token_hex(10)}")
+            manifest = SECRETS.manifest(
+                secret,
+                _metadata(names.REVISION_LABEL, key, owner),
+                type=_REVISION_TYPE,
+                immutable=True,
+                data={_REVISION_KEY: _packed(content)},
+            )
+            with _without_names():
+                self._secrets.put(await self._host.client.create(SECRETS, manifest))
 
     async def discard(self, key: Key, owner: str | None, needed: Set[str]) -> None:
         """Delete the record's revisions, but for those that this owner needs."""
         for secret, stored in list(self._stored.get(key, {}).items()):
             if stored.owner != owner or stored.digest not in needed:
-                await self._host.client.delete(SECRETS, secret)
+                with _without_names():
+                    await self._host.client.delete(SECRETS, secret)
                 self._secrets.forget(secret)
 
     def has_revisions(self, key: Key) -> bool:
         return key in self._stored
 
+    def revisions(self, key: Key, owner: str) -> dict[str, bytes]:
+        """Return the compressed revisions that are stored for this owner, by digest."""
+        stored = self._stored.get(key, {}).values()
+        return {each.digest: each.compressed for each in stored if each.owner == owner}
+
+    def _secret_of(self, key: Key) -> Key:
+        return Key(self._host.system_namespace, f"record-{releases.digest(str(key).encode())}")
+
     def _build(self, key: Key) -> Stage | None:
         trouble = self.split_trouble(key) or self._watch_trouble() or self._troubles.get(key)
-        if not (self.store.synced.is_set() and self._secrets.synced.is_set()):
+        record = self.get(key)
+        is_due = record is None and key in self._shown.items and key in self._stored
+        if is_due or not all(store.synced.is_set() for _, store in self._watched):
             return Stage(key, trouble=trouble) if trouble else None
-        if (record := self.store.items.get(key)) is None:
+        if record is None:
             return Stage(key, trouble=trouble)
-        owner = record.owner.get("uid")
-        own = (each for each in self._stored.get(key, {}).values() if each.owner == owner)
-        stored = {each.digest: each.compressed for each in own}
-        return Stage(key, owner, record.progress, stored, record.fault or trouble)
+        owner = record.owner.uid
+        return Stage(key, owner, record.progress, self.revisions(key, owner), trouble)
 
     def split_trouble(self, key: Key) -> str | None:
         """No process sees all of a rollout that spans shards."""
-        record = self.store.items.get(key)
+        record = self.get(key)
         newest = releases.newest(record.progress) if record else None
         objects = [releases.referent(name)[1] for name in newest.objects] if newest else []
         if all(self._host.shard.owns(each.namespace) for each in (key, *objects)):
@@ -173,7 +334,7 @@ class Records:
         return f"FleetRollout {key} and its objects belong to different shards; {cure}"
 
     def _watch_trouble(self) -> str | None:
-        for resource, store in ((ROLLOUTS, self.store), (SECRETS, self._secrets)):
+        for resource, store in self._watched:
             error = None if store.current else store.error
             if isinstance(error, ApiError) and error.type_missing:
                 return f"the host does not serve {resource.name}; run `kubefedctl init`"
@@ -181,8 +342,15 @@ class Records:
                 return f"cannot watch {resource.name}: {error}"
         return None
 
-    def _record_changed(self, key: Key, _old: Record | None, _new: Record | None) -> None:
-        self._changed(key)
+    def _record_changed(self, _secret: Key, old: Record | None, new: Record | None) -> None:
+        if record := new or old:
+            self._changed(record.key)
+
+    def _shown_changed(self, key: Key, _old: Shown | None, _new: Shown | None) -> None:
+        if self.get(key):  # its stage does not depend on it, so no follower is planned again
+            self._edited(key)
+        else:
+            self._changed(key)
 
     def _secret_changed(self, secret: Key, old: _Stored | None, new: _Stored | None) -> None:
         if old:
@@ -197,11 +365,11 @@ class Records:
                 self._changed(new.record)
 
     def _is_awaited(self, stored: _Stored) -> bool:
-        record = self.store.items.get(stored.record)
+        record = self.get(stored.record)
         return record is None or stored.digest in record.revisions
 
     def _health_changed(self) -> None:
-        for key in {*self._stages, *self.store.items, *self._stored}:
+        for key in {*self._stages, *self, *self._stored}:
             self._changed(key)
 
     def _changed(self, key: Key) -> None:

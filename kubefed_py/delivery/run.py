@@ -19,7 +19,8 @@ from kubefed_py.api.federated import READY
 from kubefed_py.api.rollout import Phase, Progress
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
-from kubefed_py.controllers.rollouts import Offer, Owner, Rollouts
+from kubefed_py.controllers.records import Owner
+from kubefed_py.controllers.rollouts import Offer, Rollouts
 from kubefed_py.delivery.artifact import Artifact
 from kubefed_py.delivery.builder import Builder
 from kubefed_py.delivery.git import Commit
@@ -299,8 +300,8 @@ class Pass:
         rollouts, strategy = self._context.rollouts, delivery.spec.rollout
         metadata = self._obj["metadata"]
         mark = dig(metadata, "annotations", names.RECORD_ANNOTATION)
-        if strategy or mark:
-            owner = Owner(KUSTOMIZATIONS, self._key, metadata["uid"], mark)
+        if strategy or mark or rollouts.records.get(self._record):
+            owner = Owner(KUSTOMIZATIONS, self._key, metadata["uid"])
             rollouts.offer(Offer(owner, strategy, delivery.release, delivery.revision))
         if strategy is None:
             return None

@@ -1,7 +1,11 @@
-"""Releases, each a set of objects at a revision, and the history that a record keeps of them."""
+"""Releases, each a set of objects at a revision, and the history that a record keeps of them.
+
+A record names each revision by its digest, against which anyone could test a guess at a Secret.
+So a FleetRollout shows generations in their place.
+"""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -142,3 +146,14 @@ def trimmed(progress: Progress) -> Progress:
 def revisions(progress: Progress) -> set[str]:
     """The digests that must stay stored."""
     return {each for release in progress.releases or [] for each in release.objects.values()}
+
+
+def renamed(progress: Progress, rename: Callable[[str, str], str]) -> Progress:
+    """Return `progress` with `rename(object, revision)` in place of each revision."""
+    if not progress.releases:
+        return progress
+    listed = [
+        each.model_copy(update={"objects": {k: rename(k, v) for k, v in each.objects.items()}})
+        for each in progress.releases
+    ]
+    return progress.model_copy(update={"releases": listed})

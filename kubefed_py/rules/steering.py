@@ -1,20 +1,45 @@
-"""What a person may ask of a rollout: from its record, the next `spec`."""
+"""What a person may ask of a rollout: from its progress, the owner's next annotation."""
 
 from collections.abc import Collection
+
+import orjson
 
 from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.rollout import MemberState, Phase, Progress, RolloutSpec, Steering
 from kubefed_py.errors import KubeFedError
-from kubefed_py.objects import Json, dig, group_of
+from kubefed_py.objects import Json, Key, dig, group_of
 from kubefed_py.rules import releases
 from kubefed_py.rules.schema import suggestion
 
 _ENDED = (Phase.COMPLETE, Phase.UNDONE)
 
 
+def read(owner: Json) -> Steering:
+    """Return what the owner's annotation asks for. Raises InvalidError."""
+    text = dig(owner, "metadata", "annotations", names.STEERING_ANNOTATION) or "{}"
+    where = f"{owner['kind']} {Key.of(owner)}: annotation {names.STEERING_ANNOTATION}"
+    try:
+        given = orjson.loads(text)
+        if not isinstance(given, dict):
+            raise InvalidError("must be a map")
+        steering = Steering.parse(given, "")
+        if unknown := given.keys() - steering.model_dump(by_alias=True).keys():
+            raise InvalidError(f"{min(unknown)}: is no field of it")
+    except (orjson.JSONDecodeError, InvalidError) as error:
+        problem = error if isinstance(error, InvalidError) else "must be JSON"
+        raise InvalidError(f"{where}: {problem}; correct it, or remove it") from None
+    return steering
+
+
+def annotation(steering: Steering) -> str | None:
+    """Return the value that `read` takes for `steering`, or None if it asks for nothing."""
+    asked = steering.to_json()
+    return orjson.dumps(asked).decode() if asked else None
+
+
 def has_caught_up(progress: Progress, owner: Json | None) -> bool:
-    """Whether the newest release has started, and is the owner's latest edit."""
+    """Whether a FleetRollout's newest release has started, and is the owner's latest edit."""
     newest = releases.newest(progress)
     if newest is None or (progress.phase not in _ENDED and progress.waves is None):
         return False
@@ -26,8 +51,8 @@ def has_caught_up(progress: Progress, owner: Json | None) -> bool:
         return False
     # A build is not in its owner's spec, and a later one that fails must not prevent an undo.
     is_build = group_of(owner) == names.FLEET_GROUP
-    revision = releases.digest(releases.content(owner["spec"]))
-    return strategy == progress.strategy and (is_build or revision in newest.objects.values())
+    generation = str(owner["metadata"]["generation"])
+    return strategy == progress.strategy and (is_build or generation in newest.objects.values())
 
 
 def current(steering: Steering, progress: Progress) -> Steering:

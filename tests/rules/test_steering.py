@@ -6,7 +6,7 @@ import pytest
 
 from kubefed_py.api.rollout import Progress, Steering
 from kubefed_py.errors import KubeFedError
-from kubefed_py.rules import releases, steering
+from kubefed_py.rules import steering
 
 ROLLOUT = {
     "waves": [
@@ -21,7 +21,7 @@ skip = partial(steering.skipped, members=["east"])
 
 
 def progress(phase="AwaitingApproval", healthy=True, state="Waiting", **more):
-    release = {"objects": {"a": releases.digest(releases.content(SPEC))}, "source": ""}
+    release = {"objects": {"a": "1"}, "source": ""}
     status = {
         "phase": phase,
         "release": 2,
@@ -78,7 +78,6 @@ def test_refusals(change, status, complaint):
     ("status", "edit", "expected"),
     [
         pytest.param(progress(), {}, True, id="same"),
-        pytest.param(progress(), {"placement": {}}, True, id="placement is no release"),
         pytest.param(progress(), {"template": {"data": {}}}, False, id="new template"),
         pytest.param(progress(), {"rollout": {}}, False, id="new waves"),
         pytest.param(progress(), {"rollout": {"waves": 1}}, False, id="bad waves"),
@@ -88,8 +87,33 @@ def test_refusals(change, status, complaint):
     ],
 )
 def test_has_caught_up(status, edit, expected):
-    owner = {"apiVersion": "types.kubefed.io/v1beta1", "spec": SPEC | edit}
+    metadata = {"generation": 2 if "template" in edit else 1}
+    owner = {"apiVersion": "types.kubefed.io/v1beta1", "metadata": metadata, "spec": SPEC | edit}
     assert steering.has_caught_up(status, owner) == expected
+
+
+def annotated(text):
+    return {"kind": "Pie", "metadata": {"name": "a", "annotations": {"kubefed.io/steering": text}}}
+
+
+@pytest.mark.parametrize("asked", [{}, OLD])
+def test_the_annotation_is_read_as_it_was_written(asked):
+    text = steering.annotation(Steering.parse(asked))
+    assert (steering.read(annotated(text)).to_json(), text is None) == (asked, not asked)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("pause", "must be JSON"),
+        ("true", "must be a map"),
+        ('{"paused": "yes"}', "paused: must be a valid boolean"),
+        ('{"pause": true}', "pause: is no field"),
+    ],
+)
+def test_a_bad_annotation_is_named(text, complaint):
+    with pytest.raises(KubeFedError, match=f"Pie a: annotation kubefed.io/steering: {complaint}"):
+        steering.read(annotated(text))
 
 
 @pytest.mark.parametrize(

@@ -27,10 +27,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps, endpoints]
     verbs: [get, list, watch]
-  # The revisions that rollouts keep.
+  # The records and revisions that rollouts keep.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create, delete]
+    verbs: [create, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     # Not by name: while the number of shards changes, old pods still need their Leases.
@@ -70,7 +70,7 @@ rules:
     verbs: [patch]
   - apiGroups: [fleet.kubefed.io]
     resources: [fleetrollouts]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [fleet.kubefed.io]
     resources: [fleetrollouts/status]
     verbs: [patch]

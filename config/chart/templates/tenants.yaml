@@ -38,10 +38,10 @@ rules:
     resources: [replicaschedulingpreferences]
     verbs: {{ toJson $verbs }}
   {{- if $edits }}
-  # A patch steers a rollout. Viewers get nothing: a digest would let them guess at a Secret.
+  # To follow a rollout. Steering one takes a patch of its owner.
   - apiGroups: [fleet.kubefed.io]
     resources: [fleetrollouts]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch]
   {{- end }}
   {{- /* The author of either kind can use any account of its namespace, or any Secret. In the
   Namespaced scope, those include the controller's account and the members' credentials. */}}
