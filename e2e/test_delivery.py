@@ -311,6 +311,52 @@ async def test_a_prune_can_be_called_off(fleet, tenant):
         await each.propagated(first, second)
 
 
+async def test_all_that_a_disposable_kustomization_owns_is_disposable(fleet, tenant):
+    host, member, name = fleet.host, fleet.members[0], "kubefed.io/disposable"
+    path = f"metadata/annotations/{name.replace('/', '~1')}"
+
+    async def annotate(value):
+        await host.patch(KUSTOMIZATIONS, app.key, {"metadata": {"annotations": {name: value}}})
+
+    async def are(**expected):
+        for each, value in expected.items():
+            await host.has(FEDERATED_CONFIG_MAPS, tenant.key(each), {path: value})
+
+    await fleet.create("ConfigMap", tenant.key("theirs"), placement=on())
+    others = [
+        config_map("own", {"annotations": {name: "true"}}),
+        config_map("theirs", marked("ssa", "Ignore")),
+    ]
+    files = {"others.yaml": others, "kept.yaml": config_map("kept", marked("prune", "disabled"))}
+    repository, app = await tenant.deliver({**ONE, **files}, placement=on(member), rollout={})
+    await app.reports()
+    await are(one=None, own="true")
+    await annotate("true")
+    await are(one="true", kept="true", own="true", theirs=None)
+    await app.request()
+    await app.reports()
+    await host.has(ROLLOUTS, tenant.key("fleetkustomization-app"), {"status/release": 1})
+
+    await repository.commit({"kept.yaml": None, "new.yaml": config_map("new")})
+    await app.request()
+    await app.reports()
+    await are(one="true", new="true", kept=None)
+    await app.edit(suspend=True)
+    await annotate(None)
+    await are(one=None, new=None, own="true")
+
+    await fleet.kubefedctl("pause", member.name)
+    try:
+        async with fleet.controller.stopped():
+            await app.edit(suspend=False)
+            await annotate("true")
+            await host.delete(KUSTOMIZATIONS, app.key)
+        emptied = await host.has(FEDERATED_CONFIG_MAPS, tenant.key("one"), {"spec/placement": on()})
+        assert at(emptied, path) == "true"
+    finally:
+        await fleet.kubefedctl("resume", member.name)
+
+
 @pytest.mark.parametrize("first", ["old", "new"])
 async def test_a_file_moves_between_builds_in_one_commit(fleet, tenant, first):
     moving, member = config_map("moving"), fleet.members[0]
@@ -503,15 +549,14 @@ async def test_variables_come_from_the_namespace_and_stay_out_of_status(fleet, t
     said = []
     for obj, reason, saying in (
         (config_map("one", refused), "HealthCheckFailed", f"{member.name}: UpdateFailed"),
-        (wrapper, "ReconciliationFailed", '"***!"'),
+        (wrapper, "ReconciliationFailed", "metadata.labels: Invalid value"),
         (config_map("${password^^}"), "ReconciliationFailed", "ConfigMap ***: metadata.name"),
     ):
         await repository.commit({"one.yaml": obj})
         await app.request()
         said.append(await app.reports(reason, saying))
     events = await host.items(EVENTS, tenant.namespace)
-    said += [e for e in events if e["involvedObject"]["kind"] == KUSTOMIZATIONS.kind]
-    said += [line for line in fleet.controller.log().splitlines() if "ustomization" in line]
+    said += [*events, fleet.controller.log()]
     assert password not in json.dumps(said).lower()
 
 

@@ -6,14 +6,18 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
+from e2e.harness.delivery import config_map, deployment, tenant_in
 from e2e.harness.faults import encoded, proxied, with_token
 from e2e.harness.federated import KINDS, message, on, override
 from e2e.harness.fleet import unique
 from e2e.harness.waiting import eventually
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
-from kubefed_py.kube.builtin import EVENTS, SECRETS
+from kubefed_py.api.rollout import ROLLOUTS
+from kubefed_py.delivery.models import KUSTOMIZATIONS
+from kubefed_py.kube.builtin import CONFIG_MAPS, EVENTS, SECRETS
 from kubefed_py.objects import Key, Resource
+from kubefed_py.rules import releases
 
 _ADMISSION = ("admissionregistration.k8s.io", "v1")
 POLICIES = Resource(*_ADMISSION, "validatingadmissionpolicies", "ValidatingAdmissionPolicy", False)
@@ -50,8 +54,10 @@ async def verbose(shared_fleet):
 
 async def published(fleet, namespace):
     """Everything that the controller has told anyone."""
-    objects = await fleet.host.items(FEDERATED, namespace)
-    objects += await fleet.host.items(CLUSTERS, names.SYSTEM_NAMESPACE)
+    objects = await fleet.host.items(CLUSTERS, names.SYSTEM_NAMESPACE)
+    kinds = [KINDS[each].federated for each in ("Secret", "ConfigMap", "Deployment")]
+    for resource in (*kinds, ROLLOUTS, KUSTOMIZATIONS):
+        objects += await fleet.host.items(resource, namespace)
     statuses, events = [obj.get("status") for obj in objects], await fleet.host.items(EVENTS)
     metrics = await fleet.controller.fetch("metrics", "/metrics")
     texts = [fleet.controller.log(), metrics, *map(json.dumps, statuses + events)]
@@ -135,6 +141,74 @@ async def test_the_hosts_policy_quotes_a_federated_secret(fleet, namespace):
             await assert_no_leak(fleet, namespace)
         finally:
             await fleet.label(member, {namespace: None})
+
+
+async def test_a_value_that_is_substituted_into_any_kind(fleet, namespace, tmp_path):
+    host, member, key = fleet.host, fleet.members[0], Key(namespace, "plain")
+    await host.create(SECRETS, SECRETS.manifest(key, stringData={"v": MARK}))
+    mounting = deployment("mounting", "web:1")
+    (container,) = mounting["spec"]["template"]["spec"]["containers"]
+    container["volumeMounts"] = [{"name": "${v}", "mountPath": "/a"}]
+    stuck = deployment("stuck", "web:1")
+    stuck["spec"]["template"]["spec"]["priorityClassName"] = "${v}"
+    labelled = config_map("labelled", {"labels": {"a": "${v}!"}})
+    async with tenant_in(fleet, namespace, tmp_path) as tenant:
+        repository, app = await tenant.deliver(
+            {"a.yaml": [mounting, stuck, labelled], "b.yaml": config_map("plain", v="${v}")},
+            placement=on(member),
+            postBuild={"substituteFrom": [{"kind": "Secret", "name": key.name}]},
+        )
+        await app.reports()
+        for kind, name, said in (
+            ("Deployment", "mounting", "volumeMounts[0].name: Not found"),
+            ("Deployment", "stuck", "FailedCreate"),
+            ("ConfigMap", "labelled", "metadata.labels: Invalid value"),
+        ):
+            await tenant.federated(kind, name).condition("Ready", containing=said)
+        plain = tenant.federated("ConfigMap", "plain")
+        await plain.propagated(member)
+        await assert_no_leak(fleet, namespace)
+
+        # The value is then only in the copy, and the next controller has never seen it.
+        async with quoting(member, CONFIG_MAPS, key, "string(oldObject.data.v)") as policy:
+            async with fleet.controller.stopped():
+                await repository.commit({"b.yaml": config_map("plain", v="public")})
+                await app.edit(postBuild=None)
+            assert policy in message(await plain.reports({member: "UpdateFailed"}), member)
+            shown = await fleet.kubefedctl("diff", "-n", namespace, check=False)
+            assert policy in shown.out
+            assert not is_marked(shown.out + shown.err)
+            await assert_no_leak(fleet, namespace)
+
+
+async def test_no_digest_of_a_secret_is_published(fleet, namespace):
+    host, member, key = fleet.host, fleet.members[0], Key(namespace, "pin")
+    specs = [{"template": {"stringData": {"pin": pin}}} for pin in ("1234", "4321")]
+    obj = await fleet.create("Secret", key, placement=on(member), rollout={}, **specs[0])
+    await obj.ready()
+    quotas = Resource("", "v1", "resourcequotas", "ResourceQuota")
+    quota, hard = Key(names.SYSTEM_NAMESPACE, namespace), {"secrets": "0"}
+    await host.create(quotas, quotas.manifest(quota, spec={"hard": hard}))
+    try:
+        await host.patch(quotas, quota, {"status": {"hard": hard, "used": hard}}, "status")
+
+        async def is_full():
+            create = ("create", "secret", "generic", "a", "--dry-run=server")
+            assert (await host.kubectl("-n", quota.namespace, *create, check=False)).code
+
+        await eventually(is_full)
+        await obj.edit(**specs[1])
+        assert "exceeded quota" in (await obj.stalled("RolloutNotRecorded"))["message"]
+    finally:
+        await host.delete(quotas, quota)
+    await obj.ready()
+    said = await published(fleet, namespace)
+    said += [Key.of(each).name for each in await host.items(SECRETS, names.SYSTEM_NAMESPACE)]
+    said.append(
+        (await fleet.kubefedctl("rollout", "history", "secret/pin", "-n", namespace, "-oyaml")).out
+    )
+    digests = [releases.digest(releases.content(each)) for each in specs]
+    assert not [line for line in said for digest in digests if digest in line]
 
 
 async def test_invalid_values_are_not_repeated(fleet, namespace):

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.controllers.host import Host
+from kubefed_py.controllers.records import Owner
 from kubefed_py.controllers.rollouts import Rollouts
 from kubefed_py.delivery.artifact import Artifact
 from kubefed_py.delivery.builder import Builder
@@ -23,7 +25,7 @@ from kubefed_py.delivery.models import (
     Reason,
     StepError,
 )
-from kubefed_py.delivery.rules import verdicts
+from kubefed_py.delivery.rules import custody, verdicts
 from kubefed_py.delivery.rules.verdicts import Verdict
 from kubefed_py.delivery.run import Context, Delivery, Pass
 from kubefed_py.delivery.settings import Settings
@@ -45,11 +47,16 @@ class _Summary(NamedTuple):
     needs: frozenset[Key]
     ready_at: str | None
     """The revision, while it is ready."""
+    disposable: bool
+    rollout: tuple[Owner, str | None] | None
+    """If it has a record: itself as the owner, and how it is steered."""
 
     @classmethod
     def read(cls, obj: Json, _: "_Summary | None" = None) -> "_Summary":
         metadata = obj["metadata"]
         request = dig(metadata, "annotations", REQUEST_ANNOTATION)
+        notes = metadata.get("annotations") or {}
+        owner = Owner(KUSTOMIZATIONS, Key.of(obj), metadata["uid"])
         return cls(
             (metadata["uid"], metadata["generation"], request),
             verdicts.source_of(obj),
@@ -58,6 +65,10 @@ class _Summary(NamedTuple):
                 for each in obj["spec"].get("dependsOn") or []
             ),
             dig(obj, "status", "lastAppliedRevision") if verdicts.is_ready(obj) else None,
+            custody.is_disposable(obj),
+            (owner, notes.get(names.STEERING_ANNOTATION))
+            if names.RECORD_ANNOTATION in notes
+            else None,
         )
 
 
@@ -69,6 +80,8 @@ class _Memory:
     """That of the last run."""
     is_woken: bool = False
     may_be_pruning: bool = True
+    disposable: bool | None = None
+    """What all its objects are known to have inherited."""
     ran_at: float = 0
     jitter: float = 1
     longest_pause: float = math.inf
@@ -126,8 +139,15 @@ class DeliveryController:
             self._tasks.start(Informer(host.client, resource, store, host.served_namespace).run())
 
     def _changed(self, key: Key, old: _Summary | None, new: _Summary | None) -> None:
-        if old is None or new is None or old.trigger != new.trigger:
+        if (
+            old is None
+            or new is None
+            or (old.trigger, old.disposable) != (new.trigger, new.disposable)
+        ):
             self._queue.add(key)
+        before, after = old and old.rollout, new and new.rollout
+        if before != after and (rollout := after or before):
+            self._context.rollouts.owner_changed(rollout[0])
         if new and new.ready_at and not (old and old.ready_at == new.ready_at):
             self._wake([other for other, each in self._store.items.items() if key in each.needs])
 
@@ -170,10 +190,11 @@ class DeliveryController:
         self._owners[record] = key
         memory, current = self._memories.setdefault(key, _Memory()), Pass(self._context, obj)
         try:
+            is_passed_on = await _heed_disposable(current, memory)
             if "deletionTimestamp" in obj["metadata"]:
                 return await _wind_up(current, obj, memory)
             await current.guard(needed=True)
-            is_settled = await _heed_prune(current, memory)
+            is_settled = await _heed_prune(current, memory) and is_passed_on
             pause = min(await _attend(current, obj, memory), math.inf if is_settled else _SOON)
             return Retry(pause) if pause < math.inf else None
         except Exception:
@@ -207,6 +228,20 @@ async def _wind_up(current: Pass, obj: Json, memory: _Memory) -> Retry | None:
         return None
     await current.report(verdict)
     return Retry(_poll_after(memory))
+
+
+async def _heed_disposable(current: Pass, memory: _Memory) -> bool:
+    """The annotation is passed on even if no run can be made. False if that must be tried again."""
+    if memory.disposable != current.disposable:
+        memory.disposable = None
+        try:
+            await current.pass_on_disposable()
+        except StepError as error:
+            message = f"cannot keep {names.DISPOSABLE_ANNOTATION} in step on its objects: {error}"
+            current.warn(Reason.RECONCILIATION_FAILED, message)
+            return False
+        memory.disposable = current.disposable
+    return True
 
 
 async def _heed_prune(current: Pass, memory: _Memory) -> bool:

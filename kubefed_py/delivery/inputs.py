@@ -74,17 +74,21 @@ class Inputs:
             if problem := verdicts.why_not_ready(dependency, self.obj, revision):
                 raise NotYetError(Reason.DEPENDENCY_NOT_READY, f"the dependency {key} {problem}")
 
-    async def variables(self, given: PostBuild) -> dict[str, str]:
+    async def variables(self, given: PostBuild) -> tuple[dict[str, str], set[str]]:
+        """Return the variables, and the names of those that a Secret has."""
         variables: dict[str, str] = {}
+        secret: set[str] = set()
         for each in given.substitute_from or []:
-            variables |= await self._data(
+            data = await self._data(
                 SECRETS if each.kind == SECRETS.kind else CONFIG_MAPS,
                 each.name,
                 "spec.postBuild.substituteFrom",
                 Reason.BUILD_FAILED,
                 optional=each.optional,
             )
-        return variables | (given.substitute or {})
+            variables |= data
+            secret.update(data if each.kind == SECRETS.kind else ())
+        return variables | (given.substitute or {}), secret
 
     async def placement(self, spec: KustomizationSpec) -> Json | None:
         if spec.kube_config:

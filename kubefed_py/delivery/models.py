@@ -30,6 +30,8 @@ NAMESPACE_LABEL = "fleet.kubefed.io/namespace"
 KEYS_ANNOTATION = "fleet.kubefed.io/written-keys"
 # What pruning took from an object, so that it can be put back.
 EMPTIED_ANNOTATION = "fleet.kubefed.io/before-pruning"
+# What an object's kubefed.io/disposable was before its owner's replaced it, in JSON.
+INHERITED_ANNOTATION = "fleet.kubefed.io/before-disposable"
 # Who delivered an object that now has no owner.
 FORMER_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-by"
 

@@ -11,6 +11,7 @@ from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType, plural_of
 from kubefed_py.delivery.build import build
 from kubefed_py.delivery.models import KUSTOMIZATIONS, KustomizationSpec, PostBuild, Recipe
+from kubefed_py.delivery.rules import custody
 from kubefed_py.delivery.rules.compiling import Compiler, NotEnabledError, enabled_type
 from kubefed_py.delivery.tree import Tree
 from kubefed_py.errors import KubeFedError
@@ -27,14 +28,16 @@ def build_folder(
     """`given` holds the FleetKustomization, and any ConfigMaps, Secrets and types that it needs."""
     if not path.is_dir():
         raise KubeFedError(f"{path}: is not a folder; name the one to build")
-    recipe, variables = Recipe(), {}
+    recipe = Recipe()
+    variables: dict[str, str] = {}
     placement: Json | None = {"clusterSelector": {}}
-    owner, force, others = None, False, []
+    owner, force, disposable, others = None, False, False, []
+    secret: set[str] = set()
     if given:
-        owner, spec = _kustomization(given)
+        owner, spec, disposable = _kustomization(given)
         others = [document.obj for document in given.documents]
         recipe, force = spec.recipe, spec.force
-        variables = _variables(spec.post_build or PostBuild(), others)
+        variables, secret = _variables(spec.post_build or PostBuild(), others)
         placement = spec.placement.to_json() if spec.placement else None
         if placement is None:
             warn("only the host knows the member of spec.kubeConfig, so placement is left out")
@@ -42,10 +45,12 @@ def build_folder(
     built = build(tree, recipe.model_copy(update={"path": folder}), variables, kustomize)
     types = [FederatedType.read(obj) for obj in others if obj["kind"] == TYPE_CONFIGS.kind]
     type_of = _guesser([*types, *DEFAULT_TYPES], [each.obj for each in built], warn)
-    return [item.obj for item in Compiler(type_of, placement, owner, force).compile(built)]
+    items = Compiler(type_of, placement, owner, force, secret_variables=secret).compile(built)
+    return [custody.inheriting(item.obj, disposable=disposable) for item in items]
 
 
-def _kustomization(given: Manifests) -> tuple[Key, KustomizationSpec]:
+def _kustomization(given: Manifests) -> tuple[Key, KustomizationSpec, bool]:
+    """Return its key, its spec, and whether it is disposable."""
     found = [each for each in given.documents if each.obj["kind"] == KUSTOMIZATIONS.kind]
     if len(found) != 1:
         cure = "`kubefedctl convert` makes one of Flux's Kustomization"
@@ -56,24 +61,29 @@ def _kustomization(given: Manifests) -> tuple[Key, KustomizationSpec]:
         spec = KustomizationSpec.read_strictly(obj)
     except InvalidError as error:
         raise InvalidError(str(about(found[0], str(error)))) from None
-    return Key(obj["metadata"].get("namespace") or "default", obj["metadata"]["name"]), spec
+    key = Key(obj["metadata"].get("namespace") or "default", obj["metadata"]["name"])
+    return key, spec, custody.is_disposable(obj)
 
 
-def _variables(given: PostBuild, objects: list[Json]) -> dict[str, str]:
+def _variables(given: PostBuild, objects: list[Json]) -> tuple[dict[str, str], set[str]]:
+    """Return the variables, and the names of those that a Secret has."""
     by_name = {(obj["kind"], str(dig(obj, "metadata", "name"))): obj for obj in objects}
     variables: dict[str, str] = {}
+    secret: set[str] = set()
     for each in given.substitute_from or []:
         what = f"spec.postBuild.substituteFrom: {each.kind} {each.name}"
         if obj := by_name.get((each.kind, each.name)):
             try:
-                variables |= _data(obj)
+                data = _data(obj)
             except (ValueError, TypeError, AttributeError):
                 raise InvalidError(
                     f"{what} must hold strings, in base64 for a Secret's data"
                 ) from None
+            variables |= data
+            secret.update(data if each.kind == "Secret" else ())
         elif not each.optional:
             raise InvalidError(f"{what} is not in the files; add it with another -f")
-    return variables | (given.substitute or {})
+    return variables | (given.substitute or {}), secret
 
 
 def _data(obj: Json) -> dict[str, str]:

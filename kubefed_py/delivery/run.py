@@ -38,7 +38,7 @@ from kubefed_py.delivery.models import (
     Reason,
     StepError,
 )
-from kubefed_py.delivery.rules import inventory, verdicts
+from kubefed_py.delivery.rules import custody, inventory, verdicts
 from kubefed_py.delivery.rules.compiling import Compiler, Item, enabled_type
 from kubefed_py.delivery.rules.inventory import Inventory
 from kubefed_py.delivery.rules.masking import masked
@@ -90,6 +90,7 @@ class Pass:
         self._status: Json = dict(obj.get("status") or {})
         self._secrets: list[str] = []
         self.custody = Custody.parse(obj["spec"])
+        self.disposable = custody.is_disposable(obj)
         self._account = Key(
             self._key.namespace,
             self.custody.service_account_name or context.settings.default_service_account,
@@ -100,6 +101,7 @@ class Pass:
             self._host,
             self._host.client.acting_as(user),
             self._key,
+            self.disposable,
             context.types(),
             context.handovers,
             self._progress,
@@ -118,13 +120,13 @@ class Pass:
             await self._save()
         with failing_as(Reason.RECONCILIATION_FAILED):
             placement = await inputs.placement(spec)
-        variables = await inputs.variables(spec.post_build or PostBuild())
+        variables, secret = await inputs.variables(spec.post_build or PostBuild())
         self._secrets = [value.replace("\n", "") for value in variables.values()]
         built = await self._context.builder.build(
             self._key, source, spec.recipe, variables, spec.patience
         )
         record = str(self._record) if spec.rollout else None
-        items = await self._compile(spec, placement, record, built)
+        items = await self._compile(spec, placement, record, secret, built)
         checks = [] if spec.wait else list(map(self._checked, spec.health_checks or []))
         stored, wrote = await self._write(items)
         release = {
@@ -183,6 +185,10 @@ class Pass:
             await self._writer.let_go(doomed, (), prune=False)
             self._list({entry: v for entry, v in listed.items() if entry not in doomed})
 
+    async def pass_on_disposable(self) -> None:
+        """Raises StepError."""
+        await self._writer.pass_on_disposable(inventory.read(self._status))
+
     @property
     def is_rolled_out(self) -> bool:
         stage = self._context.rollouts.records.stage(self._record)
@@ -224,10 +230,15 @@ class Pass:
         return await self._context.builder.resolve(self._key, repository, spec.patience)
 
     async def _compile(
-        self, spec: KustomizationSpec, placement: Json | None, record: str | None, built: bytes
+        self,
+        spec: KustomizationSpec,
+        placement: Json | None,
+        record: str | None,
+        secret_variables: set[str],
+        built: bytes,
     ) -> list[Item]:
         type_of = partial(enabled_type, self._writer.types)
-        compiler = Compiler(type_of, placement, self._key, spec.force, record)
+        compiler = Compiler(type_of, placement, self._key, spec.force, record, secret_variables)
         objects = await asyncio.to_thread(lambda: list(map(Built.read, orjson.loads(built))))
         self._secrets += {value for each in objects for value in each.derived}
         with failing_as(Reason.RECONCILIATION_FAILED):

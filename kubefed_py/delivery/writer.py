@@ -28,10 +28,12 @@ from kubefed_py.delivery.rules.inventory import Entry, Inventory
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import ApiError, RequestError
+from kubefed_py.kube.refusals import outlined
 from kubefed_py.kube.tasks import for_each
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.rules import releases
 from kubefed_py.rules.plan import gives_only_placement
+from kubefed_py.rules.redact import is_sensitive
 
 # The core writes status and finalizers meanwhile, so a lost race is no news.
 _TRIES = 5
@@ -65,6 +67,8 @@ class Writer:
     client: Client
     """Acts as the account."""
     owner: Key
+    disposable: bool
+    """Whether the owner is, and so all that it owns."""
     types: Collection[FederatedType]
     handovers: Handovers
     progress: Callable[[], Progress]
@@ -139,7 +143,13 @@ class Writer:
         shelters = {a for a in ours if self._namespace_type(a) and a.key.name in inhabited}
         for group in (shelters, spared - shelters):
             await for_each(group, lambda address: self._disown(address, ours[address]))
-        return {a: live for a, live in ours.items() if a not in shelters and a not in spared}
+        return await self._pass_on(
+            {a: live for a, live in ours.items() if a not in shelters and a not in spared}
+        )
+
+    async def pass_on_disposable(self, inventory: Inventory) -> None:
+        """Give the owner's annotation to all that it owns, or take it back. It needs no build."""
+        await self._pass_on(await self._owned(inventory))
 
     async def abandon(self, inventory: Inventory) -> None:
         """Give up all that the host lets the account give up."""
@@ -201,15 +211,31 @@ class Writer:
         kinds = (each for each in self.types if each.federated == address.resource)
         return next((releases.reference(kind, address.key) for kind in kinds), "")
 
-    async def _ours(self, inventory: Inventory) -> dict[Address, Json]:
+    async def _owned(self, inventory: Inventory) -> dict[Address, Json]:
         addresses = [Address(e.resource(v, self.types), e.key) for e, v in inventory.items()]
         return {
             address: live
             for address, live in (await self.read(addresses, Reason.PRUNE_FAILED)).items()
-            if live
-            and custody.owner_of(live) == self.owner
-            and "deletionTimestamp" not in live["metadata"]
+            if live and custody.owner_of(live) == self.owner
         }
+
+    async def _ours(self, inventory: Inventory) -> dict[Address, Json]:
+        """Return what is owned, and is not being deleted."""
+        owned = await self._owned(inventory)
+        return {a: live for a, live in owned.items() if "deletionTimestamp" not in live["metadata"]}
+
+    async def _pass_on(self, owned: Mapping[Address, Json]) -> dict[Address, Json]:
+        """Return those that are still owned, each as disposable as the owner makes it."""
+        inherit, stored = partial(custody.inheriting, disposable=self.disposable), dict(owned)
+
+        async def pass_on_one(address: Address) -> None:
+            if edited := await self._edit(address, owned[address], inherit):
+                stored[address] = edited
+            else:
+                del stored[address]
+
+        await for_each([a for a, live in owned.items() if inherit(live) != live], pass_on_one)
+        return stored
 
     async def _disown(self, address: Address, live: Json) -> None:
         def is_proven(spec: Json) -> bool:
@@ -256,7 +282,7 @@ class Writer:
         if live and "deletionTimestamp" in live["metadata"]:
             message = f"{item} is being deleted, and is made anew once it is gone"
             raise StepError(Reason.RECONCILIATION_FAILED, message)
-        return custody.updated(item.obj, live)
+        return custody.inheriting(custody.updated(item.obj, live), disposable=self.disposable)
 
     async def _put(self, item: Item, live: Json | None, *, dry_run: bool = False) -> Json | None:
         """A write holds only if the object is still the one that was judged."""
@@ -293,7 +319,8 @@ class Writer:
         """None if the object has changed since it was read."""
         try:
             write = self.client.replace if live else self.client.create
-            return await write(address.resource, wanted, dry_run=dry_run)
+            with outlined(when=is_sensitive(wanted)):
+                return await write(address.resource, wanted, dry_run=dry_run)
         except ApiError as error:
             if error.code != 409:
                 raise
@@ -303,7 +330,8 @@ class Writer:
         unchanged = {field: live["metadata"][field] for field in ("uid", "resourceVersion")}
         with _about(address, Reason.PRUNE_FAILED):
             try:
-                await self.client.delete(*address, preconditions=unchanged)
+                with outlined(when=is_sensitive(live)):
+                    await self.client.delete(*address, preconditions=unchanged)
             except ApiError as error:
                 if error.code != 409:
                     raise

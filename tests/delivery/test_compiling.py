@@ -1,5 +1,6 @@
 """From kustomize's text to what each member gets."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -154,6 +155,23 @@ def test_what_a_person_wrote_is_not_stripped():
 def test_one_object_can_ask_for_force():
     (item,) = compiled(config_map("a", marked("force", "Enabled")))
     assert item.obj["metadata"]["annotations"] == {"kubefed.io/recreate": "true"}
+
+
+@pytest.mark.parametrize("name", ["orphan", "recreate", "disposable", "sensitive"])
+def test_a_plain_manifests_annotation_reaches_its_federated_object(name):
+    notes = {f"kubefed.io/{name}": "true"}
+    (item,) = compiled(config_map("a", {"annotations": {**notes, "kubefed.io/steering": "{}"}}))
+    assert item.obj["metadata"]["annotations"] == notes
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("${secret}", True), ("${unset:=${secret^^}}", True), ("${v}", False), ("$${secret}", False)],
+)
+def test_a_secrets_variable_makes_an_object_sensitive(text, expected):
+    built = finish(to_yaml(config_map("a", v=text)), {**SOME, "secret": "y"}, None)
+    (item,) = replace(COMPILER, secret_variables={"secret"}).compile([built])
+    assert Snapshot.read(*item).sensitive == expected
 
 
 def test_a_federated_object_keeps_its_placement_and_overrides():

@@ -115,6 +115,26 @@ def test_what_is_let_go_keeps_its_placement(annotations, spec, proven, added, si
     assert custody.disowned(live, lambda _: proven) == expected
 
 
+@pytest.mark.parametrize(
+    "own", [{}, *({names.DISPOSABLE_ANNOTATION: v} for v in ("true", "false"))]
+)
+def test_disposable_is_inherited_only_while_the_owner_has_it(own):
+    built = federated({"labels": OURS, "annotations": own}, template={})
+    plain = custody.updated(built, None)
+    live = custody.inheriting(plain, disposable=True)
+    assert custody.is_disposable(live)
+    assert custody.inheriting(custody.updated(built, live), disposable=True) == live
+    assert custody.inheriting(live, disposable=False) == plain
+    assert custody.disowned(live, bool) == custody.disowned(plain, bool)
+    assert not custody.is_disposable(custody.updated(federated(template={}), live))
+
+
+def test_an_object_stays_sensitive():
+    notes = {"annotations": {names.SENSITIVE_ANNOTATION: "true"}}
+    live = custody.updated(federated(notes, template={"a": 1}), None)
+    assert custody.updated(federated(template={}), live) == federated(notes, template={})
+
+
 def test_an_edit_after_emptying_is_not_undone():
     live = custody.emptied(federated(placement=on("a")))
     assert custody.emptied(live) == live

@@ -1,6 +1,6 @@
 """From the objects of a build to the Federated* objects that deliver them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.models import (
     EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
+    INHERITED_ANNOTATION,
     NAME_LABEL,
     NAMESPACE_LABEL,
 )
@@ -27,8 +28,17 @@ _NOTES = (
     names.APPROVED_REMOVALS_ANNOTATION,
     names.RECORD_ANNOTATION,
     names.RELEASED_BY_ANNOTATION,
+    names.STEERING_ANNOTATION,
     EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
+    INHERITED_ANNOTATION,
+)
+# They mean something only on a federated object, so a plain manifest's are put there too.
+_LIFTED = (
+    names.ORPHAN_ANNOTATION,
+    names.RECREATE_ANNOTATION,
+    names.DISPOSABLE_ANNOTATION,
+    names.SENSITIVE_ANNOTATION,
 )
 
 
@@ -72,6 +82,7 @@ class Compiler:
     """Its namespace is also that of objects which name none."""
     force: bool = False
     released_by: str | None = None
+    secret_variables: Set[str] = frozenset()
 
     def compile(self, build: Sequence[Built]) -> list[Item]:
         """Namespaces come first. Raises InvalidError unless every object can be delivered."""
@@ -103,7 +114,8 @@ class Compiler:
             }
         else:
             spec, per_member = {"template": _template(kind, built.obj)}, built.per_member
-            own = {"labels": {}, "annotations": {}}
+            notes = given.get("annotations") or {}
+            own = {"labels": {}, "annotations": {k: notes[k] for k in _LIFTED if notes.get(k)}}
         if self.placement is not None:
             spec.setdefault("placement", self.placement)
         if per_member:
@@ -114,6 +126,8 @@ class Compiler:
             own["labels"] |= {NAME_LABEL: self.owner.name, NAMESPACE_LABEL: self.owner.namespace}
         if self.force or markers.is_marked({"metadata": own, "spec": spec}, "force", "enabled"):
             own["annotations"][names.RECREATE_ANNOTATION] = "true"
+        if not self.secret_variables.isdisjoint(built.used):
+            own["annotations"][names.SENSITIVE_ANNOTATION] = "true"
         if self.released_by:
             own["annotations"][names.RELEASED_BY_ANNOTATION] = self.released_by
         namespace = given.get("namespace") or (self.owner.namespace if self.owner else "")

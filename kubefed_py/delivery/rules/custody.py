@@ -10,6 +10,7 @@ from kubefed_py.api import names
 from kubefed_py.delivery.models import (
     EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
+    INHERITED_ANNOTATION,
     KEYS_ANNOTATION,
     NAME_LABEL,
     NAMESPACE_LABEL,
@@ -58,19 +59,40 @@ def would_move(built: Json, live: Json) -> bool:
 
 def updated(built: Json, live: Json | None) -> Json:
     """What the host should hold: the built spec, with the labels and annotations of others."""
+    live = live and inheriting(live, disposable=False)
     result, spec = _without_written(live) if live else built, built["spec"]
     if live and _is_frozen(built, live):
         spec = {field: value for field, value in spec.items() if field not in _FROZEN}
         spec |= {field: value for field, value in _spec(live).items() if field in _FROZEN}
     metadata = {f: {**_map(result, f), **_map(built, f)} for f in _FIELDS}
-    if keys := {key for f in _FIELDS for key in _map(built, f)} - set(_ALWAYS_OURS):
+    # No build takes `sensitive` back: a copy or an older revision may still hold the value.
+    unlisted = {*_ALWAYS_OURS, names.SENSITIVE_ANNOTATION}
+    if keys := {key for f in _FIELDS for key in _map(built, f)} - unlisted:
         metadata["annotations"][KEYS_ANNOTATION] = " ".join(sorted(keys))
     return {**_with(result, metadata), "spec": spec}
 
 
+def is_disposable(obj: Json) -> bool:
+    return _annotation(obj, names.DISPOSABLE_ANNOTATION) == "true"
+
+
+def inheriting(obj: Json, *, disposable: bool) -> Json:
+    """Return `obj` as disposable if its owner is, and otherwise as its build or a person had it."""
+    name = names.DISPOSABLE_ANNOTATION
+    if disposable and not is_disposable(obj):
+        before = orjson.dumps(_annotation(obj, name)).decode()
+        return _annotated(obj, {name: "true", INHERITED_ANNOTATION: before})
+    if disposable or not (noted := _annotation(obj, INHERITED_ANNOTATION)):
+        return obj
+    own = None
+    with suppress(orjson.JSONDecodeError):
+        own = orjson.loads(noted)
+    return _annotated(obj, {name: own if isinstance(own, str) else "", INHERITED_ANNOTATION: ""})
+
+
 def disowned(live: Json, is_proven: Callable[[Json], bool]) -> Json:
     """Outside its rollout a spec goes to all members at once, so an unproven one is suspended."""
-    live = restored(live)
+    live = inheriting(restored(live), disposable=False)
     result = _annotated(_without(live, []), {FORMER_OWNER_ANNOTATION: str(owner_of(live))})
     if _annotation(live, names.RELEASED_BY_ANNOTATION) and not is_proven(_spec(live)):
         result["spec"] = {**_spec(live), "suspend": True}

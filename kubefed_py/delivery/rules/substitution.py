@@ -37,11 +37,13 @@ class Built(NamedTuple):
     """The strings that differ by member: where each is, and its `valueTemplate`."""
     derived: list[str]
     """What operators made of the variables' values, which is as secret as those."""
+    used: list[str]
+    """The names of the variables that went into it."""
 
     @classmethod
     def read(cls, row: list[Any]) -> "Built":
         """From its form in JSON."""
-        return cls(row[0], [(tuple(path), template) for path, template in row[1]], row[2])
+        return cls(row[0], [(tuple(path), template) for path, template in row[1]], *row[2:])
 
 
 def describe(obj: Json) -> str:
@@ -66,16 +68,17 @@ def finish(text: str, variables: Mapping[str, str], common: CommonMetadata | Non
     obj = _parse(text, "kustomize printed an object that cannot be read")
     what, stand_ins = describe(obj), _StandIns("".join([text, *variables.values()]))
     derived: list[str] = []
+    used: set[str] = set()
     try:
         if "disabled" not in markers.values(obj, "substitute"):
             _check_encoded(obj)
-            expanded = _expand(text, variables, stand_ins, derived)
+            expanded = _expand(text, variables, stand_ins, derived, used)
             if expanded != text:
                 obj = _parse(expanded, "is not valid YAML after substitution; check the values")
         _check(obj)
         for field, given in (common.to_json() if common else {}).items():
             obj["metadata"][field] = {**(obj["metadata"].get(field) or {}), **given}
-        return Built(obj, list(stand_ins.take_from(obj, ())), derived)
+        return Built(obj, list(stand_ins.take_from(obj, ())), derived, sorted(used))
     except envsubst.BadSyntaxError as error:
         raise InvalidError(f"{what}: {error}, {_OPT_OUT}") from None
     except InvalidError as error:
@@ -148,9 +151,13 @@ class _StandIns:
 
 
 def _expand(
-    text: str, variables: Mapping[str, str], stand_ins: _StandIns, derived: list[str]
+    text: str,
+    variables: Mapping[str, str],
+    stand_ins: _StandIns,
+    derived: list[str],
+    used: set[str],
 ) -> str:
-    """With no variables, all but the members' own is left as it is. It adds to `derived`."""
+    """With no variables, all but the members' own is left. It adds to `derived` and `used`."""
     parts, at = [], 0
     while mark := envsubst.MARK.search(text, at):
         parts.append(text[at : mark.start()])
@@ -160,6 +167,7 @@ def _expand(
             value, at = "$" if variables else "$$", mark.end()
         elif (read := _form(text, mark, needed=bool(variables))) and variables:
             value, at = envsubst.evaluate(read[0], variables), read[1]
+            used.update(read[0].names())
             if read[0].op and any(map(variables.get, read[0].names())):
                 derived.append(value)
         else:
