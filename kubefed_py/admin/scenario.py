@@ -26,7 +26,11 @@ from kubefed_py.rules.world import Planned, World
 
 _OWN = (CLUSTERS, TYPE_CONFIGS, CONFIGS, PREFERENCES)
 _KEPT_BY_HOST = ("uid", "finalizers", "deletionTimestamp")
-_NOTED_ON_HOST = (*names.MEMBER_ANNOTATIONS, names.RELEASED_BY_ANNOTATION)
+_NOTED_ON_HOST = (
+    *names.MEMBER_ANNOTATIONS,
+    names.RELEASED_BY_ANNOTATION,
+    names.SENSITIVE_ANNOTATION,
+)
 
 
 class Item(NamedTuple):

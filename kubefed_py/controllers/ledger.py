@@ -233,6 +233,9 @@ class Ledger:
         if isinstance(intent, Release):
             return self._releasing(key, member) if member in obj.kept else None
         outcome = self._roster.clusters[member].outcome(self._kind.name, key, intent)
+        if obj.sensitive and outcome.health.message:  # the copy's conditions can quote its spec
+            said = f"{outcome.health.reason}; see the copy's status"
+            outcome = outcome._replace(health=outcome.health._replace(message=said))
         if outcome is WAITING and entry.record_error:
             outcome = Outcome(Code.PENDING, entry.record_error)
         if isinstance(intent, Remove) and _is_no_verdict(outcome):
