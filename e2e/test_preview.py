@@ -141,7 +141,8 @@ async def test_a_label_change_lists_the_removals_that_then_happen(fleet, namespa
     code, changes = await diff(fleet, edit)
     moved = [("Namespace", home), ("ConfigMap", "inside"), ("ConfigMap", "follows")]
     fates = {first.name: "removed", third.name: "created"}
-    assert effects(changes) == {(*copy, m): fate for copy in moved for m, fate in fates.items()}
+    expected = {(*copy, m): fate for copy in moved for m, fate in fates.items()}
+    assert effects(changes) == expected | {("Namespace", home, first.name): "removed once approved"}
     assert code == 1
     assert "takes ConfigMap local with it" in changes["Namespace", home, first.name]["details"]
 
@@ -152,6 +153,7 @@ async def test_a_label_change_lists_the_removals_that_then_happen(fleet, namespa
         ("Namespace", home, second.name): "removed once approved",
     }
 
+    await first.delete(CONFIG_MAPS, Key(home, "local"))
     await fleet.label(first, {zone: None})
     await fleet.label(third, {zone: "c"})
     for each in (inside, follows):

@@ -5,11 +5,13 @@ import json
 from signal import Signals
 
 import pytest
+from aiohttp import web
 
 from e2e.harness import custom
-from e2e.harness.faults import limited
+from e2e.harness.faults import limited, proxied
 from e2e.harness.federated import KINDS, message, on
 from e2e.harness.fleet import EVERYWHERE, system, unique
+from e2e.harness.proxy import only
 from e2e.harness.removals import (
     CLAIM,
     add_claim,
@@ -26,7 +28,7 @@ from e2e.harness.waiting import consistently, eventually
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
-from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, LEASES, NAMESPACES
+from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, LEASES, NAMESPACES, ROLES
 from kubefed_py.objects import Key, Resource
 
 STATEFUL_SET = FederatedType.wrapping(Resource("apps", "v1", "statefulsets", "StatefulSet"))
@@ -177,6 +179,25 @@ async def test_what_cannot_be_listed_is_held_until_it_can(fleet):
         await namespace.delete()
         assert "pods" in (await held_for(namespace, member, "NotListed"))["loss"]["unlisted"]
     await going(member, *namespace.copy)
+
+
+async def test_a_member_without_aggregated_discovery_is_looked_into_all_the_same(fleet):
+    member = fleet.members[0]
+    empty, used = await fleet.namespace(on(member)), await fleet.namespace(on(member))
+    for each in (empty, used):
+        await each.propagated(member)
+    await member.create(ROLES, ROLES.manifest(used.key))
+
+    async def as_before_1_27(request):
+        return web.json_response(await member.read(request.path))
+
+    async with proxied(fleet, member) as link:
+        with link.http.meddling(only(lambda r: r.path in ("/api", "/apis"), as_before_1_27)):
+            for each in (empty, used):
+                await each.delete()
+            entry = await held_for(used, member, "NotOurs")
+            assert entry["loss"]["objects"] == [f"Role {used.key.name}"]
+            await going(member, *empty.copy)
 
 
 async def test_what_can_be_brought_back_goes_with_no_approval(fleet):

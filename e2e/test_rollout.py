@@ -255,22 +255,25 @@ async def test_a_lost_record_holds_and_one_in_a_fleetrollout_goes_on(fleet, memb
         await obj.condition("Ready", containing="soaks until")
         return obj
 
-    lost, paused, undone = await asyncio.gather(*map(half_way, ("lost", "paused", "undone")))
+    every = await asyncio.gather(*map(half_way, ("lost", "deleted", "paused", "undone")))
+    lost, deleted, paused, undone = every
     await asyncio.gather(steer(fleet, "pause", paused), steer(fleet, "undo", undone))
     async with fleet.controller.stopped():
         await lose_record(lost)
+        await fleet.host.delete(ROLLOUTS, record_key(deleted))
         for each in (paused, undone):
             await store_in_fleetrollout(each, "1", "2")
-        for each in (lost, paused, undone):
+        for each in every:
             await each.edit(rollout={"waves": []})
-    await lost.condition("Ready", reason="RolloutPaused", containing="record was lost")
+    for each in (lost, deleted):
+        await each.condition("Ready", reason="RolloutPaused", containing="record was lost")
     await paused.condition("Ready", reason="RolloutPaused")
     await undone.stalled("RolloutUndone")
     await members[1].delete(*paused.copy)
-    expected = ((lost, "2111"), (paused, "2111"), (undone, "1111"))
+    expected = ((lost, "2111"), (deleted, "2111"), (paused, "2111"), (undone, "1111"))
     await asyncio.gather(*(settles(members, *each) for each in expected))
-    await asyncio.gather(*(steer(fleet, "resume", each) for each in (lost, paused)))
-    await asyncio.gather(*(settles(members, each, "2222") for each in (lost, paused)))
+    await asyncio.gather(*(steer(fleet, "resume", each) for each in every[:3]))
+    await asyncio.gather(*(settles(members, each, "2222") for each in every[:3]))
 
 
 async def test_replicas_move_without_waiting_for_a_wave(fleet, members, namespace):

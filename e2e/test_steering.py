@@ -148,8 +148,6 @@ async def test_only_who_may_change_the_owner_steers_it(fleet, namespace, tenant)
         assert "only who may change" in await refusal(tenant, f"rollout undo {target}")
     await patch(json.dumps({"spec": {"release": 2, "undo": True}}))
     await eventually(is_put_back)
-    await as_tenant("delete", "fleetrollout", name)
-    await eventually(is_put_back)
     async with fleet.controller.stopped():
         await patch(json.dumps({"status": earlier["status"]}), "--subresource=status")
     await eventually(is_put_back)

@@ -44,10 +44,10 @@ controllermanager:
     # Split the namespaces among this many replicas. Those beyond it stand by.
     shards: 1
     logLevel: 2
-    # More removals than this from one member wait for approval. 0 turns the guard off.
+    # More removals than this from one member wait for approval. 0 sets no limit.
     maxRemovals:
     # Count the deletion of federated objects too.
-    guardDeletions: false
+    guardDeletions: true
     # Commands that members' kubeconfigs may run. They must be in the image.
     allowExecPlugins: []
     extraArgs: []

@@ -337,7 +337,8 @@ async def _forget_plans(plane: ControlPlane, world: World) -> None:
 
 async def _forget_rollouts(plane: ControlPlane, world: World, catalog: Catalog) -> None:
     """A second takeover would put members back on the releases that these name."""
-    found = [(SECRETS, each) for each in await plane.stored(SECRETS, names.REVISION_LABEL)]
+    labels = (names.REVISION_LABEL, names.RECORD_LABEL)
+    found = [(SECRETS, each) for label in labels for each in await plane.stored(SECRETS, label)]
     if ROLLOUTS in catalog.fleet_resources():
         found += [(ROLLOUTS, r) for r in await plane.client.items(ROLLOUTS, world.served_namespace)]
     for resource, obj in found:

@@ -132,10 +132,6 @@ class Propagator:
         obj = self.owner(key)
         return obj.reported(member).get("status") if obj else None
 
-    def is_sensitive(self, key: Key) -> bool:
-        obj = self.store.items.get(self.kind.federated_key(key))
-        return obj is None or obj.sensitive
-
     @property
     def is_catching_up(self) -> bool:
         current = self.store.current and self.surroundings.are_current

@@ -179,6 +179,8 @@ class Rollouts:
         record = before or await self._create(key, owner, live)
         try:
             await self._annotate(owner, live, {names.RECORD_ANNOTATION: str(key)})
+            if not (self.records.shown(key) or "deletionTimestamp" in live["metadata"]):
+                record = await self._show_anew(record, live)
             if offer and offer.strategy:
                 await self._publish(record, offer.strategy, offer)
         finally:  # an offer that the host refuses must not stand in the way of an undo
@@ -207,6 +209,17 @@ class Rollouts:
         await self._annotate(owner, live, {names.STEERING_ANNOTATION: steering.annotation(asked)})
         return await self.records.save(record)
 
+    async def _show_anew(self, record: Record, live: Json) -> Record:
+        """Make a record's FleetRollout. One that was deleted comes back paused."""
+        asked = steering.read(live)
+        if record.progress.releases:
+            asked = asked.model_copy(update={"paused": True})
+            wanted = {names.STEERING_ANNOTATION: steering.annotation(asked)}
+            await self._annotate(record.owner, live, wanted)
+            record = await self.records.save(record._replace(was_lost=True))
+        await self._show(record.key, asked)
+        return record
+
     async def _publish(self, record: Record, strategy: RolloutSpec, offer: Offer) -> None:
         key, uid = record.key, record.owner.uid
         await self.records.keep(key, uid, offer.contents.values())
@@ -234,8 +247,10 @@ class Rollouts:
         if found is None:
             return None
         progress, recheck = advance(record.progress, asked, found, datetime.now(UTC))
-        if record.was_lost and progress.release == 1 and progress.phase == Phase.PAUSED:
-            message = f"its earlier record was lost, so it {progress.message}"
+        if record.was_lost and not asked.paused:
+            record = await self.records.save(record._replace(was_lost=False))
+        if record.was_lost and progress.phase == Phase.PAUSED:
+            message = f"its FleetRollout or record was lost, so it {progress.message}"
             progress = progress.model_copy(update={"message": message})
         await self._save(record, progress)
         return Retry(recheck) if recheck else None

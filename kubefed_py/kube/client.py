@@ -22,7 +22,8 @@ OPENED = "OPENED"
 """The first event of every watch. It says that the server has accepted the request."""
 _PAGE_SIZE = 250
 _LARGEST_PAGE = 4 * LARGEST_OBJECT
-_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+# An aggregated API server may have only whole objects to give.
+_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _WATCH_SECONDS = (300, 600)
 _WATCH_SLACK = 30
 

@@ -7,14 +7,16 @@ from typing import Literal
 
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.replies import Reply, check
-from kubefed_py.objects import Resource
+from kubefed_py.kube.errors import RequestError
+from kubefed_py.kube.replies import ApiGroupList, ApiResourceList, ApiVersions, Reply, check
+from kubefed_py.objects import Json, Resource
 
 _AGGREGATED = {
     "Accept": ",".join(
         f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
         for version in ("v2", "v2beta1")
     )
+    + ",application/json"
 }
 
 
@@ -70,7 +72,7 @@ class Served:
 
 
 async def discover(client: Client) -> list[Served]:
-    """Every type in every version. Needs Kubernetes 1.27 or later."""
+    """Every type in every version."""
     core, others = await asyncio.gather(_groups(client, "/api"), _groups(client, "/apis"))
     return [served for group in (*core, *others) for served in _read(group)]
 
@@ -103,8 +105,43 @@ def resolve(served: Iterable[Served], name: str, version: str | None = None) -> 
 
 
 async def _groups(client: Client, path: str) -> list[_Group]:
-    reply = await client.read(path, headers=_AGGREGATED)
-    return check(_Groups, reply, client.transport.server).items
+    reply, server = await client.read(path, headers=_AGGREGATED), client.transport.server
+    if reply.get("kind") == "APIVersions":
+        versions = {"": check(ApiVersions, reply, server).versions}
+    elif reply.get("kind") == "APIGroupList":
+        groups = check(ApiGroupList, reply, server).groups
+        versions = {each.name: [v.version for v in each.versions or ()] for each in groups}
+    else:
+        return check(_Groups, reply, server).items
+    return await asyncio.gather(*(_ask_group(client, *each) for each in versions.items()))
+
+
+async def _ask_group(client: Client, name: str, versions: list[str]) -> _Group:
+    """Before Kubernetes 1.27, each version of each group takes a request."""
+    found: list[Json] = []
+    for version in versions:
+        try:
+            reply = await client.read(Resource(name, version, "", "").root)
+            listed = check(ApiResourceList, reply, client.transport.server).resources or ()
+        except RequestError:
+            if not name:
+                raise
+            found.append({"version": version, "freshness": "Stale"})
+            continue
+        resources = [
+            {
+                "resource": each.name,
+                "responseKind": {"kind": each.kind},
+                "scope": "Namespaced" if each.namespaced else "Cluster",
+                "singularResource": each.singular_name,
+                "shortNames": each.short_names,
+                "verbs": each.verbs,
+            }
+            for each in listed
+            if "/" not in each.name
+        ]
+        found.append({"version": version, "resources": resources})
+    return _Group.model_validate({"metadata": {"name": name}, "versions": found})
 
 
 def _read(group: _Group) -> Iterable[Served]:

@@ -133,6 +133,9 @@ class ApiGroupList(Reply):
 
 
 class _Resource(Reply):
+    singular_name: str = ""
+    short_names: list[str] | None = None
+    verbs: list[str] | None = None
     name: str
     kind: str = ""
     namespaced: bool

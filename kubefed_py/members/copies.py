@@ -168,7 +168,7 @@ class Copies(Holdings):
             if attempt.patience:
                 return Retry()
         outcome, retry = failures.of_write(
-            attempt.intent, error, exists=key in self.seen, sensitive=self.source.is_sensitive(key)
+            attempt.intent, error, exists=key in self.seen, sensitive=self.is_sensitive(key)
         )
         if outcome != attempt.outcome:
             self.log.info("copy failed", object=str(key), code=outcome.code, cause=outcome.message)

@@ -48,6 +48,11 @@ class Holdings:
         """Whether the member holds our copy, and it is not already on its way out."""
         return self.holds(key) and not self.seen[key].terminating
 
+    def is_sensitive(self, key: Key) -> bool:
+        """Whether the copy may hold a secret value, whatever its kind."""
+        owner = self.source.owner(key)
+        return owner is None or owner.sensitive
+
     def intent(self, key: Key) -> Intent:
         return self.source.intent(key, self.place.name)
 

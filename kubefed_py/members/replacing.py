@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from kubefed_py.api import names
 from kubefed_py.api.codes import Code
 from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.refusals import outlined
 from kubefed_py.members.attempts import Attempt
 from kubefed_py.members.holdings import Holdings
 from kubefed_py.members.inspector import Inspector
@@ -79,7 +80,8 @@ class Replacer:
             return
         manifest = _like(intent.copy, attempt.old_copy).manifest()
         try:
-            await self.writer.create(manifest)
+            with outlined(when=self.known.is_sensitive(key)):
+                await self.writer.create(manifest)
         except ApiError as error:
             await self.writer.create(_restorable(attempt.old_copy))
             why = publishable(f"its replacement failed, so it was put back: {error}", manifest)

@@ -45,9 +45,6 @@ class Source(Protocol):
     def reported_code(self, key: Key, member: str) -> str | None:
         """What the stored status says of this member."""
 
-    def is_sensitive(self, key: Key) -> bool:
-        """Whether the copy may hold a secret value, whatever its kind."""
-
     async def is_hosts_own(self, key: Key, uid: str) -> bool:
         """Whether the object with this key and UID is one of the host's own Namespaces."""
 

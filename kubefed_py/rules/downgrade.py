@@ -29,8 +29,8 @@ Copies = Mapping[str, Json]
 _SPEC_FIELDS = ("template", "placement", "overrides", "retainReplicas")
 # Nobody would keep these current, and a second takeover would believe them.
 _BOOKKEEPING = (
-    names.MEMBERS_ANNOTATION,
-    names.APPROVED_REMOVALS_ANNOTATION,
+    *names.MEMBER_ANNOTATIONS,
+    names.STEERING_ANNOTATION,
     names.RECORD_ANNOTATION,
     names.RELEASED_BY_ANNOTATION,
 )

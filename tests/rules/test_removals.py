@@ -1,62 +1,228 @@
+from dataclasses import replace
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from kubefed_py.rules.plan import Hold, Release, Remove
-from kubefed_py.rules.removals import Guard, Removal, recent_count, with_removals
-from kubefed_py.rules.stamps import Stamp, restriction
+from kubefed_py.api.codes import Code
+from kubefed_py.api.codes import HoldReason as Why
+from kubefed_py.api.crds import CRDS
+from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, NAMESPACES, SECRETS
+from kubefed_py.objects import Key
+from kubefed_py.rules.contents import Contents
+from kubefed_py.rules.holds import Approval, Loss
+from kubefed_py.rules.plan import namespace_limit, plan
+from kubefed_py.rules.removals import Guard, Removal, Tally, judge, recent_count, with_removals
+from tests.rules.builders import FINALIZED, FLEET, TYPES, federated, on, snapshot
 
-ONE, CLAIM = Removal(), Removal(data="a claim")
+DATA = Contents(Loss(("PersistentVolumeClaim c",), 1, 1, "2030"))
+THEIRS = Contents(Loss(("Secret s",), 0, 1, "2030"))
+UNSEEN = Contents(Loss(unlisted=("pods",)))
+NOBODY = {"clusterSelector": {"matchLabels": {"tier": "typo"}}}
+DELETED = {"deletionTimestamp": "2030", **FINALIZED}
+
+
+def one(name="x", home="shop", target=CONFIG_MAPS, **facts):
+    return Removal(target, Key(home, name), **facts)
+
+
+def several(count, home="shop", **facts):
+    return [one(f"x{number}", home, **facts) for number in range(count)]
+
+
+def namespace(name="shop", **facts):
+    return one(name, "", NAMESPACES, **facts)
+
+
+def fates(removals, guard=Guard(), besides=Tally(copies=1000)):  # noqa: B008
+    """For each: the reason for its hold, "waits" or "goes"."""
+    delayed = judge(removals, guard, besides).delayed
+    found = (delayed.get(each.id) for each in removals)
+    return [(o.held.reason if o.held else "waits") if o else "goes" for o in found]
 
 
 @pytest.mark.parametrize(
-    ("limit", "removals", "recent", "held"),
+    ("removal", "fate"),
     [
-        pytest.param(2, [ONE, ONE], 0, [], id="up to the limit"),
-        pytest.param(2, [ONE, ONE, ONE], 0, [0, 1, 2], id="over it, none goes"),
-        pytest.param(2, [ONE], 2, [0], id="recent ones count"),
-        pytest.param(2, [Removal(3)], 0, [0], id="a namespace counts its copies"),
-        pytest.param(2, [Removal(was_held=True), ONE], 0, [0], id="a hold never lapses"),
-        pytest.param(2, [CLAIM, ONE], 0, [0], id="data is held alone"),
-        pytest.param(0, [CLAIM, Removal(999, was_held=True)], 999, [0], id="off, but for data"),
+        pytest.param(one(), "goes", id="an ordinary copy"),
+        pytest.param(one(target=CLAIMS, contents=DATA, deleted=True), Why.DATA, id="a claim"),
+        pytest.param(one(contents=DATA, explicit=True), Why.DATA, id="an owner of data"),
+        pytest.param(namespace(deleted=True), "goes", id="an empty namespace"),
+        pytest.param(namespace(contents=THEIRS), Why.NOT_OURS, id="a namespace in use"),
+        pytest.param(namespace(contents=UNSEEN), Why.NOT_LISTED, id="a namespace unseen"),
+        pytest.param(one("c", "", CRDS, deleted=True), "goes", id="an unused CRD, deleted"),
+        pytest.param(one("c", "", CRDS), Why.DATA, id="an unused CRD, deselected"),
+        pytest.param(one(slip=(Why.LAST_COPY, "")), Why.LAST_COPY, id="a slip"),
+        pytest.param(namespace(contents=DATA, disposable=True), "goes", id="disposable"),
+        pytest.param(one(contents=DATA, approval=Approval()), "goes", id="approved unbounded"),
+        pytest.param(
+            namespace(contents=DATA, approval=Approval(0, 5, 0, "2031")),
+            Why.DATA,
+            id="approved before the data came",
+        ),
+        pytest.param(one(held_for=Why.TOO_MANY), Why.TOO_MANY, id="too many never lapses"),
+        pytest.param(one(held_for=Why.TOO_MANY, deleted=True), "goes", id="then deleted"),
+        pytest.param(one(held_for=Why.MOST_OF_MEMBER), Why.MOST_OF_MEMBER, id="nor does most"),
+        pytest.param(one(held_for=Why.MOST_OF_MEMBER, explicit=True), "goes", id="then emptied"),
+        pytest.param(one(held_for=Why.NOT_OURS), "goes", id="a cause that has ended"),
+        pytest.param(one(awaited="b"), "waits", id="a move"),
+        pytest.param(one(awaited="b", disposable=True), "waits", id="an approved move"),
+        pytest.param(
+            one(awaited="b", disposable=True, healthy=False), "goes", id="and broken anyway"
+        ),
     ],
 )
-def test_holds(limit, removals, recent, held):
-    assert sorted(Guard(limit).holds(dict(enumerate(removals)), recent)) == held
+def test_one_removal(removal, fate):
+    assert fates([removal]) == [fate]
 
 
 @pytest.mark.parametrize(
-    ("intent", "by_default", "with_deletions"),
+    ("removals", "guard", "besides", "expected"),
     [
-        (Remove("u"), True, True),
-        (Remove("u", owner_deleted=True), False, True),
-        (Remove("u", approved=frozenset("a")), False, False),
-        (Remove("u", approved=frozenset("b")), True, True),
-        (Release(), False, False),
-        (Hold(), False, False),
+        pytest.param(several(2), Guard(2), Tally(), {"goes": 2}, id="up to the limit"),
+        pytest.param(several(3), Guard(2), Tally(), {Why.TOO_MANY: 3}, id="over it, none goes"),
+        pytest.param(several(1), Guard(2), Tally(2), {Why.TOO_MANY: 1}, id="recent ones count"),
+        pytest.param(several(3, held_for=Why.TOO_MANY), Guard(0), Tally(), {"goes": 3}, id="off"),
+        pytest.param(
+            several(3, deleted=True), Guard(2), Tally(), {Why.TOO_MANY_DELETIONS: 3}, id="deletions"
+        ),
+        pytest.param(
+            several(3, deleted=True), Guard(2, False), Tally(), {"goes": 3}, id="deletions off"
+        ),
+        pytest.param(
+            [namespace(deleted=True, contents=Contents(copies=tuple(r.id for r in several(2))))],
+            Guard(2),
+            Tally(),
+            {Why.TOO_MANY_DELETIONS: 1},
+            id="a namespace counts its copies",
+        ),
+        pytest.param(
+            several(3) + several(1, "other"),
+            Guard(2),
+            Tally(),
+            {Why.TOO_MANY: 3, "goes": 1},
+            id="another tenant is not held up",
+        ),
+        pytest.param(
+            several(3, by_selector=True) + several(1, "other", by_selector=True),
+            Guard(2),
+            Tally(),
+            {Why.TOO_MANY: 4},
+            id="a label reaches every tenant",
+        ),
+        pytest.param(
+            [*several(3, held_for=Why.TOO_MANY, is_new=False), one("later")],
+            Guard(2),
+            Tally(),
+            {Why.TOO_MANY: 3, "goes": 1},
+            id="nor is a later change",
+        ),
+        pytest.param(
+            several(10), Guard(), Tally(copies=19), {Why.MOST_OF_MEMBER: 10}, id="most of a member"
+        ),
+        pytest.param(several(10), Guard(), Tally(copies=20), {"goes": 10}, id="half of it"),
+        pytest.param(several(9), Guard(), Tally(copies=9), {"goes": 9}, id="all of a small one"),
+        pytest.param(
+            several(6),
+            Guard(0),
+            Tally(deselected=6, copies=12),
+            {Why.MOST_OF_MEMBER: 6},
+            id="most, over two shards and with no limit",
+        ),
+        *(
+            pytest.param(
+                several(40, **{how: True}), Guard(), Tally(copies=40), {"goes": 40}, id=how
+            )
+            for how in ("deleted", "explicit", "moves")
+        ),
     ],
 )
-def test_covers(intent, by_default, with_deletions):
-    assert Guard().covers(intent, "a") == by_default
-    assert Guard(covers_deletions=True).covers(intent, "a") == with_deletions
+def test_numbers(removals, guard, besides, expected):
+    found = fates(removals, guard, besides)
+    assert {fate: found.count(fate) for fate in found} == expected
+
+
+def test_a_namespace_goes_last_and_shares_the_fate_of_its_copies():
+    inner = one()
+    outer = namespace(contents=Contents(copies=(inner.id,)), after=(inner.id,))
+    assert fates([inner, outer]) == ["goes", "waits"]
+    inner = replace(inner, slip=(Why.LAST_COPY, ""))
+    assert fates([inner, outer]) == [Why.LAST_COPY, Why.CONTENTS_HELD]
+    assert fates([inner, replace(outer, approval=Approval())]) == [Why.LAST_COPY, "waits"]
+    assert fates([inner, replace(outer, disposable=True)]) == ["goes", "waits"]
+
+
+def test_what_a_workload_may_need_moves_with_it():
+    web = one("web", moves=True, awaited="b", is_workload=True)
+    others = [one("config", moves=True), one("dropped"), one("config", "other", moves=True)]
+    assert fates([web, *others]) == ["waits", "waits", "goes", "goes"]
+
+
+@given(
+    st.lists(
+        st.builds(
+            one,
+            st.sampled_from("abcdef"),
+            st.sampled_from(["shop", "other"]),
+            st.sampled_from([CONFIG_MAPS, SECRETS]),
+            contents=st.sampled_from([Contents(), Contents(), DATA, THEIRS, UNSEEN]),
+            held_for=st.none() | st.sampled_from(Why),
+            awaited=st.sampled_from([None, None, "b"]),
+            **dict.fromkeys(
+                ("deleted", "explicit", "by_selector", "is_new", "moves"), st.booleans()
+            ),
+        ),
+        unique_by=lambda each: each.id,
+    ),
+    st.integers(0, 6),
+    st.integers(0, 4),
+)
+def test_without_approval_nothing_is_lost_and_the_limit_is_kept(removals, limit, recent):
+    besides = Tally(recent, copies=24)
+    delayed = judge(removals, Guard(limit), besides).delayed
+    going = [each for each in removals if each.id not in delayed]
+    assert all(each.contents.loss == Loss() and not each.awaited for each in going)
+    assert not (going and limit) or recent + len(going) <= limit
+    assert judge(removals[::-1], Guard(limit), besides).delayed == delayed
+
+
+def described(placement, namespaces=None, members="a", **metadata):
+    """The removal from the member `a`."""
+    annotations = {"kubefed.io/members": members}
+    obj = snapshot({"placement": placement}, annotations=annotations, **metadata)
+    limit = namespace_limit(
+        "shop", namespaces and federated({"placement": namespaces}), required=False
+    )
+    planned = plan(TYPES["Deployment"], obj, limit, FLEET)
+    return Removal.of(CONFIG_MAPS, obj.key, obj, limit, planned, "a")
+
+
+@pytest.mark.parametrize(
+    ("removal", "slip"),
+    [
+        pytest.param(described(on("b")), None, id="one of several"),
+        pytest.param(described(on()), None, id="an empty list"),
+        pytest.param(described(on("a"), on()), None, id="the namespace's empty list"),
+        pytest.param(described(on("a"), **DELETED), None, id="a deletion"),
+        pytest.param(described(on("aa", "b")), Why.UNKNOWN_MEMBER, id="a misspelt name"),
+        pytest.param(described(on("a", "b"), on("aa", "b")), Why.UNKNOWN_MEMBER, id="there"),
+        pytest.param(described(on("b"), on("a", "b", "x")), None, id="a name that is no cause"),
+        pytest.param(described(NOBODY), Why.LAST_COPY, id="a selector for nobody"),
+        pytest.param(described(on("a"), on("b")), Why.LAST_COPY, id="no member in common"),
+        pytest.param(described(on("b"), members="b"), Why.NOT_RECORDED, id="never placed"),
+        pytest.param(described(on(), members="", **DELETED), Why.NOT_RECORDED, id="and deleted"),
+    ],
+)
+def test_slips(removal, slip):
+    assert (removal.slip and removal.slip[0]) == slip
+
+
+def test_a_hold_is_no_record_of_placing_a_copy():
+    status = {"clusters": [{"name": "a", "status": Code.REMOVAL_HELD}, {"name": "b"}]}
+    assert snapshot({}, status=status, **FINALIZED).recorded == {"b"}
 
 
 def test_the_record_forgets_after_ten_minutes():
     record = with_removals(with_removals("damaged", 3, 1000), 4, 1500)
     assert record == "[[1000,3],[1500,4]]"
     assert [recent_count(record, now) for now in (1599, 1600, 2100)] == [7, 4, 0]
-
-
-@pytest.mark.parametrize(
-    ("host", "found", "paused", "expected"),
-    [
-        pytest.param("h", Stamp("h", "a"), False, None, id="ours"),
-        pytest.param("h", None, False, None, id="no stamp allowed"),
-        pytest.param("h", Stamp("h", "a"), True, "paused", id="paused"),
-        pytest.param("h", Stamp("x", "a"), False, "another host", id="restored"),
-        pytest.param("h", Stamp("h", "b"), False, "same cluster as the member b", id="second name"),
-        pytest.param("h", Stamp("x", "b"), False, "as the member b", id="second name, restored"),
-        pytest.param("", None, False, "lost its KubeFedConfig", id="no identity"),
-    ],
-)
-def test_restriction(host, found, paused, expected):
-    outcome = restriction(Stamp(host, "a"), found, paused=paused, joined="ab")
-    assert outcome is None if expected is None else expected in outcome.message

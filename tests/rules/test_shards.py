@@ -61,4 +61,8 @@ def test_a_poll_is_opened_and_answered():
     assert not Notes.read(opened, first).owes_answer
     assert Notes.read(opened, second).owes_answer
     notes = Notes.read(Notes.read(opened, second).text_with(poll=5, removals=7), first)
-    assert (notes.silent(5), notes.others_removals, notes.others_have_paused) == ([3], 7, False)
+    assert (notes.silent(5), notes.others_tally, notes.others_have_paused) == (
+        [3],
+        (7, 0, 0),
+        False,
+    )

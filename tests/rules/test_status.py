@@ -2,10 +2,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from kubefed_py.api.codes import Code, State
+from kubefed_py.api.codes import Code, HoldReason, State
 from kubefed_py.rules import status
 from kubefed_py.rules.conditions import find
 from kubefed_py.rules.health import Health
+from kubefed_py.rules.holds import HeldRemoval, Loss
 from kubefed_py.rules.status import DONE, UNHEARD, WAITING, Outcome, Schema
 from tests.rules.builders import on, planned, snapshot
 
@@ -72,9 +73,22 @@ def test_the_transition_time_moves_only_with_the_verdict(outcomes, years):
 @pytest.mark.parametrize("schema", Schema)
 @pytest.mark.parametrize("outcome", [DONE, FAILED, STARTING, CRASHED])
 def test_fields_that_an_older_crd_prunes_cause_no_rewrite(schema, outcome):
-    pruned = status.as_stored(build({"a": outcome}), schema)
+    held = HeldRemoval(HoldReason.DATA, "it holds data", Loss(("Claim c",), 1, 1))
+    outcomes = {"a": outcome, "b": status.Outcome(Code.REMOVAL_HELD, "held", held=held)}
+    pruned = status.as_stored(build(outcomes), schema)
     assert status.schema_shown_by(pruned) == schema
-    assert status.as_stored(build({"a": outcome}, pruned), schema) == pruned
+    assert status.as_stored(build(outcomes, pruned), schema) == pruned
+
+
+def test_a_thousand_held_removals_fit_in_status():
+    loss = Loss(tuple(f"ConfigMap {'x' * 40}{n}" for n in range(200)), total=5000)
+    held = status.Outcome(
+        Code.REMOVAL_HELD, "held", held=HeldRemoval(HoldReason.NOT_OURS, "", loss)
+    )
+    built = build({f"member-{n}": held for n in range(1000)})
+    assert {(len(e["loss"]["objects"]), e["loss"]["total"]) for e in built["clusters"]} == {
+        (1, 5000)
+    }
 
 
 def test_ready_stands_after_a_restart_though_the_crd_prunes_health():

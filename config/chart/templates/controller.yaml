@@ -70,8 +70,8 @@ spec:
             {{- if gt $shards 1 }}
             - --shards={{ $shards }}
             {{- end }}
-            {{- if $controller.guardDeletions }}
-            - --guard-deletions
+            {{- if not $controller.guardDeletions }}
+            - --guard-deletions=false
             {{- end }}
             {{- if .Values.cleanup.enabled }}
             - --enable-cleanup
