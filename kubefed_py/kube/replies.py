@@ -133,12 +133,12 @@ class ApiGroupList(Reply):
 
 
 class _Resource(Reply):
-    singular_name: str = ""
-    short_names: list[str] | None = None
-    verbs: list[str] | None = None
     name: str
     kind: str = ""
     namespaced: bool
+    singular_name: str = ""
+    short_names: list[str] | None = None
+    verbs: list[str] | None = None
 
 
 class ApiResourceList(Reply):

@@ -224,7 +224,7 @@ def _held_alone(removal: Removal, guard: Guard) -> _Why | None:
         return HoldReason.DATA, f"data would go with it: {_some(loss, loss.data)}"
     if loss.total:
         return HoldReason.NOT_OURS, f"it holds what is not ours: {_some(loss, loss.total)}"
-    if is_definition(removal.target) and not removal.deleted:
+    if is_definition(removal.target) and not (removal.deleted or removal.explicit):
         return HoldReason.DATA, "it is a CRD, which others in the member may rely on"
     if was is _too_many(removal)[0] and guard.counts(removal):
         return _too_many(removal)
