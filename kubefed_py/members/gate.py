@@ -39,6 +39,7 @@ class _Wanted(NamedTuple):
 class _Case:
     """What the gate remembers of a removal until the copy has gone, or may stay after all."""
 
+    intent: Intent | None = None
     outcome: Outcome | None = None
     is_new: bool = True
     is_counted: bool = False
@@ -102,12 +103,17 @@ class Gate:
     def _lull(self) -> float:
         return _LULL if self._gathered < removals.MANY else _LULL_OF_MANY
 
+    def _gathering_left(self) -> float:
+        """For how long the change that is arriving may still grow."""
+        if self._first_arrival is None:
+            return 0
+        end = min(self._last_arrival + self._lull, self._first_arrival + _LONGEST_GATHERING)
+        return end - time.monotonic()
+
     async def _run(self, _: None) -> Retry | None:
         now = time.monotonic()
-        deadline = (self._first_arrival or now) + _LONGEST_GATHERING
-        due = max(min(self._last_arrival + self._lull, deadline), self._last_run + _LULL)
-        if now < due:
-            return Retry(due - now)
+        if (wait := max(self._gathering_left(), self._last_run + _LULL - now)) > 0:
+            return Retry(wait)
         if not self._sees_everything():
             return Retry(_LULL)
         if self._first_arrival is None and now > self._last_arrival + _CHANGE_MEMORY:
@@ -116,13 +122,13 @@ class Gate:
             self._last_recheck = now
             for case in self._cases.values():
                 case.contents = None
-        looked_at = await self._inspect(first := await self._wanted(), set())
-        wanted = await self._wanted()
+        looked_at = await self._inspect(await self._wanted(), set())
         # A change that arrived meanwhile may have been seen only in part.
-        if (wanted.keys() - first.keys() and now < deadline) or not self._sees_everything():
+        wanted = await self._wanted()
+        if self._gathering_left() > 0 or not self._sees_everything():
             return Retry(_LULL)
-        looked_at |= await self._inspect(wanted, set())
         self._first_arrival = None
+        looked_at |= await self._inspect(wanted, set())
         try:
             retry = await self._decide(wanted, looked_at)
         finally:
@@ -211,8 +217,11 @@ class Gate:
                     wanted[name, key] = _Wanted(copies, intent, removal)
         for copy in before - removed:
             del self._cases[copy]
-        for copy in wanted.keys() - self._cases.keys():
-            self._arrive(copy)
+        for copy, (_, intent, _) in wanted.items():
+            case = self._cases.get(copy)
+            if case is None or case.intent not in (None, intent):
+                self._arrive(copy)
+            self._cases[copy].intent = intent
         return wanted
 
     async def _inspect(self, wanted: Mapping[CopyId, _Wanted], also: set[CopyId]) -> set[CopyId]:

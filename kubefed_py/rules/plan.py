@@ -73,7 +73,7 @@ class Plan:
     dropped: Mapping[str, Remove] = field(default_factory=dict)
     """The members whose release no longer has the object."""
     kept: frozenset[str] = frozenset()
-    """The members whose copy is let go of, where it would be removed."""
+    """The members whose copy is let go of, unless they are selected."""
     overdue: frozenset[str] = frozenset()
     """The members that a rollout has given up waiting for."""
     rollout: Unfinished | None = None
@@ -84,8 +84,9 @@ class Plan:
     def intent(self, member: str) -> Intent:
         if member not in self.fleet:
             return Hold()
-        intent = self.selected.get(member) or self.dropped.get(member) or self.others
-        return Release() if member in self.kept and isinstance(intent, Remove) else intent
+        if member in self.kept and member not in self.selected:
+            return Release()
+        return self.selected.get(member) or self.dropped.get(member) or self.others
 
 
 def namespace_limit(name: str, federated_namespace: Json | None, *, required: bool) -> Limit:
@@ -121,6 +122,13 @@ def plan(
         return Plan({}, problem=Problem(Reason.INVALID_NAME, message))
     if gives_only_placement(kind, obj.key, system_namespace):
         return Plan({}, reports=False)
+    made = _plan(obj, limit, fleet, schedule, previous)
+    return replace(made, kept=obj.kept) if obj.kept else made
+
+
+def _plan(
+    obj: Snapshot, limit: Limit, fleet: Fleet, schedule: Schedule | None, previous: Plan | None
+) -> Plan:
     if obj.terminating:
         return _deletion(obj, fleet)
     if isinstance(limit, Problem):
@@ -177,7 +185,7 @@ def _placed(
         warnings.append(fault.message)
     # A move that cannot deliver must not take away: the old copy may be the only good one.
     others = spared(f"keeps its copy until this is fixed: {fault.message}") if fault else None
-    return Plan(fleet, selected, others or Remove(obj.uid), warnings=tuple(warnings), kept=obj.kept)
+    return Plan(fleet, selected, others or Remove(obj.uid), warnings=tuple(warnings))
 
 
 def spared(why: str) -> Hold:
@@ -198,7 +206,7 @@ def _deletion(obj: Snapshot, fleet: Fleet) -> Plan:
         problem = str(error) if isinstance(error, InvalidError) else f"{field}: is not JSON"
         fault = Fault(Code.DELETION_FAILED, f"{problem}; correct or remove the annotation")
         return Plan(fleet, others=Hold(fault))
-    return Plan(fleet, others=Remove(obj.uid, True, options.to_json()), kept=obj.kept)
+    return Plan(fleet, others=Remove(obj.uid, True, options.to_json()))
 
 
 def copies(
