@@ -46,7 +46,7 @@ async def test_a_relabelling_replans_only_what_it_reaches(fleet, namespace):
         assert await reconciles(fleet) - before < len(bystanders)
     finally:
         await fleet.label(member, {"growth": None})
-    await selecting.propagated()
+    await selecting.reports({member: "RemovalHeld"})
     await member.delete(*bystanders[0].copy)
     await member.has(*bystanders[0].copy)
 

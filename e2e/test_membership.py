@@ -157,7 +157,7 @@ async def test_join_is_safe_to_rerun_and_unjoin_undoes_it(fleet, spare):
     assert base64.b64decode(token).decode() not in said
 
     assert await spare.join() == f"{spare.name} joined\n"
-    assert await spare.join("--dry-run") == f"{spare.name} joined (dry run)\n"
+    assert await spare.join("--dry-run") == f"{spare.name} joined (dry run)\n0 unchanged\n"
     assert "already exists" in await spare.join("--error-on-existing", code=255)
     assert "deleted (dry run)" in await spare.unjoin("--dry-run")
     assert await spare.objects() == made
@@ -229,7 +229,7 @@ async def test_what_join_did_not_create_stays(fleet, spare):
 async def test_unjoin_keeps_a_namespace_that_holds_other_things(spare):
     await spare.join()
     await spare.member.create(SECRETS, SECRETS.manifest(spare.key("theirs")))
-    assert "stays, since it is not empty" in await spare.unjoin()
+    assert "stays, since it holds what is not ours" in await spare.unjoin()
     assert {name for _, _, name in await spare.objects()} == {spare.name, "theirs"}
 
 

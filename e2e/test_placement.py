@@ -24,7 +24,7 @@ async def test_placement_follows_labels(fleet, namespace):
     await obj.propagated(second)
     assert await first.find(*obj.copy) is None
     await fleet.label(second, {label: None})
-    await second.lacks(*obj.copy)
+    await obj.reports({second: "RemovalHeld"})
 
 
 async def test_the_namespace_limits_placement(fleet):

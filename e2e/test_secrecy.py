@@ -125,6 +125,8 @@ async def test_the_hosts_policy_quotes_a_federated_secret(fleet, namespace):
     member, key = fleet.members[0], Key(namespace, "x")
     obj = await fleet.create("Secret", key, placement=on(member), **spec(member, 1))
     await obj.propagated(member)
+    await obj.edit(placement=on())
+    await obj.propagated()
     selector = {"matchLabels": {namespace: "a"}}
     await obj.edit(placement={"clusters": None, "clusterSelector": selector})
     await obj.propagated()

@@ -124,6 +124,8 @@ async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict
         found = await inspector.contents(
             removal.target, removal.key, copy["metadata"]["uid"], intents
         )
+        if found.failure:
+            raise KubeFedError(found.failure)
         described.append(removal.holding(found, intents))
     # The flag asks for them all, so their number is no slip.
     delayed = judge(described, Guard(max_removals=0), Tally()).delayed
@@ -171,8 +173,8 @@ async def _clean_member(
     own = {(resource.name, Key.of(obj)) for resource, obj in parts}
     own.add((CONFIG_MAPS.name, plane.key(names.STAMP_NAME)))
     inside = await Inspector(member).in_namespace(plane.namespace, (), own)
-    if held := judge_alone(Removal(NAMESPACES, Key.of(namespace), inside, deleted=True)):
-        plane.report(f"{account.member}: Namespace {plane.namespace} stays: {held.message}")
+    if why := judge_alone(Removal(NAMESPACES, Key.of(namespace), inside, deleted=True)):
+        plane.report(f"{account.member}: Namespace {plane.namespace} stays, since {why}")
     else:
         await _delete(plane, member, account.member, NAMESPACES, namespace)
 

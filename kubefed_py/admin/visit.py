@@ -222,6 +222,8 @@ class Visit:
             if outcome and outcome.held:
                 effect = Effect.AWAITS_APPROVAL
                 details.insert(0, f"{outcome.held.message}, so it waits for `kubefedctl removals`")
+            elif outcome and each.contents.failure:
+                effect, details = Effect.FAILED, [outcome.message]
             elif stays := next((copy for copy in each.after if copy not in going), None):
                 effect, details = Effect.HELD, [removals.waits_for(stays)]
             elif outcome and each.awaited:

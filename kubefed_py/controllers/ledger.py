@@ -37,6 +37,7 @@ _VERDICTS = (None, Code.REMOVAL_HELD, Code.WAITING_FOR_REMOVAL, Code.DELETION_FA
 class Entry:
     """A plan, and what it was made from."""
 
+    uid: str
     plan: Plan
     wanted: Plan
     """The plan as it would be if no rollout held it back."""
@@ -48,6 +49,8 @@ class Entry:
     """The members that held a copy and were not selected, when the plan was made."""
     newcomers: frozenset[str] = moves.NOBODY
     """The members that the object is moving to."""
+    former: frozenset[str] = moves.NOBODY
+    """The members whose copy we have removed. One that their backup brings back is no surprise."""
     guarded_at: float = -math.inf
     """When we asked for the finalizer."""
 
@@ -118,9 +121,13 @@ class Ledger:
             previous=previous.wanted if previous else None,
         )
         fresh = staged(wanted, self._kind, obj, stage, previous.plan if previous else None)
-        entry = self._entries[obj.key.namespace][obj.key] = Entry(fresh, wanted, inputs, fleet)
+        entry = self._entries[obj.key.namespace][obj.key] = Entry(
+            obj.uid, fresh, wanted, inputs, fleet
+        )
         if previous:
             entry.guarded_at = previous.guarded_at
+            if previous.former and previous.uid == obj.uid:
+                entry.former = previous.former.difference(wanted.selected)
         if leaving := moves.leaving(obj, wanted):
             known = previous.newcomers if previous and previous.leaving & leaving else moves.NOBODY
             entry.leaving, entry.newcomers = leaving, moves.newcomers(obj, wanted, known)
@@ -190,7 +197,9 @@ class Ledger:
         if obj is None or entry is None:  # it has no status, in which a hold could wait
             return Removal(target, copy_key, deleted=True, is_counted=True)
         plan, health = entry.plan, seen.report.health
-        removal = Removal.of(target, copy_key, obj, self._surroundings.limit(key), plan, member)
+        removal = Removal.of(
+            target, copy_key, obj, self._surroundings.limit(key), plan, member, entry.former
+        )
         if removal.deleted:
             return removal
 
@@ -201,15 +210,13 @@ class Ledger:
         def has_copy(other: str) -> bool:
             return bool((copies := self._copies(other)) and copies.stays(copy_key))
 
-        healthy = health.state is State.HEALTHY
-        awaited = moves.awaited(
-            plan.selected, entry.newcomers, is_healthy, has_copy, healthy=healthy
-        )
+        works = health.state is State.HEALTHY or bool(health.ready)
         return replace(
             removal,
             moves=bool(entry.newcomers),
-            awaited=awaited,
-            healthy=healthy,
+            awaited=moves.awaited(
+                plan.selected, entry.newcomers, is_healthy, has_copy, works=works
+            ),
             is_workload=health.desired is not None,
         )
 
@@ -264,6 +271,7 @@ class Ledger:
             if isinstance(intent, Apply) and copies.may_write(key, intent):
                 members.add(member)
             elif copies.has_let_go(key, intent):
+                entry.former |= members & {member}
                 members.discard(member)
                 decided.discard(member)
         moving_to = entry.newcomers if members & entry.leaving else moves.NOBODY

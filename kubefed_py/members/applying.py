@@ -53,7 +53,7 @@ class Applier:
 
     async def _put(self, key: Key, intent: Apply, attempt: Attempt) -> tuple[Json, bool]:
         seen, copy = self.known.seen.get(key), intent.copy
-        if attempt.old_copy is None:
+        if not await self.replacer.fill_gap(key, intent, attempt):
             read_first = seen.terminating if seen else self._may_exist(key, attempt)
             try:
                 return await self.writer.put(copy, seen, read_first=read_first)
@@ -61,7 +61,7 @@ class Applier:
                 may_replace = error.code == 422 and intent.recreates
                 if not (may_replace and await self.replacer.make_way(key, intent, attempt)):
                     raise
-        await self.replacer.create(key, intent, attempt)
+            await self.replacer.fill_gap(key, intent, attempt)
         live, _ = await self.writer.put(copy, None, read_first=True)
         return live, True
 

@@ -234,7 +234,9 @@ class Gate:
             if case.contents is not None and case.leaving == leaving and copy not in also:
                 return
             seen = copies.seen.get(removal.key)
-            if seen is None or await copies.source.is_hosts_own(removal.key, seen.uid):
+            if removal.disposable:  # only the order matters
+                case.contents = Contents(copies=tuple(leaving or ()))
+            elif seen is None or await copies.source.is_hosts_own(removal.key, seen.uid):
                 case.contents = Contents()
             else:
                 case.contents = await inspector.contents(

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.discovery import discover, failed_groups
-from kubefed_py.kube.errors import ApiError, RequestError, TimedOutError
+from kubefed_py.kube.errors import ApiError, RequestError
 from kubefed_py.kube.tasks import for_each
 from kubefed_py.objects import Key, Resource, group_of
 from kubefed_py.rules import contents
@@ -17,7 +17,6 @@ from kubefed_py.rules.holds import Loss
 
 T = TypeVar("T")
 
-_LIST_TIMEOUT = 20
 _LONGEST_OWNER_CHAIN = 8
 
 
@@ -41,8 +40,9 @@ class Inspector:
             if contents.is_definition(target):
                 return await self._of_definition(key.name, leaving)
             return Contents(await self._owned_data(target, key, uid))
-        except RequestError:
-            return Contents(Loss(unlisted=("the member's API",)))
+        except RequestError as error:
+            failure = None if _is_refusal(error) else f"cannot see what would go with it: {error}"
+            return Contents(Loss(unlisted=("any type",)), failure=failure)
 
     async def in_namespace(
         self, name: str, leaving: Container[CopyId], ignored: Container[CopyId] = ()
@@ -67,9 +67,10 @@ class Inspector:
                 owned = partial(self._by_owner, resource, key.namespace)
                 data += (await self._once((resource, key.namespace), owned)).get(uid, [])
             except RequestError as error:
+                if not _is_refusal(error):
+                    raise
                 # An account with narrow rights must still be able to delete a ConfigMap.
-                is_refusal = isinstance(error, ApiError) and error.is_lasting
-                if contents.may_own_data(target) or not is_refusal:
+                if contents.may_own_data(target):
                     unlisted.append(resource.name)
         may_yet = not data and contents.has_retention_policy(target)
         if may_yet and contents.deletes_its_claims(await self.client.find(target, key)):
@@ -132,11 +133,7 @@ class Inspector:
 
     async def _list(self, resource: Resource, namespace: str) -> list[Listed]:
         pages = self.client.pages(resource, namespace, metadata_only=True)
-        try:
-            async with asyncio.timeout(_LIST_TIMEOUT):
-                return [Listed(resource, obj) async for page in pages for obj in page["items"]]
-        except TimeoutError:
-            raise TimedOutError(f"listing {resource.name} took over {_LIST_TIMEOUT}s") from None
+        return [Listed(resource, obj) async for page in pages for obj in page["items"]]
 
     async def _once(self, question: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
         async with self._turns.setdefault(question, asyncio.Lock()):
@@ -149,3 +146,7 @@ class Inspector:
         if isinstance(answer, RequestError):
             raise answer
         return answer
+
+
+def _is_refusal(error: RequestError) -> bool:
+    return isinstance(error, ApiError) and error.is_lasting

@@ -27,10 +27,12 @@ async def check_replacement(writer: Writer, copy: Copy, live: Json, *, disposabl
     """Raise unless nothing is lost with `live`, and the member would create `copy` in its place."""
     key = copy.revision.key
     found = await Inspector(writer.client).contents(writer.target, key, live["metadata"]["uid"])
+    if found.failure and not disposable:
+        raise BlockedError(Code.UPDATE_FAILED, found.failure)
     removal = Removal(writer.target, key, found, deleted=True, disposable=disposable)
-    if held := removals.judge_alone(removal):
+    if why := removals.judge_alone(removal):
         cure = f"undo the change, or allow the loss with {names.DISPOSABLE_ANNOTATION}"
-        raise BlockedError(Code.UPDATE_FAILED, f"is never recreated while {held.message}; {cure}")
+        raise BlockedError(Code.UPDATE_FAILED, f"is not recreated, since {why}; {cure}")
     try:
         await writer.create(copy.manifest(), dry_run=True)
     except ApiError as error:
@@ -69,15 +71,16 @@ class Replacer:
         known.log.info("copy removed", object=str(key))
         return True
 
-    async def create(self, key: Key, intent: Apply, attempt: Attempt) -> None:
-        """Create the replacement of `attempt.old_copy`, or else put that back."""
-        assert attempt.old_copy is not None
+    async def fill_gap(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
+        """Replace the copy that we deleted, or else put it back. Return whether one was missing."""
+        if attempt.old_copy is None:
+            return False
         if live := await self.writer.client.find(self.writer.target, key):
             if "deletionTimestamp" in live["metadata"]:
                 name = f"{self.writer.target.kind} {key}"
                 raise BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
             attempt.old_copy = None
-            return
+            return False
         manifest = _like(intent.copy, attempt.old_copy).manifest()
         try:
             with outlined(when=self.known.is_sensitive(key)):
@@ -89,6 +92,7 @@ class Replacer:
             attempt.put_back = time.monotonic() + _PAUSE_AFTER_FAILURE, why
             raise BlockedError(Code.UPDATE_FAILED, why) from None
         attempt.old_copy, attempt.was_replaced = None, True
+        return True
 
 
 def _like(copy: Copy, old: Json) -> Copy:

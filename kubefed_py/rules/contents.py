@@ -57,6 +57,8 @@ class Contents(NamedTuple):
     loss: Loss = Loss()
     copies: tuple[CopyId, ...] = ()
     """Our own copies in it that are leaving anyway."""
+    failure: str | None = None
+    """Why it could not be looked at just now, if another try may do."""
 
 
 def is_data(target: Resource) -> bool:

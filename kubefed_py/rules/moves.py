@@ -31,14 +31,10 @@ def awaited(
     is_healthy: Callable[[str], bool],
     has_copy: Callable[[str], bool],
     *,
-    healthy: bool,
+    works: bool,
 ) -> str | None:
-    """The member whose copy must be healthy before one that is, or is not, `healthy` may go."""
-    if unready := next((member for member in sorted(new) if not is_healthy(member)), None):
-        return unready
-    # No other copy need work if this one does not either. But one must be known to exist.
-    return (
-        None
-        if any(map(is_healthy if healthy else has_copy, selected))
-        else min(selected, default=None)
-    )
+    """The member whose copy an old one waits for. One that does not work waits only for a copy."""
+    is_there = is_healthy if works else has_copy
+    if missing := next((member for member in sorted(new) if not is_there(member)), None):
+        return missing
+    return None if any(map(is_there, selected)) else min(selected, default=None)

@@ -4,7 +4,7 @@
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -85,16 +85,22 @@ class Removal:
     """Its object is new in another member."""
     awaited: str | None = None
     """The member whose copy must be healthy first."""
-    healthy: bool = True
     is_workload: bool = False
     after: tuple[CopyId, ...] = ()
     """The copies in it that must be gone first. It takes the rest of `contents.copies` along."""
 
     @classmethod
     def of(
-        cls, target: Resource, key: Key, obj: Snapshot, limit: Limit, plan: Plan, member: str
+        cls,
+        target: Resource,
+        key: Key,
+        obj: Snapshot,
+        limit: Limit,
+        plan: Plan,
+        member: str,
+        former: Container[str] = (),
     ) -> "Removal":
-        """What the host alone knows of it."""
+        """What the host alone knows of it. The `former` members are known to have had a copy."""
         held = obj.held(member)
         removal = cls(
             target,
@@ -105,7 +111,7 @@ class Removal:
             held_for=held.reason if held else None,
             is_new=held is None,
         )
-        if member not in obj.recorded:
+        if member not in obj.recorded and member not in former:
             why = "this host has no record of placing it here, as after a restore or a new join"
             removal = replace(removal, slip=(HoldReason.NOT_RECORDED, why))
         if removal.deleted:
@@ -183,7 +189,11 @@ def judge(removals: Collection[Removal], guard: Guard, besides: Tally) -> Judgem
             holds.setdefault(each.id, (HoldReason.CONTENTS_HELD, why))
 
     delayed = {copy: Outcome(Code.WAITING_FOR_REMOVAL, wait) for copy, wait in waits.items()}
-    delayed |= {each.id: _held(each, *holds[each.id]) for each in undecided if each.id in holds}
+    for each in undecided:
+        if each.id in holds:
+            delayed[each.id] = _held(each, *holds[each.id])
+        elif failure := each.contents.failure:
+            delayed[each.id] = Outcome(Code.DELETION_FAILED, failure)
     # One tenant's held change is nothing to other shards. A label may be theirs too.
     shared = {each.id for each in change if each.by_selector or each.id not in holds}
     tally = Tally(
@@ -194,10 +204,10 @@ def judge(removals: Collection[Removal], guard: Guard, besides: Tally) -> Judgem
     return Judgement(delayed, limited, tally)
 
 
-def judge_alone(removal: Removal) -> HeldRemoval | None:
-    """Why a copy that a person has asked to replace must stay."""
+def judge_alone(removal: Removal) -> str | None:
+    """Why a single copy must stay, though a person has asked for it to go."""
     outcome = judge([replace(removal, is_counted=True)], Guard(), Tally()).delayed.get(removal.id)
-    return outcome.held if outcome else None
+    return outcome and (outcome.held or outcome).message
 
 
 def waits_for(copy: CopyId) -> str:
@@ -230,7 +240,7 @@ def _held_alone(removal: Removal, guard: Guard) -> _Why | None:
         return _too_many(removal)
     if was is HoldReason.MOST_OF_MEMBER and removal.is_deselected:
         return was, _MOST
-    if loss.unlisted:
+    if loss.unlisted and (was or not removal.contents.failure):
         return HoldReason.NOT_LISTED, f"cannot see what would go with it: {some_of(loss.unlisted)}"
     return removal.slip
 
@@ -268,8 +278,7 @@ def _waits(removals: Collection[Removal]) -> dict[CopyId, str]:
     """What must happen before each removal, with no decision by anyone."""
     waits, workloads = {}, defaultdict(list)
     for each in removals:
-        # An approved copy that does not work is not worth waiting with.
-        if each.awaited and (each.healthy or not each.is_approved):
+        if each.awaited:
             waits[each.id] = f"keeps its copy until the one in {each.awaited} is healthy"
             if each.is_workload:
                 workloads[each.key.namespace].append(each)

@@ -28,12 +28,14 @@ def test_newcomers(selected, recorded, reported, noted, expected):
         pytest.param("c", "ac", "bc", None, id="it is, though an old one is not"),
         pytest.param("", "ab", "b", None, id="one of several, and another is dead"),
         pytest.param("", "a", "bc", "b", id="the only one that works"),
+        pytest.param("c", "", "bc", None, id="a move of what does not work"),
+        pytest.param("c", "", "b", "c", id="which still needs a new copy"),
         pytest.param("", "", "b", None, id="none works"),
         pytest.param("", "", "", "b", id="the only one that exists"),
     ],
 )
 def test_what_a_waits_for(new, healthy, holding, expected):
     found = moves.awaited(
-        "bc", set(new), healthy.__contains__, holding.__contains__, healthy="a" in healthy
+        "bc", set(new), healthy.__contains__, holding.__contains__, works="a" in healthy
     )
     assert found == expected

@@ -18,6 +18,7 @@ from tests.rules.builders import FINALIZED, FLEET, TYPES, federated, on, snapsho
 DATA = Contents(Loss(("PersistentVolumeClaim c",), 1, 1, "2030"))
 THEIRS = Contents(Loss(("Secret s",), 0, 1, "2030"))
 UNSEEN = Contents(Loss(unlisted=("pods",)))
+FAILED = UNSEEN._replace(failure="no answer")
 NOBODY = {"clusterSelector": {"matchLabels": {"tier": "typo"}}}
 DELETED = {"deletionTimestamp": "2030", **FINALIZED}
 
@@ -67,8 +68,9 @@ def fates(removals, guard=Guard(), besides=Tally(copies=1000)):  # noqa: B008
         pytest.param(one(held_for=Why.NOT_OURS), "goes", id="a cause that has ended"),
         pytest.param(one(awaited="b"), "waits", id="a move"),
         pytest.param(one(awaited="b", disposable=True), "waits", id="an approved move"),
+        pytest.param(one(contents=FAILED), "waits", id="a look that failed is tried again"),
         pytest.param(
-            one(awaited="b", disposable=True, healthy=False), "goes", id="and broken anyway"
+            one(contents=FAILED, held_for=Why.DATA), Why.NOT_LISTED, id="and ends no hold"
         ),
     ],
 )
@@ -165,7 +167,7 @@ def test_what_a_workload_may_need_moves_with_it():
             st.sampled_from("abcdef"),
             st.sampled_from(["shop", "other"]),
             st.sampled_from([CONFIG_MAPS, SECRETS]),
-            contents=st.sampled_from([Contents(), Contents(), DATA, THEIRS, UNSEEN]),
+            contents=st.sampled_from([Contents(), Contents(), DATA, THEIRS, UNSEEN, FAILED]),
             held_for=st.none() | st.sampled_from(Why),
             awaited=st.sampled_from([None, None, "b"]),
             **dict.fromkeys(
