@@ -70,7 +70,7 @@ class Copies(Holdings):
         attempt = self.attempts.resume(key, intent)
         before = attempt.outcome
         # A member's refusal stands in status until the next try has been answered.
-        if delay or (before and before.code in (Code.REMOVAL_HELD, Code.WAITING_FOR_REMOVAL)):
+        if delay or _is_verdict(before):
             attempt.outcome = delay
         if delay is None:
             attempt.passed_gate = time.monotonic()
@@ -105,7 +105,9 @@ class Copies(Holdings):
             self.attempts.pop(key, None)  # a failed edit that was undone gets a fresh try later
         self._home.reconsider((self.source.kind.name, key))
         is_edit = urgent and isinstance(intent, Apply)
-        if self._needs_work(key, intent, is_edit) and not (attempt and attempt.failed):
+        # No retry follows a verdict, and the gate forgets a removal while the plan spares it.
+        is_due = attempt and attempt.failed and not _is_verdict(attempt.outcome)
+        if self._needs_work(key, intent, is_edit) and not is_due:
             if is_edit:
                 self._edited_at.setdefault(key, time.monotonic())
             self._home.enqueue(self, key, urgent=urgent)
@@ -206,3 +208,7 @@ class Copies(Holdings):
                 attempt.fight = (attempt.fight or fights.Fight()).after_drift(attempt.started)
             self._home.enqueue(self, key, urgent=True)
         self.source.copy_changed(key, self._home.name)
+
+
+def _is_verdict(outcome: Outcome | None) -> bool:
+    return outcome is not None and outcome.code in (Code.REMOVAL_HELD, Code.WAITING_FOR_REMOVAL)
