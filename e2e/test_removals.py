@@ -9,7 +9,7 @@ from aiohttp import web
 
 from e2e.harness import custom
 from e2e.harness.faults import limited, proxied
-from e2e.harness.federated import KINDS, message, on
+from e2e.harness.federated import KINDS, message, on, override
 from e2e.harness.fleet import EVERYWHERE, system, unique
 from e2e.harness.proxy import only
 from e2e.harness.removals import (
@@ -177,7 +177,7 @@ async def test_what_cannot_be_listed_is_held_until_it_can(fleet):
     rules = [{"apiGroups": ["*"], "resources": [*federated, CLAIMS.plural], "verbs": ["*"]}]
     async with limited(fleet, member, *rules):
         await namespace.delete()
-        assert "pods" in (await held_for(namespace, member, "NotListed"))["loss"]["unlisted"]
+        assert "endpoints" in (await held_for(namespace, member, "NotListed"))["loss"]["unlisted"]
     await going(member, *namespace.copy)
 
 
@@ -462,6 +462,10 @@ async def test_a_move_keeps_the_old_copies_until_the_new_ones_are_healthy(fleet,
         assert "deployments.apps/web has moved" in message(await settings.reports(waiting), first)
 
     await eventually(explained)
+    await consistently(still_there, 1)
+    # The plan now spares the Deployment, whose ConfigMap must stay all the same.
+    await web.edit(overrides=[override(second, ("/no/parent", 1))])
+    await web.reports({first: "WaitingForRemoval", second: "ApplyOverridesFailed", third: None})
     await consistently(still_there, 1)
     await web.edit(overrides=None)
     for each in (web, settings):

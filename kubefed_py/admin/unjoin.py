@@ -19,7 +19,7 @@ from kubefed_py.kube.tasks import for_each
 from kubefed_py.members.inspector import Inspector
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.rules import ownership
-from kubefed_py.rules.contents import CopyId, is_container
+from kubefed_py.rules.contents import CopyId, containers, is_container
 from kubefed_py.rules.plan import Remove
 from kubefed_py.rules.removals import Guard, Removal, Tally, judge, judge_alone
 from kubefed_py.rules.snapshot import Snapshot
@@ -126,7 +126,7 @@ async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict
         )
         if found.failure:
             raise KubeFedError(found.failure)
-        described.append(removal.holding(found, intents))
+        described.append(removal.with_contents(found, intents))
     # The flag asks for them all, so their number is no slip.
     delayed = judge(described, Guard(max_removals=0), Tally()).delayed
     for removal in sorted(described, key=lambda each: is_container(each.target)):
@@ -134,6 +134,7 @@ async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict
             staying[removal.id] = outcome.held.message
         else:
             await _delete(plane, member, name, removal.target, copies[removal.id][1])
+            staying = {c: why for c, why in staying.items() if removal.id not in containers(c)}
     return staying
 
 

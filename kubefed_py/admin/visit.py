@@ -28,6 +28,7 @@ from kubefed_py.rules.observed import observe
 from kubefed_py.rules.plan import Apply, Hold, Intent, Release, Remove
 from kubefed_py.rules.redact import publishable
 from kubefed_py.rules.removals import Removal, Tally
+from kubefed_py.rules.snapshot import Snapshot
 from kubefed_py.rules.waves import Wave
 from kubefed_py.rules.world import Planned, World
 
@@ -189,23 +190,24 @@ class Visit:
     async def _removal(self, planned: Planned, live: Json) -> Removal:
         obj, plan, key = planned.snapshot, planned.plan, Key.of(live)
         removal = Removal.of(planned.kind.target, key, obj, planned.limit, plan, self.member)
-        leaving = dict(self._leaving(removal)) if contents.is_container(removal.target) else {}
+        stored = self.question.world.objects.items()
+        copies = ((kind.name, kind.copy_key(each)) for kind, keys in stored for each in keys)
+        leaving = removals.leaving_with([removal], copies, self._plan_of).get(removal.id, {})
         found = await self._inspector.contents(
             removal.target, key, live["metadata"]["uid"], leaving
         )
         # A member that is new to the object has no healthy copy yet.
         awaited = min(moves.newcomers(obj, plan), default=None)
-        return replace(removal.holding(found, leaving), moves=bool(awaited), awaited=awaited)
+        return replace(
+            removal.with_contents(found, leaving),
+            moves=bool(awaited),
+            awaited=awaited,
+            is_counted=obj.order.suspended,  # the gate does not see it yet
+        )
 
-    def _leaving(self, container: Removal) -> Iterator[tuple[CopyId, Intent]]:
-        for kind, objects in self.question.world.objects.items():
-            for copy in ((kind.name, kind.copy_key(key)) for key in objects):
-                if container.id in contents.containers(copy) and (
-                    planned := self.question.planned(*copy)
-                ):
-                    intent = planned.plan.intent(self.member)
-                    if removals.is_leaving(planned.snapshot, intent, container):
-                        yield copy, intent
+    def _plan_of(self, copy: CopyId) -> tuple[Snapshot | None, Intent]:
+        planned = self.question.planned(*copy)
+        return planned.snapshot if planned else None, self._intent(*copy)
 
     async def _pass_gate(self) -> None:
         """Removals are judged together, as the member's gate judges them."""

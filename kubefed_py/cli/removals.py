@@ -29,6 +29,7 @@ _Targets = Annotated[
     list[str] | None,
     typer.Argument(metavar="[MEMBER] [KIND/NAME]...", help="A member, and only these objects."),
 ]
+_Every = Annotated[bool, typer.Option("--all", help="In every member, if none is named.")]
 _HEADINGS: dict[str, str] = {
     HoldReason.DATA: "Data would be lost",
     HoldReason.NOT_OURS: "Objects that are not ours would be lost",
@@ -57,7 +58,7 @@ def list_removals(
     """List the held removals by cause, with what each would delete."""
     from kubefed_py.admin.removals import held_removals
 
-    selection = _selection(targets, namespace)
+    selection = _selection(targets, namespace, every=True)
     host = Host(kubeconfig, context, kubefed_namespace)
     rows = host.run(lambda plane: held_removals(plane, selection))
     _show(rows, form)
@@ -65,14 +66,10 @@ def list_removals(
         output.note("\nUndo the change, or run `kubefedctl removals approve` or `removals keep`.")
 
 
-@app.command("keep", help="Leave the copies in place, unmanaged. A deletion that waits then ends.")
-@app.command("approve", help="Let held removals go, with what is listed for them now.")
-def decide(
-    invoked: typer.Context,
+@app.command()
+def approve(
     targets: _Targets = None,
-    every: Annotated[
-        bool, typer.Option("--all", help="In every member, if none is named.")
-    ] = False,
+    every: _Every = False,
     namespace: _OnlyNamespace = "",
     form: Output = None,
     kubeconfig: KubeconfigPath = None,
@@ -80,31 +77,50 @@ def decide(
     kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
     dry_run: DryRun = False,
 ) -> None:
-    from kubefed_py.admin.removals import approve_removals, keep_copies
+    """Let held removals go, with what is listed for them now."""
+    from kubefed_py.admin.removals import approve_removals
 
-    selection = _selection(targets, namespace)
-    if not (selection.member or every):
-        raise KubeFedError("name a member, or pass --all")
-    keeps = invoked.info_name == "keep"
-    operation = keep_copies if keeps else approve_removals
+    selection = _selection(targets, namespace, every)
     host = Host(kubeconfig, context, kubefed_namespace, dry_run)
-    rows = host.run(lambda plane: operation(plane, selection))
-    _show(rows, form)
+    _report(host.run(lambda plane: approve_removals(plane, selection)), form, "approved", dry_run)
+
+
+@app.command()
+def keep(
+    targets: _Targets = None,
+    every: _Every = False,
+    namespace: _OnlyNamespace = "",
+    form: Output = None,
+    kubeconfig: KubeconfigPath = None,
+    context: HostContext = None,
+    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
+    dry_run: DryRun = False,
+) -> None:
+    """Leave the copies in place, unmanaged. A deletion that waits then ends."""
+    from kubefed_py.admin.removals import keep_copies
+
+    selection = _selection(targets, namespace, every)
+    host = Host(kubeconfig, context, kubefed_namespace, dry_run)
+    _report(host.run(lambda plane: keep_copies(plane, selection)), form, "kept", dry_run)
+
+
+def _report(rows: list[Json], form: output.Format | None, deed: str, dry_run: bool) -> None:
+    _show(rows, form, "keeps" if deed == "kept" else "deletes")
     if rows:
-        output.note(
-            f"{len(rows)} {'kept' if keeps else 'approved'}{' (dry run)' if dry_run else ''}"
-        )
+        output.note(f"{len(rows)} {deed}{' (dry run)' if dry_run else ''}")
 
 
-def _selection(targets: list[str] | None, namespace: str) -> "Selection":
+def _selection(targets: list[str] | None, namespace: str, every: bool) -> "Selection":
     from kubefed_py.admin.removals import Selection
 
     if targets and "/" not in targets[0]:
         return Selection(targets[0], namespace, targets[1:])
+    if not every:
+        raise KubeFedError("name a member, or pass --all")
     return Selection(None, namespace, targets or ())
 
 
-def _show(rows: list[Json], form: output.Format | None) -> None:
+def _show(rows: list[Json], form: output.Format | None, verb: str = "deletes") -> None:
     if form:
         output.dump(rows, form)
         return
@@ -116,19 +132,21 @@ def _show(rows: list[Json], form: output.Format | None) -> None:
     order = [*_HEADINGS, *sorted(by_reason)]
     for position, reason in enumerate(sorted(by_reason, key=order.index)):
         heading = _HEADINGS.get(reason, "The removal is stuck")
-        output.say(f"{chr(10) if position else ''}{heading} ({reason}):")
+        if position:
+            output.say("")
+        output.say(f"{heading} ({reason}):")
         for row in by_reason[reason]:
-            _show_one(row)
+            _show_one(row, verb)
 
 
-def _show_one(row: Json) -> None:
+def _show_one(row: Json, verb: str) -> None:
     home = f" -n {row['namespace']}" if row["namespace"] else ""
     output.say(f"  {row['cluster']} {row['kind']}/{row['name']}{home}")
     loss = row["loss"]
     lost = loss.get("objects", [])
-    details = [f"deletes {name}" for name in lost]
+    details = [f"{verb} {name}" for name in lost]
     if loss["total"] > len(lost):
-        details.append(f"deletes {loss['total'] - len(lost)} more")
+        details.append(f"{verb} {loss['total'] - len(lost)} more")
     if unlisted := loss.get("unlisted"):
         details.append(f"cannot list {', '.join(unlisted)}")
     if not details and row["reason"] in _EXPLAINED_BY_MESSAGE:

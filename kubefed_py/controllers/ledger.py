@@ -190,6 +190,10 @@ class Ledger:
         entry = self._entry(key)
         return bool(entry and entry.leaving)
 
+    def is_moving_from(self, key: Key, member: str) -> bool:
+        entry = self._entry(key)
+        return bool(entry and entry.newcomers and member in entry.leaving)
+
     def removal(self, key: Key, member: str, seen: Observed) -> Removal:
         """What the host knows of a copy whose intent is Remove."""
         target, copy_key = self._kind.target, self._kind.copy_key(key)
@@ -217,7 +221,7 @@ class Ledger:
             awaited=moves.awaited(
                 plan.selected, entry.newcomers, is_healthy, has_copy, works=works
             ),
-            is_workload=health.desired is not None,
+            is_workload=seen.is_workload,
         )
 
     def outcomes(self, obj: Snapshot, entry: Entry) -> dict[str, Outcome]:

@@ -128,6 +128,9 @@ class Propagator:
     def removal(self, key: Key, member: str, seen: Observed) -> Removal:
         return self.ledger.removal(self.kind.federated_key(key), member, seen)
 
+    def is_moving_from(self, key: Key, member: str) -> bool:
+        return self.ledger.is_moving_from(self.kind.federated_key(key), member)
+
     def reported_code(self, key: Key, member: str) -> str | None:
         obj = self.owner(key)
         return obj.reported(member).get("status") if obj else None

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from kubefed_py.objects import Json, Key
+from kubefed_py.objects import Key
 from kubefed_py.rules import fights
 from kubefed_py.rules.drift import FieldPath
 from kubefed_py.rules.plan import Intent
@@ -23,11 +23,16 @@ class Attempt:
     fight: fights.Fight | None = None
     passed_gate: float = -math.inf
     """When the gate let the removal pass."""
-    old_copy: Json | None = None
-    """The copy that we have deleted, until it is replaced or put back."""
+    delay: Outcome | None = None
+    """Why the gate did not."""
     was_replaced: bool = False
     put_back: tuple[float, str] | None = None
     """Until when a replacement that failed is not tried again, and why it failed."""
+
+    @property
+    def is_delayed(self) -> bool:
+        """Whether its outcome is the gate's verdict, and not the member's answer."""
+        return self.delay is not None and self.outcome is self.delay
 
     @property
     def may_remove(self) -> bool:

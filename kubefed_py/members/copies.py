@@ -26,7 +26,7 @@ _TERMINATING = Outcome(Code.WAITING_FOR_REMOVAL, "the copy is terminating")
 
 
 class Home(Place, Protocol):
-    """It also has the queue."""
+    """A live connection to one member, and the queue of work for it."""
 
     def enqueue(self, copies: "Copies", key: Key, *, urgent: bool) -> None: ...
 
@@ -41,8 +41,8 @@ class Copies(Holdings):
     def __init__(self, home: Home, source: Source, writer: Writer) -> None:
         super().__init__(home, source, self._changed, self.resume)
         self._home = home
-        self._remover = Remover(self, writer)
-        self._applier = Applier(self, writer, Replacer(self, writer))
+        self._remover, self._replacer = Remover(self, writer), Replacer(self, writer)
+        self._applier = Applier(self, writer, self._replacer)
         self._edited_at: dict[Key, float] = {}
         self._latency = metrics.PROPAGATION_SECONDS.labels(home.name)
 
@@ -70,8 +70,8 @@ class Copies(Holdings):
         attempt = self.attempts.resume(key, intent)
         before = attempt.outcome
         # A member's refusal stands in status until the next try has been answered.
-        if delay or _is_verdict(before):
-            attempt.outcome = delay
+        if delay or attempt.is_delayed:
+            attempt.outcome = attempt.delay = delay
         if delay is None:
             attempt.passed_gate = time.monotonic()
             self._home.enqueue(self, key, urgent=True)
@@ -106,7 +106,7 @@ class Copies(Holdings):
         self._home.reconsider((self.source.kind.name, key))
         is_edit = urgent and isinstance(intent, Apply)
         # No retry follows a verdict, and the gate forgets a removal while the plan spares it.
-        is_due = attempt and attempt.failed and not _is_verdict(attempt.outcome)
+        is_due = attempt and attempt.failed and not attempt.is_delayed
         if self._needs_work(key, intent, is_edit) and not is_due:
             if is_edit:
                 self._edited_at.setdefault(key, time.monotonic())
@@ -125,6 +125,7 @@ class Copies(Holdings):
     def forget(self, key: Key) -> None:
         self.attempts.pop(key, None)
         self._edited_at.pop(key, None)
+        self._replacer.deleted.pop(key, None)
 
     async def sync(self, key: Key) -> Retry | None:
         intent = self.intent(key)
@@ -208,7 +209,3 @@ class Copies(Holdings):
                 attempt.fight = (attempt.fight or fights.Fight()).after_drift(attempt.started)
             self._home.enqueue(self, key, urgent=True)
         self.source.copy_changed(key, self._home.name)
-
-
-def _is_verdict(outcome: Outcome | None) -> bool:
-    return outcome is not None and outcome.code in (Code.REMOVAL_HELD, Code.WAITING_FOR_REMOVAL)

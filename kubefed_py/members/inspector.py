@@ -1,10 +1,11 @@
 """Looking in a member for what would be deleted with a copy."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.discovery import discover, failed_groups
@@ -20,9 +21,17 @@ T = TypeVar("T")
 _LONGEST_OWNER_CHAIN = 8
 
 
+class _Owned(NamedTuple):
+    """The objects of one type, under the UID of each of their owners and of theirs."""
+
+    by_uid: dict[str, list[Listed]]
+    errors: list[RequestError]
+    """Why that may be incomplete."""
+
+
 @dataclass
 class Inspector:
-    """It asks the member each question once, so make a new one for each judgement."""
+    """Lists what would go with copies. It keeps its answers, so use one for each judgement."""
 
     client: Client
     _answers: dict[Hashable, Any] = field(default_factory=dict)
@@ -63,30 +72,35 @@ class Inspector:
     async def _owned_data(self, target: Resource, key: Key, uid: str) -> Loss:
         data, unlisted = [], []
         for resource in contents.ownable_data(target):
-            try:
-                owned = partial(self._by_owner, resource, key.namespace)
-                data += (await self._once((resource, key.namespace), owned)).get(uid, [])
-            except RequestError as error:
-                if not _is_refusal(error):
-                    raise
-                # An account with narrow rights must still be able to delete a ConfigMap.
-                if contents.may_own_data(target):
-                    unlisted.append(resource.name)
+            ask = partial(self._by_owner, resource, key.namespace)
+            owned, errors = await self._once((resource, key.namespace), ask)
+            data += owned.get(uid, [])
+            # An account with narrow rights must still be able to delete a ConfigMap.
+            if errors and contents.may_own_data(target):
+                if not _is_refusal(errors[0]):
+                    raise errors[0]
+                unlisted.append(resource.name)
         may_yet = not data and contents.has_retention_policy(target)
         if may_yet and contents.deletes_its_claims(await self.client.find(target, key)):
             return Loss(("its claims",), data=1, total=1)
         return contents.loss_of(data, (), unlisted, qualified=not target.namespaced)
 
-    async def _by_owner(self, resource: Resource, namespace: str) -> dict[str, list[Listed]]:
-        """The objects of one type, under the UID of each of their owners, and theirs."""
-        found: dict[str, list[Listed]] = {}
-        for each in await self._list(resource, namespace):
+    async def _by_owner(self, resource: Resource, namespace: str) -> _Owned:
+        owned = _Owned(defaultdict(list), [])
+        try:
+            listed = await self._list(resource, namespace)
+        except ApiError as error:
+            if not error.is_lasting:
+                raise
+            return owned if error.type_missing else _Owned({}, [error])
+        for each in listed:
             if not (each.terminating or contents.is_scratch(each)):
-                for uid in await self._ancestors(each):
-                    found.setdefault(uid, []).append(each)
-        return found
+                for uid in await self._ancestors(each, owned.errors):
+                    owned.by_uid[uid].append(each)
+        return owned
 
-    async def _ancestors(self, listed: Listed) -> set[str]:
+    async def _ancestors(self, listed: Listed, errors: list[RequestError]) -> set[str]:
+        """The UIDs of its owners, and of theirs. Owners that cannot be read add to `errors`."""
         found: set[str] = set()
         generation = [listed]
         for _ in range(_LONGEST_OWNER_CHAIN):
@@ -95,7 +109,10 @@ class Inspector:
             for uid in owners.keys() - found:
                 found.add(uid)
                 read = partial(self._owner, owners[uid], Key.of(listed.obj).namespace)
-                generation += await self._once(uid, read)
+                try:
+                    generation += await self._once(uid, read)
+                except RequestError as error:
+                    errors.append(error)
         return found
 
     async def _owner(self, reference: dict[str, str], namespace: str) -> list[Listed]:

@@ -27,7 +27,8 @@ class Remover:
             self._settle(key, await self.writer.client.find(known.source.kind.target, key))
         elif known.awaits_gate(key, intent):
             known.place.ask_gate((known.source.kind.name, key))
-            return None
+            # A delete that the member refused keeps its backoff while the gate looks again.
+            return Retry() if attempt.failed and not attempt.is_delayed else None
         else:
             await self.delete(key, intent.options or {})
         known.place.reconsider((known.source.kind.name, key))

@@ -1,7 +1,7 @@
 """Replacing a copy that cannot be changed in place, without leaving the member empty-handed."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kubefed_py.api import names
 from kubefed_py.api.codes import Code
@@ -42,10 +42,15 @@ async def check_replacement(writer: Writer, copy: Copy, live: Json, *, disposabl
 
 @dataclass(frozen=True)
 class Replacer:
-    """It creates with POST, because only that request can be rehearsed while the name is taken."""
+    """Deletes and recreates a copy, and restores it on failure.
+
+    It creates with POST, because only that request can be rehearsed while the name is taken.
+    """
 
     known: Holdings
     writer: Writer
+    deleted: dict[Key, Json] = field(default_factory=dict)
+    """The copies that we have deleted, until they are replaced or put back."""
 
     async def make_way(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
         """Delete the copy if its replacement is sure to be valid. Return whether it did."""
@@ -63,7 +68,7 @@ class Replacer:
             return False
         if await known.source.is_hosts_own(key, live["metadata"]["uid"]):
             return False
-        attempt.old_copy = live  # first, since a delete that fails may have happened
+        self.deleted[key] = live  # first, since a delete that fails may have happened
         if left := await self.writer.delete(key, observe(live, None), {}):
             known.seen[key] = observe(left, None)
         else:
@@ -73,25 +78,26 @@ class Replacer:
 
     async def fill_gap(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
         """Replace the copy that we deleted, or else put it back. Return whether one was missing."""
-        if attempt.old_copy is None:
+        if (old := self.deleted.get(key)) is None:
             return False
         if live := await self.writer.client.find(self.writer.target, key):
             if "deletionTimestamp" in live["metadata"]:
                 name = f"{self.writer.target.kind} {key}"
                 raise BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
-            attempt.old_copy = None
+            self.deleted.pop(key, None)
             return False
-        manifest = _like(intent.copy, attempt.old_copy).manifest()
+        manifest = _like(intent.copy, old).manifest()
         try:
             with outlined(when=self.known.is_sensitive(key)):
                 await self.writer.create(manifest)
         except ApiError as error:
-            await self.writer.create(_restorable(attempt.old_copy))
+            await self.writer.create(_restorable(old))
             why = publishable(f"its replacement failed, so it was put back: {error}", manifest)
-            attempt.old_copy = None
+            self.deleted.pop(key, None)
             attempt.put_back = time.monotonic() + _PAUSE_AFTER_FAILURE, why
             raise BlockedError(Code.UPDATE_FAILED, why) from None
-        attempt.old_copy, attempt.was_replaced = None, True
+        self.deleted.pop(key, None)
+        attempt.was_replaced = True
         return True
 
 

@@ -42,6 +42,9 @@ class Source(Protocol):
     def removal(self, key: Key, member: str, seen: Observed) -> Removal:
         """What the host knows of a copy whose intent is Remove."""
 
+    def is_moving_from(self, key: Key, member: str) -> bool:
+        """Whether the object is leaving this member for another."""
+
     def reported_code(self, key: Key, member: str) -> str | None:
         """What the stored status says of this member."""
 

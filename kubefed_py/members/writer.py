@@ -16,7 +16,7 @@ from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.rules import ownership, slips, strays
+from kubefed_py.rules import dropped_fields, ownership, strays
 from kubefed_py.rules.observed import Observed, observe, spared_fields
 from kubefed_py.rules.render import Copy
 from kubefed_py.rules.schema import Schema
@@ -136,11 +136,11 @@ class Writer:
             raise BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
 
     async def _check_no_slip(self, resource: Resource, copy: Copy, live: Json) -> None:
-        if not (lost := slips.dropped(copy, live)):
+        if not (lost := dropped_fields.dropped(copy, live)):
             return
-        slip = slips.template_slip(copy, live, lost)
+        slip = dropped_fields.template_slip(copy, live, lost)
         if slip is None and (schema := await self._schema(resource)):
-            slip = slips.field_slip(copy, live, lost, schema)
+            slip = dropped_fields.field_slip(copy, live, lost, schema)
         if slip:
             raise BlockedError(Code.UPDATE_FAILED, slip)
 

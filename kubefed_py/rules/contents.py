@@ -15,13 +15,16 @@ CopyId = tuple[str, Key]
 
 _CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim")
 _VOLUMES = Resource("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
+_SNAPSHOTS = Resource("snapshot.storage.k8s.io", "v1", "volumesnapshots", "VolumeSnapshot")
 _NAMESPACES = Resource("", "v1", NAMESPACES_TYPE, "Namespace", namespaced=False)
 _DATA = (
     _CLAIMS.name,
     _VOLUMES.name,
-    "volumesnapshots.snapshot.storage.k8s.io",
+    _SNAPSHOTS.name,
     "volumesnapshotcontents.snapshot.storage.k8s.io",
+    "volumegroupsnapshots.groupsnapshot.storage.k8s.io",
 )
+_MOST_UNLISTED = 10
 _STATEFUL_SETS = "statefulsets.apps"
 _WORTHLESS = ("events", "events.events.k8s.io", "leases.coordination.k8s.io")
 _IN_EVERY_NAMESPACE = (("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt"))
@@ -99,7 +102,8 @@ def deletes_its_claims(live: Json | None) -> bool:
 
 def ownable_data(target: Resource) -> tuple[Resource, ...]:
     """The types of data that the garbage collector could delete with a copy of this type."""
-    return (_CLAIMS,) if target.namespaced else (_CLAIMS, _VOLUMES, _NAMESPACES, CRDS)
+    inside = (_CLAIMS, _SNAPSHOTS) if may_own_data(target) else (_CLAIMS,)
+    return inside if target.namespaced else (*inside, _VOLUMES, _NAMESPACES, CRDS)
 
 
 def may_own_data(target: Resource) -> bool:
@@ -168,12 +172,14 @@ def loss_of(
         return sorted(f"{kind} {key if qualified else key.name}" for kind, key in keys)
 
     created = (each.obj["metadata"].get("creationTimestamp") or "" for each in (*data, *others))
+    types = sorted(unlisted)
+    more = [f"{len(types) - _MOST_UNLISTED} more"] if len(types) > _MOST_UNLISTED else []
     return Loss(
         tuple([*names(data), *names(others)][:MOST_NAMED]),
         len(data),
         len(data) + len(others),
         max(created, default=""),
-        tuple(sorted(unlisted)),
+        (*types[:_MOST_UNLISTED], *more),
     )
 
 

@@ -1,6 +1,7 @@
 """Held removals and their approvals, as a federated object stores them."""
 
 import sys
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -53,23 +54,28 @@ class Approval(NamedTuple):
 
     data: int = _ANY
     total: int = _ANY
-    unlisted: int = _ANY
+    unlisted: str = "*"
+    """A checksum of the types that could not be listed. No other may be missing."""
     newest: str = "9999"
 
     @classmethod
     def of(cls, loss: Loss | None, now: datetime) -> "Approval":
         if loss is None:
             return cls(newest=timestamp(now))
-        return cls(loss.data, loss.total, len(loss.unlisted), loss.newest)
+        return cls(loss.data, loss.total, _checksum(loss.unlisted), loss.newest)
 
     def covers(self, loss: Loss) -> bool:
         """Less than was listed is covered. More, or anything newer, is not."""
         return (
             loss.data <= self.data
             and loss.total <= self.total
-            and len(loss.unlisted) <= self.unlisted
+            and (not loss.unlisted or self.unlisted in ("*", _checksum(loss.unlisted)))
             and loss.newest <= self.newest
         )
+
+
+def _checksum(types: tuple[str, ...]) -> str:
+    return f"{zlib.crc32(','.join(types).encode()):x}"
 
 
 def read_approvals(annotation: str) -> dict[str, Approval]:
@@ -82,7 +88,7 @@ def read_approvals(annotation: str) -> dict[str, Approval]:
             continue
         with suppress(ValueError):
             data, total, unlisted, newest = bounds
-            approvals[member] = Approval(int(data), int(total), int(unlisted), newest)
+            approvals[member] = Approval(int(data), int(total), unlisted, newest)
     return approvals
 
 

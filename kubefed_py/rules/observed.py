@@ -42,6 +42,10 @@ class Observed:
     has_additions: bool = False
     report: Report = field(default=_NO_REPORT, compare=False)
 
+    @property
+    def is_workload(self) -> bool:
+        return self.report.health.desired is not None
+
     def matches(self, copy: Copy) -> bool:
         intact = self.compared and not self.drift and not self.has_additions
         return self.hash == copy.hash and self.ours and intact and not self.terminating

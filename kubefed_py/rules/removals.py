@@ -3,7 +3,7 @@
 `judge` decides every removal, whatever caused it, for the controller and for the commands.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +14,15 @@ import orjson
 from kubefed_py.api.codes import Code, HoldReason
 from kubefed_py.objects import Key, Resource
 from kubefed_py.rules.conditions import some_of
-from kubefed_py.rules.contents import Contents, CopyId, is_data, is_definition, is_namespace
+from kubefed_py.rules.contents import (
+    Contents,
+    CopyId,
+    containers,
+    is_container,
+    is_data,
+    is_definition,
+    is_namespace,
+)
 from kubefed_py.rules.holds import Approval, HeldRemoval, Loss
 from kubefed_py.rules.placement import Choice
 from kubefed_py.rules.plan import Apply, Intent, Limit, Plan, Release, Remove
@@ -26,10 +34,16 @@ MEMORY = 600
 MANY = 10
 """From this many on, deselecting most of a member's copies is a likely slip."""
 
-_Why = tuple[HoldReason, str]
 _TOO_MANY = "too many copies would go within ten minutes"
 _CURE = "undo the change, or run `kubefedctl removals approve` or `keep`"
 _MOST = "one change deselects most of what the member holds"
+
+
+class Why(NamedTuple):
+    """The cause of a hold."""
+
+    reason: HoldReason
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +86,7 @@ class Removal:
     """It was asked for in a way that is no typo, such as `clusters: []`."""
     by_selector: bool = False
     """No list of names leaves the member out, so its labels may be the cause."""
-    slip: _Why | None = None
+    slip: Why | None = None
     disposable: bool = False
     approval: Approval | None = None
     held_for: HoldReason | None = None
@@ -113,7 +127,7 @@ class Removal:
         )
         if member not in obj.recorded and member not in former:
             why = "this host has no record of placing it here, as after a restore or a new join"
-            removal = replace(removal, slip=(HoldReason.NOT_RECORDED, why))
+            removal = replace(removal, slip=Why(HoldReason.NOT_RECORDED, why))
         if removal.deleted:
             return removal
         own = obj.choice if plan.replicas is None else None
@@ -141,15 +155,17 @@ class Removal:
 
     @property
     def is_approved(self) -> bool:
-        return self.disposable or bool(self.approval and self.approval.covers(self.contents.loss))
+        if self.approval and not self.contents.failure and self.approval.covers(self.contents.loss):
+            return True
+        return self.disposable
 
     @property
     def is_deselected(self) -> bool:
         """Whether it leaves as it would for a wrong label."""
         return not (self.deleted or self.explicit or self.moves)
 
-    def holding(self, contents: Contents, intents: Mapping[CopyId, Intent]) -> "Removal":
-        """With what the member showed of it. Only a deletion takes unplanned copies along."""
+    def with_contents(self, contents: Contents, intents: Mapping[CopyId, Intent]) -> "Removal":
+        """Add its contents, and which copies must go first: for a deletion, only planned ones."""
         after = (c for c in contents.copies if not self.deleted or isinstance(intents[c], Remove))
         return replace(self, contents=contents, after=tuple(after))
 
@@ -157,18 +173,25 @@ class Removal:
 class Judgement(NamedTuple):
     delayed: dict[CopyId, Outcome]
     """What status says of each removal that is held or waits. The others may go now."""
-    limited: dict[CopyId, int]
-    """The removals that numbers bear on, and what each counts for against the limit."""
+    counted: dict[CopyId, int]
+    """How many copies each removal counts for against the limit."""
+    by_numbers: set[CopyId]
+    """The removals that other shards' numbers could hold."""
     tally: Tally
     """What other shards must count."""
 
 
-def judge(removals: Collection[Removal], guard: Guard, besides: Tally) -> Judgement:
-    """Judge all the removals that one member faces."""
+def judge(
+    removals: Collection[Removal], guard: Guard, besides: Tally, stranded: Iterable[CopyId] = ()
+) -> Judgement:
+    """Judge all the removals that one member faces.
+
+    `stranded` are the workloads that are to move away too, and cannot yet be removed.
+    """
     disposed = {r.key.name for r in removals if r.disposable and is_namespace(r.target)}
     undecided = [r for r in removals if not (r.is_approved or r.key.namespace in disposed)]
-    waits = _waits(removals)
     holds = {each.id: hold for each in undecided if (hold := _held_alone(each, guard))}
+    waits = _waits(removals, holds, stranded)
 
     # What has long been held or waiting is no part of this change, and must not hold it up.
     change = [
@@ -181,17 +204,17 @@ def judge(removals: Collection[Removal], guard: Guard, besides: Tally) -> Judgem
         holds.setdefault(each.id, _too_many(each))
     deselected = [each for each in change if each.is_deselected]
     for each in _over(deselected, besides.is_most, besides.deselected):
-        holds.setdefault(each.id, (HoldReason.MOST_OF_MEMBER, _MOST))
+        holds.setdefault(each.id, Why(HoldReason.MOST_OF_MEMBER, _MOST))
 
     for each in undecided:
         if inner := next((copy for copy in each.after if copy in holds), None):
             why = f"it holds {_name(inner)}, whose removal is held"
-            holds.setdefault(each.id, (HoldReason.CONTENTS_HELD, why))
+            holds.setdefault(each.id, Why(HoldReason.CONTENTS_HELD, why))
 
     delayed = {copy: Outcome(Code.WAITING_FOR_REMOVAL, wait) for copy, wait in waits.items()}
     for each in undecided:
         if each.id in holds:
-            delayed[each.id] = _held(each, *holds[each.id])
+            delayed[each.id] = _held(each, holds[each.id])
         elif failure := each.contents.failure:
             delayed[each.id] = Outcome(Code.DELETION_FAILED, failure)
     # One tenant's held change is nothing to other shards. A label may be theirs too.
@@ -200,8 +223,8 @@ def judge(removals: Collection[Removal], guard: Guard, besides: Tally) -> Judgem
         sum(each.copies for each in counted if each.id in shared),
         sum(each.copies for each in deselected if each.id in shared),
     )
-    limited = {each.id: 0 for each in deselected} | {each.id: each.copies for each in counted}
-    return Judgement(delayed, limited, tally)
+    by_numbers = {each.id for each in (*counted, *deselected)}
+    return Judgement(delayed, {each.id: each.copies for each in counted}, by_numbers, tally)
 
 
 def judge_alone(removal: Removal) -> str | None:
@@ -214,8 +237,23 @@ def waits_for(copy: CopyId) -> str:
     return f"waits until {_name(copy)} has gone"
 
 
-def is_leaving(obj: Snapshot | None, intent: Intent, container: Removal) -> bool:
-    """Whether a copy inside a Namespace or a CRD that is being removed is meant to go too."""
+def leaving_with(
+    removals: Iterable[Removal],
+    copies: Iterable[CopyId],
+    plan_of: Callable[[CopyId], tuple[Snapshot | None, Intent]],
+) -> dict[CopyId, dict[CopyId, Intent]]:
+    """For each Namespace and CRD among `removals`, the copies in it that are meant to go too."""
+    outer = {each.id: each for each in removals if is_container(each.target)}
+    inside: dict[CopyId, dict[CopyId, Intent]] = {container: {} for container in outer}
+    for copy in copies if outer else ():
+        for container in outer.keys() & containers(copy):
+            obj, intent = plan_of(copy)
+            if _is_leaving(obj, intent, outer[container]):
+                inside[container][copy] = intent
+    return inside
+
+
+def _is_leaving(obj: Snapshot | None, intent: Intent, container: Removal) -> bool:
     if obj is None or isinstance(intent, Release):
         return False
     if isinstance(intent, Remove):
@@ -225,33 +263,35 @@ def is_leaving(obj: Snapshot | None, intent: Intent, container: Removal) -> bool
     return not (container.deleted and (obj.orphans or obj.order.suspended))
 
 
-def _held_alone(removal: Removal, guard: Guard) -> _Why | None:
-    """Holds for numbers never lapse, or undoing a change in part would release the rest."""
+def _held_alone(removal: Removal, guard: Guard) -> Why | None:
+    """Why this removal is held whatever the others are, if it is."""
     loss, was = removal.contents.loss, removal.held_for
     if is_data(removal.target):
-        return HoldReason.DATA, "it holds data"
+        return Why(HoldReason.DATA, "it holds data")
     if loss.data:
-        return HoldReason.DATA, f"data would go with it: {_some(loss, loss.data)}"
+        return Why(HoldReason.DATA, f"data would go with it: {_some(loss, loss.data)}")
     if loss.total:
-        return HoldReason.NOT_OURS, f"it holds what is not ours: {_some(loss, loss.total)}"
+        return Why(HoldReason.NOT_OURS, f"it holds what is not ours: {_some(loss, loss.total)}")
     if is_definition(removal.target) and not (removal.deleted or removal.explicit):
-        return HoldReason.DATA, "it is a CRD, which others in the member may rely on"
-    if was is _too_many(removal)[0] and guard.counts(removal):
+        return Why(HoldReason.DATA, "it is a CRD, which others in the member may rely on")
+    # Holds for numbers never lapse, or undoing a change in part would release the rest.
+    if was is _too_many(removal).reason and guard.counts(removal):
         return _too_many(removal)
     if was is HoldReason.MOST_OF_MEMBER and removal.is_deselected:
-        return was, _MOST
+        return Why(was, _MOST)
     if loss.unlisted and (was or not removal.contents.failure):
-        return HoldReason.NOT_LISTED, f"cannot see what would go with it: {some_of(loss.unlisted)}"
+        unlisted = some_of(loss.unlisted)
+        return Why(HoldReason.NOT_LISTED, f"cannot see what would go with it: {unlisted}")
     return removal.slip
 
 
-def _held(removal: Removal, reason: HoldReason, why: str) -> Outcome:
-    held = HeldRemoval(reason, why, removal.contents.loss)
-    return Outcome(Code.REMOVAL_HELD, f"its removal is held: {why}; {_CURE}", held=held)
+def _held(removal: Removal, why: Why) -> Outcome:
+    held = HeldRemoval(*why, removal.contents.loss)
+    return Outcome(Code.REMOVAL_HELD, f"its removal is held: {why.message}; {_CURE}", held=held)
 
 
-def _too_many(removal: Removal) -> _Why:
-    return HoldReason.TOO_MANY_DELETIONS if removal.deleted else HoldReason.TOO_MANY, _TOO_MANY
+def _too_many(removal: Removal) -> Why:
+    return Why(HoldReason.TOO_MANY_DELETIONS if removal.deleted else HoldReason.TOO_MANY, _TOO_MANY)
 
 
 def _over(removals: list[Removal], is_too_many: Callable[[int], bool], more: int) -> list[Removal]:
@@ -274,25 +314,27 @@ def _groups(removal: Removal) -> list[Hashable]:
     return [tenant, "labels"] if removal.by_selector else [tenant]
 
 
-def _waits(removals: Collection[Removal]) -> dict[CopyId, str]:
+def _waits(
+    removals: Collection[Removal], held: Container[CopyId], stranded: Iterable[CopyId]
+) -> dict[CopyId, str]:
     """What must happen before each removal, with no decision by anyone."""
-    waits, workloads = {}, defaultdict(list)
+    moving = (r.id for r in removals if r.is_workload and r.moves and (r.awaited or r.id in held))
+    workloads = {copy[1].namespace: copy for copy in sorted((*moving, *stranded), reverse=True)}
+    waits = {}
     for each in removals:
         if each.awaited:
             waits[each.id] = f"keeps its copy until the one in {each.awaited} is healthy"
-            if each.is_workload:
-                workloads[each.key.namespace].append(each)
-    for each in removals:
-        if each.after:
-            waits.setdefault(each.id, waits_for(min(each.after)))
+        elif each.after:
+            waits[each.id] = waits_for(min(each.after))
         elif each.moves and not each.is_workload and each.key.namespace in workloads:
             # A workload that stays needs its configuration, Services and policies.
-            first = workloads[each.key.namespace][0]
-            waits.setdefault(each.id, f"keeps its copy until {_name(first.id)} has moved")
+            waits[each.id] = (
+                f"keeps its copy until {_name(workloads[each.key.namespace])} has moved"
+            )
     return waits
 
 
-def _misnamed(against: Mapping[str, Choice], plan: Plan) -> _Why | None:
+def _misnamed(against: Mapping[str, Choice], plan: Plan) -> Why | None:
     """A name that no member has, if only such lists leave the member out."""
     unknown = {
         whose: (choice.names or frozenset[str]()) - plan.fleet.keys()
@@ -301,12 +343,13 @@ def _misnamed(against: Mapping[str, Choice], plan: Plan) -> _Why | None:
     if not unknown or not all(unknown.values()):
         return None
     whose, names = next(iter(unknown.items()))
-    return HoldReason.UNKNOWN_MEMBER, f"{whose} names {some_of(sorted(names))}, which is no member"
+    why = f"{whose} names {some_of(sorted(names))}, which is no member"
+    return Why(HoldReason.UNKNOWN_MEMBER, why)
 
 
-def _last_copy(plan: Plan) -> _Why | None:
+def _last_copy(plan: Plan) -> Why | None:
     why = "no member is selected, so no copy would be left; if that is meant, write `clusters: []`"
-    return None if plan.selected else (HoldReason.LAST_COPY, why)
+    return None if plan.selected else Why(HoldReason.LAST_COPY, why)
 
 
 def _some(loss: Loss, count: int) -> str:

@@ -6,6 +6,7 @@ from kubefed_py.rules.holds import Approval, Loss, read_approvals, write_approva
 
 NOW = datetime(2030, 1, 2, tzinfo=UTC)
 LISTED = Loss(("PersistentVolumeClaim c", "Secret s"), 1, 2, "2030-01-01T00:00:00Z")
+BLIND = LISTED._replace(unlisted=("pods",))
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,8 @@ LISTED = Loss(("PersistentVolumeClaim c", "Secret s"), 1, 2, "2030-01-01T00:00:0
         pytest.param(LISTED, {"data": 2}, False, id="data in place of something else"),
         pytest.param(LISTED, {"newest": "2030-01-01T00:00:01Z"}, False, id="a newer one"),
         pytest.param(LISTED, {"unlisted": ("pods",)}, False, id="no longer visible"),
+        pytest.param(BLIND, {"unlisted": ("pods",)}, True, id="as blind as it was"),
+        pytest.param(BLIND, {"unlisted": ("secrets",)}, False, id="blind to something else"),
         pytest.param(None, {"total": 9}, True, id="an older CRD: all that there was"),
         pytest.param(None, {"newest": "2030-01-03T00:00:00Z"}, False, id="but nothing later"),
     ],

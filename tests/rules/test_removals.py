@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubefed_py.api.codes import Code
-from kubefed_py.api.codes import HoldReason as Why
+from kubefed_py.api.codes import HoldReason as Reason
 from kubefed_py.api.crds import CRDS
 from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, NAMESPACES, SECRETS
 from kubefed_py.objects import Key
 from kubefed_py.rules.contents import Contents
 from kubefed_py.rules.holds import Approval, Loss
 from kubefed_py.rules.plan import namespace_limit, plan
-from kubefed_py.rules.removals import Guard, Removal, Tally, judge, recent_count, with_removals
+from kubefed_py.rules.removals import Guard, Removal, Tally, Why, judge, recent_count, with_removals
 from tests.rules.builders import FINALIZED, FLEET, TYPES, federated, on, snapshot
 
 DATA = Contents(Loss(("PersistentVolumeClaim c",), 1, 1, "2030"))
@@ -46,31 +46,34 @@ def fates(removals, guard=Guard(), besides=Tally(copies=1000)):  # noqa: B008
     ("removal", "fate"),
     [
         pytest.param(one(), "goes", id="an ordinary copy"),
-        pytest.param(one(target=CLAIMS, contents=DATA, deleted=True), Why.DATA, id="a claim"),
-        pytest.param(one(contents=DATA, explicit=True), Why.DATA, id="an owner of data"),
+        pytest.param(one(target=CLAIMS, contents=DATA, deleted=True), Reason.DATA, id="a claim"),
+        pytest.param(one(contents=DATA, explicit=True), Reason.DATA, id="an owner of data"),
         pytest.param(namespace(deleted=True), "goes", id="an empty namespace"),
-        pytest.param(namespace(contents=THEIRS), Why.NOT_OURS, id="a namespace in use"),
-        pytest.param(namespace(contents=UNSEEN), Why.NOT_LISTED, id="a namespace unseen"),
+        pytest.param(namespace(contents=THEIRS), Reason.NOT_OURS, id="a namespace in use"),
+        pytest.param(namespace(contents=UNSEEN), Reason.NOT_LISTED, id="a namespace unseen"),
         pytest.param(one("c", "", CRDS, deleted=True), "goes", id="an unused CRD, deleted"),
-        pytest.param(one("c", "", CRDS), Why.DATA, id="an unused CRD, deselected"),
-        pytest.param(one(slip=(Why.LAST_COPY, "")), Why.LAST_COPY, id="a slip"),
+        pytest.param(one("c", "", CRDS), Reason.DATA, id="an unused CRD, deselected"),
+        pytest.param(one(slip=Why(Reason.LAST_COPY, "")), Reason.LAST_COPY, id="a slip"),
         pytest.param(namespace(contents=DATA, disposable=True), "goes", id="disposable"),
         pytest.param(one(contents=DATA, approval=Approval()), "goes", id="approved unbounded"),
         pytest.param(
-            namespace(contents=DATA, approval=Approval(0, 5, 0, "2031")),
-            Why.DATA,
+            namespace(contents=DATA, approval=Approval(0, 5, "0", "2031")),
+            Reason.DATA,
             id="approved before the data came",
         ),
-        pytest.param(one(held_for=Why.TOO_MANY), Why.TOO_MANY, id="too many never lapses"),
-        pytest.param(one(held_for=Why.TOO_MANY, deleted=True), "goes", id="then deleted"),
-        pytest.param(one(held_for=Why.MOST_OF_MEMBER), Why.MOST_OF_MEMBER, id="nor does most"),
-        pytest.param(one(held_for=Why.MOST_OF_MEMBER, explicit=True), "goes", id="then emptied"),
-        pytest.param(one(held_for=Why.NOT_OURS), "goes", id="a cause that has ended"),
+        pytest.param(one(held_for=Reason.TOO_MANY), Reason.TOO_MANY, id="too many never lapses"),
+        pytest.param(one(held_for=Reason.TOO_MANY, deleted=True), "goes", id="then deleted"),
+        pytest.param(
+            one(held_for=Reason.MOST_OF_MEMBER), Reason.MOST_OF_MEMBER, id="nor does most"
+        ),
+        pytest.param(one(held_for=Reason.MOST_OF_MEMBER, explicit=True), "goes", id="then emptied"),
+        pytest.param(one(held_for=Reason.NOT_OURS), "goes", id="a cause that has ended"),
         pytest.param(one(awaited="b"), "waits", id="a move"),
         pytest.param(one(awaited="b", disposable=True), "waits", id="an approved move"),
+        pytest.param(one(contents=FAILED, approval=Approval()), "waits", id="even if approved"),
         pytest.param(one(contents=FAILED), "waits", id="a look that failed is tried again"),
         pytest.param(
-            one(contents=FAILED, held_for=Why.DATA), Why.NOT_LISTED, id="and ends no hold"
+            one(contents=FAILED, held_for=Reason.DATA), Reason.NOT_LISTED, id="and ends no hold"
         ),
     ],
 )
@@ -82,11 +85,17 @@ def test_one_removal(removal, fate):
     ("removals", "guard", "besides", "expected"),
     [
         pytest.param(several(2), Guard(2), Tally(), {"goes": 2}, id="up to the limit"),
-        pytest.param(several(3), Guard(2), Tally(), {Why.TOO_MANY: 3}, id="over it, none goes"),
-        pytest.param(several(1), Guard(2), Tally(2), {Why.TOO_MANY: 1}, id="recent ones count"),
-        pytest.param(several(3, held_for=Why.TOO_MANY), Guard(0), Tally(), {"goes": 3}, id="off"),
+        pytest.param(several(3), Guard(2), Tally(), {Reason.TOO_MANY: 3}, id="over it, none goes"),
+        pytest.param(several(1), Guard(2), Tally(2), {Reason.TOO_MANY: 1}, id="recent ones count"),
         pytest.param(
-            several(3, deleted=True), Guard(2), Tally(), {Why.TOO_MANY_DELETIONS: 3}, id="deletions"
+            several(3, held_for=Reason.TOO_MANY), Guard(0), Tally(), {"goes": 3}, id="off"
+        ),
+        pytest.param(
+            several(3, deleted=True),
+            Guard(2),
+            Tally(),
+            {Reason.TOO_MANY_DELETIONS: 3},
+            id="deletions",
         ),
         pytest.param(
             several(3, deleted=True), Guard(2, False), Tally(), {"goes": 3}, id="deletions off"
@@ -95,32 +104,36 @@ def test_one_removal(removal, fate):
             [namespace(deleted=True, contents=Contents(copies=tuple(r.id for r in several(2))))],
             Guard(2),
             Tally(),
-            {Why.TOO_MANY_DELETIONS: 1},
+            {Reason.TOO_MANY_DELETIONS: 1},
             id="a namespace counts its copies",
         ),
         pytest.param(
             several(3) + several(1, "other"),
             Guard(2),
             Tally(),
-            {Why.TOO_MANY: 3, "goes": 1},
+            {Reason.TOO_MANY: 3, "goes": 1},
             id="another tenant is not held up",
         ),
         pytest.param(
             several(3, by_selector=True) + several(1, "other", by_selector=True),
             Guard(2),
             Tally(),
-            {Why.TOO_MANY: 4},
+            {Reason.TOO_MANY: 4},
             id="a label reaches every tenant",
         ),
         pytest.param(
-            [*several(3, held_for=Why.TOO_MANY, is_new=False), one("later")],
+            [*several(3, held_for=Reason.TOO_MANY, is_new=False), one("later")],
             Guard(2),
             Tally(),
-            {Why.TOO_MANY: 3, "goes": 1},
+            {Reason.TOO_MANY: 3, "goes": 1},
             id="nor is a later change",
         ),
         pytest.param(
-            several(10), Guard(), Tally(copies=19), {Why.MOST_OF_MEMBER: 10}, id="most of a member"
+            several(10),
+            Guard(),
+            Tally(copies=19),
+            {Reason.MOST_OF_MEMBER: 10},
+            id="most of a member",
         ),
         pytest.param(several(10), Guard(), Tally(copies=20), {"goes": 10}, id="half of it"),
         pytest.param(several(9), Guard(), Tally(copies=9), {"goes": 9}, id="all of a small one"),
@@ -128,7 +141,7 @@ def test_one_removal(removal, fate):
             several(6),
             Guard(0),
             Tally(deselected=6, copies=12),
-            {Why.MOST_OF_MEMBER: 6},
+            {Reason.MOST_OF_MEMBER: 6},
             id="most, over two shards and with no limit",
         ),
         *(
@@ -148,9 +161,9 @@ def test_a_namespace_goes_last_and_shares_the_fate_of_its_copies():
     inner = one()
     outer = namespace(contents=Contents(copies=(inner.id,)), after=(inner.id,))
     assert fates([inner, outer]) == ["goes", "waits"]
-    inner = replace(inner, slip=(Why.LAST_COPY, ""))
-    assert fates([inner, outer]) == [Why.LAST_COPY, Why.CONTENTS_HELD]
-    assert fates([inner, replace(outer, approval=Approval())]) == [Why.LAST_COPY, "waits"]
+    inner = replace(inner, slip=Why(Reason.LAST_COPY, ""))
+    assert fates([inner, outer]) == [Reason.LAST_COPY, Reason.CONTENTS_HELD]
+    assert fates([inner, replace(outer, approval=Approval())]) == [Reason.LAST_COPY, "waits"]
     assert fates([inner, replace(outer, disposable=True)]) == ["goes", "waits"]
 
 
@@ -158,6 +171,10 @@ def test_what_a_workload_may_need_moves_with_it():
     web = one("web", moves=True, awaited="b", is_workload=True)
     others = [one("config", moves=True), one("dropped"), one("config", "other", moves=True)]
     assert fates([web, *others]) == ["waits", "waits", "goes", "goes"]
+    held = replace(web, awaited=None, contents=DATA)
+    assert fates([held, *others]) == [Reason.DATA, "waits", "goes", "goes"]
+    assert fates([replace(web, awaited=None), *others]) == ["goes"] * 4
+    assert list(judge(others, Guard(), Tally(), stranded=[web.id]).delayed) == [others[0].id]
 
 
 @given(
@@ -168,7 +185,7 @@ def test_what_a_workload_may_need_moves_with_it():
             st.sampled_from(["shop", "other"]),
             st.sampled_from([CONFIG_MAPS, SECRETS]),
             contents=st.sampled_from([Contents(), Contents(), DATA, THEIRS, UNSEEN, FAILED]),
-            held_for=st.none() | st.sampled_from(Why),
+            held_for=st.none() | st.sampled_from(Reason),
             awaited=st.sampled_from([None, None, "b"]),
             **dict.fromkeys(
                 ("deleted", "explicit", "by_selector", "is_new", "moves"), st.booleans()
@@ -206,17 +223,17 @@ def described(placement, namespaces=None, members="a", **metadata):
         pytest.param(described(on()), None, id="an empty list"),
         pytest.param(described(on("a"), on()), None, id="the namespace's empty list"),
         pytest.param(described(on("a"), **DELETED), None, id="a deletion"),
-        pytest.param(described(on("aa", "b")), Why.UNKNOWN_MEMBER, id="a misspelt name"),
-        pytest.param(described(on("a", "b"), on("aa", "b")), Why.UNKNOWN_MEMBER, id="there"),
+        pytest.param(described(on("aa", "b")), Reason.UNKNOWN_MEMBER, id="a misspelt name"),
+        pytest.param(described(on("a", "b"), on("aa", "b")), Reason.UNKNOWN_MEMBER, id="there"),
         pytest.param(described(on("b"), on("a", "b", "x")), None, id="a name that is no cause"),
-        pytest.param(described(NOBODY), Why.LAST_COPY, id="a selector for nobody"),
-        pytest.param(described(on("a"), on("b")), Why.LAST_COPY, id="no member in common"),
-        pytest.param(described(on("b"), members="b"), Why.NOT_RECORDED, id="never placed"),
-        pytest.param(described(on(), members="", **DELETED), Why.NOT_RECORDED, id="and deleted"),
+        pytest.param(described(NOBODY), Reason.LAST_COPY, id="a selector for nobody"),
+        pytest.param(described(on("a"), on("b")), Reason.LAST_COPY, id="no member in common"),
+        pytest.param(described(on("b"), members="b"), Reason.NOT_RECORDED, id="never placed"),
+        pytest.param(described(on(), members="", **DELETED), Reason.NOT_RECORDED, id="and deleted"),
     ],
 )
 def test_slips(removal, slip):
-    assert (removal.slip and removal.slip[0]) == slip
+    assert (removal.slip and removal.slip.reason) == slip
 
 
 def test_a_hold_is_no_record_of_placing_a_copy():

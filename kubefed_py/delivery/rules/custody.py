@@ -139,7 +139,7 @@ def is_spared(live: Json) -> bool:
 
 
 def next_removal(live: Json) -> Removal:
-    """The removal guard covers deselection and not deletion, so the copies go first."""
+    """The copies go before their object does, so that a held prune can still be called off."""
     if emptied(live) != live:
         return Removal.EMPTY
     status = live.get("status") or {}
