@@ -1,19 +1,21 @@
-"""Random edits, relabels, drift and faults, checked against a model. `make soak` runs it long."""
+"""Random edits, drift, faults and mistakes, checked against a model. `make soak` runs it long."""
 
 import asyncio
 import time
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
+from itertools import zip_longest
 from random import Random
 from statistics import median
 
 import pytest
 
 from e2e.harness.faults import proxied
-from e2e.soak.chaos import FLAGS, QUICK, SLOW, Chaos
+from e2e.soak.chaos import FLAGS, NEED_MEMBERSHIP, QUICK, SLOW, Chaos
+from e2e.soak.mistakes import MISTAKES, QUICK_MISTAKES, REJOINS, Mistakes
+from e2e.soak.protected import Protected
 from e2e.soak.workload import Workload
 from kubefed_py.admin.plane import connect
-from kubefed_py.sandbox.layout import CONTROLLER
 
 STEPS = 10
 """Operations before, during and after each fault."""
@@ -23,29 +25,49 @@ MOST_GROWTH = 1.05
 
 
 class Soak:
-    def __init__(self, chaos, random):
-        self.faults = Counter()
-        self._chaos, self._random = chaos, random
+    def __init__(self, chaos, operator, random):
+        self.faults, self.mistakes = Counter(), Counter()
+        self.chaos, self._operator, self._random = chaos, operator, random
 
-    def shuffled(self, faults):
-        return self._random.sample(faults, len(faults))
+    def shuffled(self, names):
+        return self._random.sample(names, len(names))
 
-    async def round(self, fault, steps):
-        workload, member = self._chaos.workload, self._random.choice(self._chaos.fleet.members)
+    async def round(self, fault, mistake, steps):
+        began = time.monotonic()
+        member = self._random.choice(self.chaos.fleet.members)
+        protected = self._operator.protected
+        try:
+            await self._disturb(fault, mistake, member, steps)
+            await protected.settled()
+            await self.chaos.workload.check()
+        finally:
+            # Also when something else has failed, since either of these would be its cause.
+            self.chaos.check_process()
+            await protected.check()
+        took = time.monotonic() - began
+        print(f"{fault}, {mistake or 'no mistake'} ({member.name}): right again after {took:.1f} s")
+
+    async def _disturb(self, fault, mistake, member, steps):
+        """The mistake is made during the fault if it can be, and is undone last."""
 
         async def work(down=None):
             for _ in range(steps):
-                await workload.step(down)
+                await self.chaos.workload.step(down)
                 await asyncio.sleep(0.02)  # so that the controller acts between operations
 
         self.faults[fault] += 1
-        began = time.monotonic()
-        await work()
-        async with self._chaos.fault(fault, member) as down:
-            await work(down)
-        await work()
-        await workload.check()
-        print(f"{fault} ({member.name}): right again after {time.monotonic() - began:.1f} s")
+        self.mistakes.update([mistake] if mistake else [])
+        making = self._operator.make(mistake, member) if mistake else nullcontext()
+        must_wait = fault == "host_down" or (mistake in REJOINS and fault in NEED_MEMBERSHIP)
+        async with AsyncExitStack() as until_undone:
+            await work()
+            async with self.chaos.fault(fault, member) as down:
+                if not must_wait:
+                    await until_undone.enter_async_context(making)
+                await work(down)
+            if must_wait:
+                await until_undone.enter_async_context(making)
+            await work()
 
 
 @pytest.fixture
@@ -62,29 +84,36 @@ async def soak(fleet, pytestconfig, minutes):
         plane = await stack.enter_async_context(connect(fleet.kubeconfig))
         await fleet.controller.restart(*FLAGS)
         stack.push_async_callback(fleet.controller.restart)
+        protected = Protected(fleet)
+        stack.push_async_callback(protected.remove)
+        await protected.start()
         workload = Workload(fleet, plane, random, size=100 if minutes else 20)
         stack.push_async_callback(workload.remove)
-        await workload.start()
-        soak = Soak(Chaos(fleet, links, workload, Random(seed)), random)
+        await workload.start(protected.shared)
+        chaos = Chaos(fleet, links, workload, Random(seed))
+        soak = Soak(chaos, Mistakes(fleet, plane, protected, workload, random), random)
         yield soak
-        print(f"\nseed {seed}\nfaults: {dict(soak.faults)}\noperations: {dict(workload.counts)}")
+        print(f"\nseed {seed}\nfaults: {dict(soak.faults)}\nmistakes: {dict(soak.mistakes)}")
+        print(f"operations: {dict(workload.counts)}")
+        print(f"must never go: {len(protected.tracked)} objects, {protected.checked} looks at them")
 
 
-async def test_members_match_the_model_through_random_edits_and_faults(fleet, soak, minutes):
+async def test_members_match_the_model_and_lose_nothing_through_faults_and_mistakes(soak, minutes):
     if not minutes:
-        for fault in soak.shuffled(QUICK):
-            await soak.round(fault, STEPS)
+        for fault, mistake in zip_longest(soak.shuffled(QUICK), soak.shuffled(QUICK_MISTAKES)):
+            await soak.round(fault, mistake, STEPS)
         return
 
-    start, faults, memory = time.monotonic(), [], []
+    start, faults, mistakes, memory = time.monotonic(), [], [], []
     while (elapsed := (time.monotonic() - start) / 60) < minutes:
         faults = faults or soak.shuffled([*QUICK, *QUICK, *SLOW])
-        fault = faults.pop()
-        if elapsed < minutes * RESTARTS_END:
-            await soak.round(fault, 4 * STEPS)
-        elif fault != "kill_9":
-            await soak.round(fault, 4 * STEPS)
-            memory.append(fleet.sandbox.processes.find(CONTROLLER).memory_info().rss / 2**20)
+        fault, is_measured = faults.pop(), elapsed >= minutes * RESTARTS_END
+        if is_measured and fault == "kill_9":
+            continue
+        mistakes = mistakes or soak.shuffled(MISTAKES)
+        await soak.round(fault, mistakes.pop(), 4 * STEPS)
+        if is_measured:
+            memory.append(soak.chaos.process().memory_info().rss / 2**20)
             print(f"minute {(time.monotonic() - start) / 60:.1f}: {memory[-1]:.1f} MiB")
     # The first third is left for the allocator to warm up.
     third = len(memory) // 3

@@ -10,6 +10,7 @@ from e2e.harness.faults import Link, compact_etcd, with_token, without_secret
 from e2e.harness.fleet import Fleet
 from e2e.harness.proxy import NONSENSE, nonsense, only, plain_404, refusal
 from e2e.soak.workload import Workload
+from kubefed_py.sandbox.layout import CONTROLLER
 
 # Low, so that the guard holds removals in a short run too.
 FLAGS = ("--max-removals=20",)
@@ -21,6 +22,8 @@ SLOW = (
     *("half_open", "bad_token", "wiped_member", "frozen_member", "member_down", "host_down"),
     "moving_namespace",
 )
+NEED_MEMBERSHIP = ("missing_secret", "bad_token", "frozen_member", "member_down")
+"""The faults during which a member cannot be unjoined and joined."""
 
 
 @dataclass
@@ -30,6 +33,17 @@ class Chaos:
     workload: Workload
     dice: Random
     """For single requests. Their number varies, so they must not draw on the run's own seed."""
+
+    def __post_init__(self):
+        self._pid = self.process().pid
+
+    def process(self):
+        process = self.fleet.controller.processes.find(CONTROLLER)
+        assert process, "the controller has exited"
+        return process
+
+    def check_process(self):
+        assert self.process().pid == self._pid, "the controller is another process"
 
     def fault(self, name, member):
         return asynccontextmanager(getattr(self, name))(member, self.links[member.name])
@@ -101,11 +115,13 @@ class Chaos:
             yield self.fleet.host
 
     async def kill_9(self, member, link):
+        self.check_process()
         await self.fleet.controller.stop(Signals.SIGKILL)
         try:
             yield
         finally:
             await self.fleet.controller.start(*FLAGS)
+            self._pid = self.process().pid
 
     async def moving_namespace(self, member, link):
         await self.workload.move_namespace()

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 TIER = "soak-tier"
+MANAGED = "kubefed.io/managed"
+PATIENCE = 180
+"""Seconds in which the fleet must be right again."""
 
 
 class Name(NamedTuple):
@@ -21,6 +24,8 @@ class Spec:
     by_tier: dict[str, str] = field(default_factory=dict)
     by_member: dict[str, str] = field(default_factory=dict)
     """Both override the key `value`."""
+    rollout: bool = False
+    """It changes the order in which members get an edit, but not what they end up with."""
 
 
 @dataclass

@@ -1,21 +1,27 @@
 """Random operations on the fleet and on the model alike, and the comparison of the two."""
 
 import base64
+import json
 from collections import Counter
 from contextlib import suppress
 
 from e2e.harness.faults import encoded
 from e2e.harness.federated import KINDS, on
+from e2e.harness.fleet import system
 from e2e.harness.waiting import eventually
-from e2e.soak.model import TIER, Model, Name, Spec
-from kubefed_py.admin.removals import Selection, approve_removals
+from e2e.soak.approvals import approve_harmless
+from e2e.soak.model import MANAGED, PATIENCE, TIER, Model, Name, Spec
+from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Key, dig
 
 _KINDS = ("ConfigMap", "Secret")
 _TIERS = ("gold", "silver", None)
-_PATIENCE = 180
+_WAVES = [
+    {"name": "gold", "clusterSelector": {"matchLabels": {TIER: "gold"}}},
+    {"name": "others", "clusterSelector": {}, "maxConcurrent": 1},
+]
 
 
 class Workload:
@@ -28,11 +34,14 @@ class Workload:
         self._deleted, self._free = [], []
         self._uids = {}
         """Of the copies that have had no reason to be replaced since the last check."""
+        self._rejoined = {}
+        """The present name of each member that has been unjoined since the last check."""
 
-    async def start(self):
-        for _ in range(2):
-            self._namespaces.append(await self._fleet.namespace(on(*self._members)))
-            self._model.namespaces[self._namespaces[-1].key.name] = list(self._members)
+    async def start(self, shared):
+        """`shared` is a FederatedNamespace in which members have objects of their own."""
+        self._namespaces = [shared, await self._fleet.namespace(on(*self._members))]
+        for namespace in self._namespaces:
+            self._model.namespaces[namespace.key.name] = list(self._members)
         for _ in range(self._size):
             await self.create()
 
@@ -41,6 +50,12 @@ class Workload:
             await self.delete()
         for member in self._members.values():
             await self._fleet.label(member, {TIER: None})
+
+    def rejoined(self, member, name):
+        self._rejoined[member.name] = name
+
+    def labels(self, member):
+        return {TIER: self._model.tiers[member.name]}
 
     async def step(self, down=None):
         """One operation that needs no answer from the cluster `down`."""
@@ -60,7 +75,7 @@ class Workload:
         name = Name(self._random.choice(_KINDS), namespace, f"soak-{self.counts['create']}")
         if self._free and self._random.random() < 0.3:
             name = self._free.pop()
-        self._model.objects[name] = spec = Spec({})
+        self._model.objects[name] = spec = Spec({}, rollout=self._random.random() < 0.25)
         self._fill(spec)
         self._place(spec)
         resource = KINDS[name.kind].federated
@@ -84,7 +99,11 @@ class Workload:
 
     async def edit(self):
         self.counts["edit"] += 1
-        self._fill(self._model.objects[name := self._any()])
+        spec = self._model.objects[name := self._any()]
+        self._fill(spec)
+        if self._random.random() < 0.1:
+            spec.rollout = self._random.random() < 0.25
+        self.counts["edit with a rollout"] += spec.rollout
         await self._store(name)
 
     async def move(self):
@@ -98,7 +117,8 @@ class Workload:
         self.counts["relabel"] += 1
         member = self._random.choice(list(self._members))
         self._model.tiers[member] = tier = self._random.choice(_TIERS)
-        await self._fleet.label(self._members[member], {TIER: tier})
+        key = system(self._rejoined.get(member, member))
+        await self._fleet.host.patch(CLUSTERS, key, {"metadata": {"labels": {TIER: tier}}})
 
     async def move_namespace(self):
         self.counts["move a namespace"] += 1
@@ -122,25 +142,25 @@ class Workload:
             await self._delete_copy(member, name)
 
     async def check(self):
-        """Wait until the fleet is as the model says. Approve held removals, as an operator does."""
-        found = await eventually(self._compare, _PATIENCE)
+        """Wait until the fleet is as the model says. Approve removals that lose nothing."""
+        found = await eventually(self._compare, PATIENCE)
         uids = {copy: obj["metadata"]["uid"] for copy, obj in found.items()}
         replaced = [copy for copy, uid in self._uids.items() if uids[copy] != uid]
         assert not replaced, "these copies were deleted for no reason"
         self._uids, self._free, self._deleted = uids, self._deleted, []
+        self._rejoined = {}
         self.counts.update({"checks": 1, "copies checked": len(found)})
 
     async def _compare(self):
         stored = await self._held_by(self._fleet.host, "federated")
-        entries = [e for obj in stored.values() for e in dig(obj, "status", "clusters") or []]
-        for namespace in self._namespaces:
-            entries += dig(await namespace.get(), "status", "clusters") or []
-        for member in {entry["name"] for entry in entries if entry.get("status") == "RemovalHeld"}:
-            self.counts["removals approved"] += len(
-                await approve_removals(self._plane, Selection(member))
-            )
+        await self._delete_left_behind()
+        # Only the last namespace is ours alone. The other is never approved.
+        plain = [*stored.values(), await self._namespaces[-1].get()]
+        self.counts["removals approved"] += await approve_harmless(self._plane, plain)
 
-        assert not [entry for entry in entries if "status" in entry]
+        for obj in plain:
+            entries = dig(obj, "status", "clusters") or []
+            assert not any("status" in entry for entry in entries), json.dumps(obj)
         assert stored.keys() == self._model.objects.keys()
         for name, obj in stored.items():
             status = obj["status"]
@@ -156,6 +176,14 @@ class Workload:
         wrong = [c for c in actual.keys() | wanted.keys() if actual.get(c) != wanted.get(c)]
         assert not wrong, [(copy, actual.get(copy), wanted.get(copy)) for copy in wrong]
         return found
+
+    async def _delete_left_behind(self):
+        """A copy whose object was deleted while the member was unjoined stays, unlabelled."""
+        for member in map(self._members.get, self._rejoined):
+            for name, copy in (await self._held_by(member)).items():
+                if name in self._deleted and not dig(copy, "metadata", "labels", MANAGED):
+                    await member.delete(KINDS[name.kind].target, _key(name))
+                    self.counts["copies left by unjoin"] += 1
 
     async def _held_by(self, cluster, role="target"):
         return {
@@ -206,7 +234,7 @@ class Workload:
                 target | {"clusterOverrides": [{"path": "/data/value", "value": stored(value)}]}
                 for target, value in targets
             ],
-        }
+        } | ({"rollout": {"waves": _WAVES}} if spec.rollout else {})
 
 
 def _key(name):
