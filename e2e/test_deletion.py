@@ -58,7 +58,8 @@ async def test_a_delete_that_races_the_finalizer_leaks_nothing(fleet, namespace)
     first = fleet.members[0]
 
     async def flash(number):
-        obj = await fleet.create("ConfigMap", Key(namespace, f"x{number}"), placement=on(first))
+        key, uncounted = Key(namespace, f"x{number}"), {"kubefed.io/disposable": "true"}
+        obj = await fleet.create("ConfigMap", key, {"annotations": uncounted}, placement=on(first))
         await asyncio.sleep(number % 20 / 4000)  # sweeps the delete across the finalizer's patch
         await obj.delete()
 

@@ -169,6 +169,31 @@ async def test_an_approval_covers_what_was_listed_and_no_later_data(fleet):
     await going(first, *namespace.copy)
 
 
+async def test_an_approved_namespace_takes_no_claim_that_is_kept_or_comes_in_a_pause(fleet):
+    first, second, _ = fleet.members
+    namespace = await fleet.namespace(on(first, second))
+    home, target = namespace.key.name, f"namespace/{namespace.key.name}"
+    key, template = Key(home, "data"), {"spec": CLAIM}
+    claim = await fleet.create(CLAIM_TYPE, key, template=template, placement=on(first))
+    await claim.propagated(first)
+    await add_config_map(second, Key(home, "theirs"))
+    await namespace.edit(placement=on())
+    await held_for(namespace, first, "ContentsHeld")
+    await held_for(namespace, second, "NotOurs")
+
+    await fleet.kubefedctl("pause", second.name)
+    try:
+        await fleet.kubefedctl("removals", "approve", "--all", target)
+        await namespace.reports({first: "WaitingForRemoval", second: "Paused"})
+        await add_claim(second, Key(home, "late"))
+    finally:
+        await fleet.kubefedctl("resume", second.name)
+    await fleet.kubefedctl("removals", "keep", first.name, "pvc/data")
+    for member in (first, second):
+        await held_for(namespace, member, "Data")
+        await intact(member, *namespace.copy)
+
+
 async def test_what_cannot_be_listed_is_held_until_it_can(fleet):
     member = fleet.members[0]
     namespace = await fleet.namespace(on(member))

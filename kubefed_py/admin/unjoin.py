@@ -99,7 +99,8 @@ async def _find_stamp(plane: ControlPlane, member: Client, name: str) -> tuple[J
 
 
 async def _placed(plane: ControlPlane, name: str) -> list[tuple[FederatedType, Snapshot]]:
-    return [(kind, obj) async for kind, obj in federated_objects(plane) if name in obj.recorded]
+    stored = federated_objects(plane)
+    return [(k, obj) async for k, obj in stored if name in obj.recorded or name in obj.held_in]
 
 
 async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict[CopyId, str]:
@@ -115,6 +116,8 @@ async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict
             continue
         if obj.orphans or name in obj.kept:
             staying[kind.name, key] = "it is marked to stay"
+        elif name not in obj.recorded:
+            staying[kind.name, key] = "this host has no record of placing it"
         elif dig(on_host, "metadata", "uid") != copy["metadata"]["uid"]:
             removal = Removal(kind.target, key, deleted=True, disposable=obj.disposable)
             copies[removal.id] = replace(removal, approval=obj.approvals.get(name)), copy
@@ -173,7 +176,7 @@ async def _clean_member(
         return
     own = {(resource.name, Key.of(obj)) for resource, obj in parts}
     own.add((CONFIG_MAPS.name, plane.key(names.STAMP_NAME)))
-    inside = await Inspector(member).in_namespace(plane.namespace, (), own)
+    inside = await Inspector(member).in_namespace(plane.namespace, {}, own)
     if why := judge_alone(Removal(NAMESPACES, Key.of(namespace), inside, deleted=True)):
         plane.report(f"{account.member}: Namespace {plane.namespace} stays, since {why}")
     else:

@@ -217,7 +217,7 @@ class Visit:
             removals.recent_count(record, time.time()), copies=await self._count_copies()
         )
         delayed = removals.judge(self._removals, self.question.guard, besides).delayed
-        going = {each.id for each in self._removals}
+        going = {each.id for each in self._removals if not self._is_suspended(each.id)}
         for each in self._removals:
             outcome, details = delayed.get(each.id), list(self._details(each))
             effect = Effect.REMOVED
@@ -233,11 +233,15 @@ class Visit:
             finding = Finding(each.target.kind, each.key, effect, tuple(map(publishable, details)))
             self.result.add(finding, self.member)
 
+    def _is_suspended(self, copy: CopyId) -> bool:
+        planned = self.question.planned(*copy)
+        return planned is not None and planned.snapshot.order.suspended
+
     def _details(self, removal: Removal) -> Iterator[str]:
-        planned, loss = self.question.planned(*removal.id), removal.contents.loss
+        loss = removal.contents.loss
         if removal.deleted:
             yield "its federated object is being deleted"
-        if planned and planned.snapshot.order.suspended:
+        if self._is_suspended(removal.id):
             yield delays.SUSPENDED
         if not contents.is_data(removal.target):
             yield from (f"takes {name} with it" for name in loss.objects)

@@ -82,7 +82,9 @@ def approve(
 
     selection = _selection(targets, namespace, every)
     host = Host(kubeconfig, context, kubefed_namespace, dry_run)
-    _report(host.run(lambda plane: approve_removals(plane, selection)), form, "approved", dry_run)
+    rows = host.run(lambda plane: approve_removals(plane, selection))
+    _show(rows, form)
+    _count(rows, "approved", dry_run)
 
 
 @app.command()
@@ -101,11 +103,15 @@ def keep(
 
     selection = _selection(targets, namespace, every)
     host = Host(kubeconfig, context, kubefed_namespace, dry_run)
-    _report(host.run(lambda plane: keep_copies(plane, selection)), form, "kept", dry_run)
+    rows = host.run(lambda plane: keep_copies(plane, selection))
+    if form or not rows:
+        _show(rows, form)
+    else:
+        output.say("\n".join(map(_subject, rows)))
+    _count(rows, "kept", dry_run)
 
 
-def _report(rows: list[Json], form: output.Format | None, deed: str, dry_run: bool) -> None:
-    _show(rows, form, "keeps" if deed == "kept" else "deletes")
+def _count(rows: list[Json], deed: str, dry_run: bool) -> None:
     if rows:
         output.note(f"{len(rows)} {deed}{' (dry run)' if dry_run else ''}")
 
@@ -120,7 +126,7 @@ def _selection(targets: list[str] | None, namespace: str, every: bool) -> "Selec
     return Selection(None, namespace, targets or ())
 
 
-def _show(rows: list[Json], form: output.Format | None, verb: str = "deletes") -> None:
+def _show(rows: list[Json], form: output.Format | None) -> None:
     if form:
         output.dump(rows, form)
         return
@@ -136,17 +142,22 @@ def _show(rows: list[Json], form: output.Format | None, verb: str = "deletes") -
             output.say("")
         output.say(f"{heading} ({reason}):")
         for row in by_reason[reason]:
-            _show_one(row, verb)
+            _show_one(row)
 
 
-def _show_one(row: Json, verb: str) -> None:
+def _subject(row: Json) -> str:
+    """The arguments that name this removal."""
     home = f" -n {row['namespace']}" if row["namespace"] else ""
-    output.say(f"  {row['cluster']} {row['kind']}/{row['name']}{home}")
+    return f"{row['cluster']} {row['kind']}/{row['name']}{home}"
+
+
+def _show_one(row: Json) -> None:
+    output.say(f"  {_subject(row)}")
     loss = row["loss"]
     lost = loss.get("objects", [])
-    details = [f"{verb} {name}" for name in lost]
+    details = [f"deletes {name}" for name in lost]
     if loss["total"] > len(lost):
-        details.append(f"{verb} {loss['total'] - len(lost)} more")
+        details.append(f"deletes {loss['total'] - len(lost)} more")
     if unlisted := loss.get("unlisted"):
         details.append(f"cannot list {', '.join(unlisted)}")
     if not details and row["reason"] in _EXPLAINED_BY_MESSAGE:

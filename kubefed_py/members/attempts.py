@@ -34,9 +34,12 @@ class Attempt:
         """Whether its outcome is the gate's verdict, and not the member's answer."""
         return self.delay is not None and self.outcome is self.delay
 
+    def expire_verdict(self) -> None:
+        self.passed_gate = -math.inf
+
     @property
     def may_remove(self) -> bool:
-        """A verdict ages, since data may arrive while the member is paused or refuses."""
+        """A verdict is good for one prompt try, since data may arrive at any time."""
         return time.monotonic() < self.passed_gate + _VERDICT_LIFE
 
     @property

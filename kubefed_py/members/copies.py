@@ -134,6 +134,8 @@ class Copies(Holdings):
             # `look` leaves a failed attempt to its retry, and none follows this call.
             if attempt is None or self.objection(key, intent):
                 self.forget(key)
+            else:
+                attempt.expire_verdict()
             return None
         attempt = self.attempts.resume(key, intent)
         before, seen_before = self.outcome(key, intent), self.seen.get(key)

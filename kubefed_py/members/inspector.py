@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Container, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +15,7 @@ from kubefed_py.objects import Key, Resource, group_of
 from kubefed_py.rules import contents
 from kubefed_py.rules.contents import Contents, CopyId, Listed
 from kubefed_py.rules.holds import Loss
+from kubefed_py.rules.plan import Intent, Remove
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ class Inspector:
     _turns: dict[Hashable, asyncio.Lock] = field(default_factory=dict)
 
     async def contents(
-        self, target: Resource, key: Key, uid: str, leaving: Container[CopyId] = ()
+        self, target: Resource, key: Key, uid: str, leaving: Mapping[CopyId, Intent] = {}
     ) -> Contents:
         """`leaving` has the copies that are meant to go too. What cannot be read is `unlisted`."""
         if contents.is_data(target):
@@ -54,14 +55,15 @@ class Inspector:
             return Contents(Loss(unlisted=("any type",)), failure=failure)
 
     async def in_namespace(
-        self, name: str, leaving: Container[CopyId], ignored: Container[CopyId] = ()
+        self, name: str, leaving: Mapping[CopyId, Intent], ignored: Container[CopyId] = ()
     ) -> Contents:
         types = [r for r in await self._types() if r.namespaced and contents.is_worth_listing(r)]
         listed, unlisted = await self._list_all(types, name)
         down = await self._once("failed groups", partial(failed_groups, self.client))
         seen = [each for each in types if each.name not in unlisted]
         listed = [each for each in listed if each.id not in ignored]
-        return contents.in_namespace(listed, leaving, seen, {*unlisted, *down})
+        removed = {copy for copy, intent in leaving.items() if isinstance(intent, Remove)}
+        return contents.in_namespace(listed, leaving, removed, seen, {*unlisted, *down})
 
     async def _of_definition(self, name: str, leaving: Container[CopyId]) -> Contents:
         types = [each for each in await self._types() if each.name == name]
@@ -81,7 +83,9 @@ class Inspector:
                     raise errors[0]
                 unlisted.append(resource.name)
         may_yet = not data and contents.has_retention_policy(target)
-        if may_yet and contents.deletes_its_claims(await self.client.find(target, key)):
+        if may_yet and contents.deletes_its_claims(
+            await self.client.find(target, key), "whenDeleted"
+        ):
             return Loss(("its claims",), data=1, total=1)
         return contents.loss_of(data, (), unlisted, qualified=not target.namespaced)
 

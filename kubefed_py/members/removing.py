@@ -30,12 +30,15 @@ class Remover:
             # A delete that the member refused keeps its backoff while the gate looks again.
             return Retry() if attempt.failed and not attempt.is_delayed else None
         else:
-            await self.delete(key, intent.options or {})
+            try:
+                await self._delete(key, intent.options or {})
+            finally:
+                attempt.expire_verdict()
         known.place.reconsider((known.source.kind.name, key))
         attempt.outcome = DONE
         return Retry() if known.stays(key) else None
 
-    async def delete(self, key: Key, options: Json) -> None:
+    async def _delete(self, key: Key, options: Json) -> None:
         seen = self.known.seen[key]
         if await self.known.source.is_hosts_own(key, seen.uid):
             self._settle(key, await self.writer.release(key, seen), "copy released")

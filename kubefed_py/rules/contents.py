@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE
@@ -25,6 +25,7 @@ _DATA = (
     "volumegroupsnapshots.groupsnapshot.storage.k8s.io",
 )
 _MOST_UNLISTED = 10
+SCALES_DATA = "correct or remove that entry, since a wrong count would delete claims"
 _STATEFUL_SETS = "statefulsets.apps"
 _WORTHLESS = ("events", "events.events.k8s.io", "leases.coordination.k8s.io")
 _IN_EVERY_NAMESPACE = (("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt"))
@@ -95,9 +96,8 @@ def has_retention_policy(target: Resource) -> bool:
     return target.name == _STATEFUL_SETS
 
 
-def deletes_its_claims(live: Json | None) -> bool:
-    policy = dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
-    return bool(policy == "Delete")
+def deletes_its_claims(obj: Json | None, when: Literal["whenDeleted", "whenScaled"]) -> bool:
+    return bool(dig(obj, "spec", "persistentVolumeClaimRetentionPolicy", when) == "Delete")
 
 
 def ownable_data(target: Resource) -> tuple[Resource, ...]:
@@ -119,10 +119,14 @@ def is_scratch(listed: Listed) -> bool:
 def in_namespace(
     listed: Sequence[Listed],
     leaving: Container[CopyId],
+    removed: Container[CopyId],
     types: Iterable[Resource],
     unlisted: Iterable[str],
 ) -> Contents:
-    """Sort out all that a Namespace holds. `types` are those that were listed."""
+    """Sort out all that a Namespace holds. `types` are those that were listed.
+
+    Of the copies that are `leaving`, the `removed` ones go first, each after its own judgement.
+    """
     copies = _among(listed, leaving)
     # An API server may show one object under two types.
     objects = {each.uid: each for each in listed}
@@ -138,7 +142,8 @@ def in_namespace(
     others = []
     for uid, each in objects.items():
         if is_data(each.resource) and not is_scratch(each):
-            data += [] if uid in doomed else [each]
+            if uid not in doomed and not (uid in copies and each.id in removed):
+                data.append(each)
         elif each.terminating:
             continue
         elif uid not in expected or ownership.managed_label(each.obj) == "false":

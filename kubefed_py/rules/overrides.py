@@ -72,6 +72,10 @@ class Overrides:
                         raise OverrideError(f"{where}.valueTemplate: {error}") from None
                 yield Operation(where, op, path, value)
 
+    def paths(self, name: str) -> set[str]:
+        """Those that the entry with this `clusterName` changes."""
+        return {path for _, path, _, _ in orjson.loads(self.named[name].operations)}
+
     def unknown_names(self, fleet: Fleet) -> dict[int, str]:
         """The names that no member has, by the position of their entry. An absent one is empty."""
         return {entry.position: name for name, entry in self.named.items() if name not in fleet}

@@ -12,6 +12,7 @@ from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.objects import Json, Key
 from kubefed_py.rules.conditions import Unfinished, some_of
+from kubefed_py.rules.contents import SCALES_DATA
 from kubefed_py.rules.patching import OverrideError
 from kubefed_py.rules.placement import Choice, Fleet, Member
 from kubefed_py.rules.preference import Schedule, candidates
@@ -92,7 +93,7 @@ class Plan:
 def namespace_limit(name: str, federated_namespace: Json | None, *, required: bool) -> Limit:
     if federated_namespace is None or "deletionTimestamp" in federated_namespace["metadata"]:
         message = (
-            f"namespace {name} is not federated, so copies stay as they are; "
+            f"namespace {name} is not federated, so this object is not propagated; "
             f"create a FederatedNamespace named {name} in it"
         )
         return Problem(Reason.NAMESPACE_NOT_FEDERATED, message) if required else None
@@ -147,7 +148,18 @@ def _plan(
     members = [member for member in asked if limit is None or limit.takes(member)]
     unknown = some_of(sorted((choice.names or frozenset()) - fleet.keys()))
     warnings = [f"spec.placement.clusters: no member is named {unknown}"] if unknown else []
-    return _placed(obj, fleet, copies(obj, obj.revision, members, {}, previous), warnings)
+    revision = _misdirected_count(obj.revision, fleet) or obj.revision
+    return _placed(obj, fleet, copies(obj, revision, members, {}, previous), warnings)
+
+
+def _misdirected_count(revision: Revision | Fault, fleet: Fleet) -> Fault | None:
+    """A misspelt override leaves its member with the template's count, which may be lower."""
+    if isinstance(revision, Revision) and revision.scales_data:
+        for position, name in revision.overrides.unknown_names(fleet).items():
+            if revision.overrides.paths(name) & {"/spec", "/spec/replicas"}:
+                message = f"spec.overrides[{position}]: no member is named {name}; {SCALES_DATA}"
+                return Fault(Code.APPLY_OVERRIDES_FAILED, message)
+    return None
 
 
 def _blank(fleet: Fleet, problem: Problem) -> Plan:

@@ -35,7 +35,7 @@ MANY = 10
 """From this many on, deselecting most of a member's copies is a likely slip."""
 
 _TOO_MANY = "too many copies would go within ten minutes"
-_CURE = "undo the change, or run `kubefedctl removals approve` or `keep`"
+_CURE = "run `kubefedctl removals approve` or `keep`"
 _MOST = "one change deselects most of what the member holds"
 
 
@@ -287,7 +287,8 @@ def _held_alone(removal: Removal, guard: Guard) -> Why | None:
 
 def _held(removal: Removal, why: Why) -> Outcome:
     held = HeldRemoval(*why, removal.contents.loss)
-    return Outcome(Code.REMOVAL_HELD, f"its removal is held: {why.message}; {_CURE}", held=held)
+    cure = _CURE if removal.deleted else f"undo the change, or {_CURE}"
+    return Outcome(Code.REMOVAL_HELD, f"its removal is held: {why.message}; {cure}", held=held)
 
 
 def _too_many(removal: Removal) -> Why:

@@ -53,6 +53,8 @@ class Revision:
     given_overrides: bytes = field(default=b"null", repr=False)
     """As written, so that a first rollout can keep the revision that came before it."""
     has_template: bool = True
+    scales_data: bool = False
+    """Whether scaling it down deletes claims."""
     digest: str = ""
     """Set if it was read from a rollout's history."""
 

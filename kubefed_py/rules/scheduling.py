@@ -12,6 +12,8 @@ from kubefed_py.api.config import ControllerDuration
 from kubefed_py.api.model import InvalidError, seconds
 from kubefed_py.api.scheduling import ANY_MEMBER, PreferenceSpec, Share
 from kubefed_py.objects import dig
+from kubefed_py.rules.conditions import some_of
+from kubefed_py.rules.contents import SCALES_DATA
 from kubefed_py.rules.placement import Choice, Fleet, Member
 from kubefed_py.rules.planner import distribute
 from kubefed_py.rules.preference import Complaint, Preference, candidates
@@ -73,6 +75,10 @@ def allot(
     if spec.clusters and not spec.clusters.keys() & {ANY_MEMBER, *(m.name for m in members)}:
         message = "spec.clusters: names none of the members that have the namespace; add one, or *"
         return Complaint("NoMembers", message)
+
+    if revision.scales_data and (unknown := (spec.clusters or {}).keys() - {ANY_MEMBER, *fleet}):
+        message = f"spec.clusters: no member is named {some_of(sorted(unknown))}; {SCALES_DATA}"
+        return Complaint("InvalidPreference", message)
 
     last = preference.shares or {}
     ours = outage_is_ours([each.ready for each in facts.values()])

@@ -15,6 +15,7 @@ from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.objects import DEEPEST_NESTING, Json, Key, dig, nests_deeper, packed
 from kubefed_py.rules import releases
+from kubefed_py.rules.contents import deletes_its_claims
 from kubefed_py.rules.holds import Approval, HeldRemoval, Loss, read_approvals
 from kubefed_py.rules.overrides import Overrides
 from kubefed_py.rules.patching import OverrideError
@@ -291,6 +292,7 @@ def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Fa
         scales,
         packed(given.get("overrides")),
         has_template=spec.template is not None,
+        scales_data=deletes_its_claims(spec.template, "whenScaled"),
     )
     needed = tuple(Needed(each.kind, each.name) for each in spec.depends_on or ())
     order = Order(bool(spec.suspend), needed, spec.rollout)

@@ -94,5 +94,12 @@ LOOP = held(CONFIG_MAPS, "loop")
     ],
 )
 def test_what_a_namespace_would_lose(objects, lost):
-    loss = in_namespace(objects, {WEB.id, SERVICE.id}, LISTED, ()).loss
+    loss = in_namespace(objects, {WEB.id, SERVICE.id}, (), LISTED, ()).loss
     assert (list(loss.objects), loss.total) == (lost, len(lost))
+
+
+@pytest.mark.parametrize(("is_removed", "lost"), [(True, 0), (False, 1)])
+def test_our_claim_counts_unless_it_is_judged_by_itself(is_removed, lost):
+    claim = held(CLAIMS, "c", **OURS)
+    found = in_namespace([claim], {claim.id}, {claim.id} if is_removed else (), LISTED, ())
+    assert (found.loss.data, found.copies) == (lost, (claim.id,))

@@ -264,3 +264,15 @@ def test_capacity(replicas, pods, expected):
 )
 def test_pod_query(selector, query):
     assert pod_query({"spec": {"selector": selector}}) == query
+
+
+@pytest.mark.parametrize(("policy", "is_refused"), [("Delete", True), ("Retain", False)])
+def test_a_misspelt_member_changes_no_count_that_deletes_claims(policy, is_refused):
+    template = {"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": policy}}}
+    weights = {"a": {"weight": 1}, "bb": {"weight": 1}}
+    result = allotted(preference(EVEN, clusters=weights), snapshot({"template": template}))
+    assert ("no member is named bb" in getattr(result, "message", "")) == is_refused
+
+    overrides = [override({"path": "/spec/replicas", "value": 5}, member="bb")]
+    obj = snapshot({"template": template, "overrides": overrides, "placement": on("b")})
+    assert isinstance(plan(TYPES["Deployment"], obj, None, FLEET).intent("b"), Apply) != is_refused

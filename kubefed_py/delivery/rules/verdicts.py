@@ -124,13 +124,22 @@ def pruning(objects: Mapping[str, Json], *, overdue: bool) -> Verdict | None:
     if not objects:
         return None
     listed = some_of(f"{what} ({_trouble(obj)})" for what, obj in objects.items())
-    entries = [entry for obj in objects.values() for entry in dig(obj, "status", "clusters") or []]
-    if held := sorted({e["name"] for e in entries if e.get("status") == Code.REMOVAL_HELD}):
-        cure = f"undo the change, or run `kubefedctl removals approve {held[0]}`"
+    if held := next(filter(None, map(_held_removal, objects.values())), None):
+        cure = f"undo the change, or run `kubefedctl removals approve {held}`, or `keep`"
         return Verdict(Reason.PRUNE_FAILED, f"the removal guard holds {listed}; {cure}")
     if overdue:
         return Verdict(Reason.PRUNE_FAILED, f"cannot prune {listed}; see `kubefedctl status`")
     return Verdict(Reason.PROGRESSING, f"pruning {listed}")
+
+
+def _held_removal(obj: Json) -> str | None:
+    """The arguments that name one held removal of this object, and no other team's."""
+    key = Key.of(obj)
+    for entry in dig(obj, "status", "clusters") or []:
+        if entry.get("status") == Code.REMOVAL_HELD:
+            home = f" -n {key.namespace}" if key.namespace else ""
+            return f"{entry['name']} {obj['kind']}/{key.name}{home}"
+    return None
 
 
 def _trouble(obj: Json) -> str:
