@@ -9,7 +9,7 @@ from kubefed_py.admin.plane import FIELD_MANAGER, ControlPlane
 from kubefed_py.admin.unjoin import delete_secret
 from kubefed_py.api.cluster import CLUSTERS, ClusterSpec, server_url
 from kubefed_py.errors import KubeFedError
-from kubefed_py.kube.builtin import NAMESPACES, SECRETS
+from kubefed_py.kube.builtin import NAMESPACES, SECRETS, SERVICE_ACCOUNTS
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.errors import RequestError
@@ -17,6 +17,7 @@ from kubefed_py.kube.polling import until
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.rules.selectors import check_label
 
+_ACCOUNT_UID = "kubernetes.io/service-account.uid"
 _TOKEN_TIMEOUT = 30
 _NAMESPACE_TIMEOUT = 60
 
@@ -76,6 +77,8 @@ class _Join:
         self._check_not_joined(spec, others)
         await self._ensure_namespace()
         for resource, obj in self.account.parts(scope):
+            if resource == SECRETS:
+                await self._bind_to_account(obj)
             await self._ensure(self.member, resource, obj)
         issued = await self._token()
         secret_key = self.plane.key(spec["secretRef"]["name"])
@@ -167,6 +170,11 @@ class _Join:
             raise KubeFedError(
                 f"{name} already exists; pass --error-on-existing=false to update it"
             )
+
+    async def _bind_to_account(self, secret: Json) -> None:
+        """Without the UID, a controller manager that lags issues a deleted namesake's token."""
+        if account := await self.member.find(SERVICE_ACCOUNTS, self.account.key):
+            secret["metadata"]["annotations"][_ACCOUNT_UID] = account["metadata"]["uid"]
 
     async def _token(self) -> Json:
         async def issued() -> Json | None:

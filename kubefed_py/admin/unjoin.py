@@ -135,6 +135,8 @@ async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict
     for removal in sorted(described, key=lambda each: is_container(each.target)):
         if (outcome := delayed.get(removal.id)) and outcome.held:
             staying[removal.id] = outcome.held.message
+        elif not staying.keys().isdisjoint(removal.after):
+            staying[removal.id] = "it holds a copy that stays"
         else:
             await _delete(plane, member, name, removal.target, copies[removal.id][1])
             staying = {c: why for c, why in staying.items() if removal.id not in containers(c)}
