@@ -1,5 +1,6 @@
 """Structured logs on stderr, one JSON object a line."""
 
+import asyncio
 import logging
 import sys
 from typing import Any
@@ -42,8 +43,10 @@ def only_errors() -> None:
 
 def unhandled(context: dict[str, Any]) -> None:
     """Log what reached the event loop's exception handler. A traceback always means our bug."""
-    if "transport" in context:
-        # A connection that dies while it is being closed has already failed its request.
-        log.debug(context["message"], error=str(context.get("exception")))
+    error = context.get("exception")
+    is_handshake = type(context.get("future")) is asyncio.Future and isinstance(error, OSError)
+    if "transport" in context or is_handshake:
+        # A connection that dies while closing, or after we gave up on it, fails no request.
+        log.debug(context["message"], error=str(error))
     else:
-        log.error(context["message"], exc_info=context.get("exception"))
+        log.error(context["message"], exc_info=error)
