@@ -1,25 +1,54 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+PINNED := --no-deps --requirement requirements.lock --editable .
 
-# e2e tests mostly wait, so files run side by side, each worker on a sandbox of its own.
-ARGS ?= --numprocesses=2 --dist=loadfile --durations=15
+# e2e tests often wait, so files run side by side, each worker on a sandbox of its own.
+E2E := e2e --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=15
+ARGS ?= $(E2E) tests
 SEED ?= 1
+CORE := life_cycle copies deletion orphaning outages remote_status equality runs
+WITHOUT ?= Scheduler,Dependencies,Rollouts,RemovalGuard
 
-.PHONY: help demo test soak bench lint format crds lock
+# With it, pytest would rewrite every test file and plugin anew in each worker and each run.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help install demo test test-fast test-e2e test-core coverage soak edits bench lint format crds lock
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+
+install: $(READY) ## Install into .venv, which the other targets do when they need to
 
 demo: $(READY) ## Start local clusters, and wait until one Deployment is healthy in them
 	@$(BIN)/kubefedctl sandbox up >/dev/null
 	@eval "$$($(BIN)/kubefedctl sandbox env)" && sh config/samples/demo.sh
 
-test: $(READY) ## Run all tests; ARGS="tests" leaves out those that start clusters
+test: $(READY) ## Run all tests; ARGS=e2e/test_copies.py runs one file
 	$(BIN)/pytest $(ARGS)
+
+test-fast: $(READY) ## Run the tests that need no cluster
+	$(BIN)/pytest tests --quiet --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+test-e2e: $(READY) ## Run the tests that start clusters
+	$(BIN)/pytest $(E2E)
+
+test-core: $(READY) ## Run the core's e2e tests with no feature; WITHOUT=Rollouts leaves out one
+	E2E_WITHOUT_FEATURES=$(WITHOUT) $(BIN)/pytest $(CORE:%=e2e/test_%.py) --numprocesses=2 --dist=loadfile
+
+coverage: $(READY) ## Run `make test`, and list the lines that no process ran; see htmlcov/
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest $(ARGS)
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage html --quiet
+	$(BIN)/coverage report
 
 soak: $(READY) ## Run random edits and faults for 15 minutes; SEED=2 varies them
 	$(BIN)/pytest e2e/test_soak.py --soak-minutes=15 --timeout=0 --capture=no --soak-seed=$(SEED)
+
+edits: $(READY) ## Check that copies equal fresh ones through 40 random edits; SEED=2 varies them
+	$(BIN)/pytest e2e/test_equality.py --edits=40 --timeout=0 --soak-seed=$(SEED)
 
 bench: $(READY) ## Measure speed and memory; BENCH="configmaps --pairs=1" runs less
 	$(BIN)/python -m e2e.bench $(BENCH)
@@ -41,11 +70,13 @@ lock: $(READY) ## Pin the dependencies of pyproject.toml in requirements.lock
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev \
 		--no-header --no-annotate --output-file requirements.lock pyproject.toml
 
+# uv is several times as fast as pip, but does not read pip's settings, such as a mirror's address.
 $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; try make PYTHON=python3.11")'
 	@echo "Installing into .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.lock
-	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	@$(PIP_INSTALL) --constraint requirements.lock uv
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode $(PINNED) \
+		|| $(PIP_INSTALL) $(PINNED)
 	@$(BIN)/python -m compileall -q kubefed_py
 	@touch $@

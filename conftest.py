@@ -1,5 +1,6 @@
 """Options and fixtures for both test suites."""
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,11 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("e2e.harness", "e2e.soak")
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the tests and their tables stay to the end, and need not be examined again
 
 
 def pytest_addoption(parser):
@@ -18,6 +24,7 @@ def pytest_addoption(parser):
     group = parser.getgroup("soak", "the random test")
     group.addoption("--soak-minutes", type=float, default=0, help="0 is the short run")
     group.addoption("--soak-seed", type=int, default=1)
+    group.addoption("--edits", type=int, default=2, help="of each template, in test_equality.py")
 
 
 @pytest.fixture(scope="session")

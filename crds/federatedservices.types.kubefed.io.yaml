@@ -44,6 +44,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: A template, the members that get a copy of it, and how their copies differ.
             properties:
               template:
                 description: The object that members receive, less its name, namespace and kind.
@@ -55,6 +56,7 @@ spec:
                   clusters:
                     description: Members by name. If present it alone decides, and an empty list removes every copy.
                     items:
+                      description: A member, by the name of its KubeFedCluster.
                       properties:
                         name:
                           type: string
@@ -71,6 +73,7 @@ spec:
                         type: object
                       matchExpressions:
                         items:
+                          description: A condition on one label.
                           properties:
                             key:
                               type: string
@@ -91,6 +94,7 @@ spec:
               overrides:
                 description: How the copy differs in each member.
                 items:
+                  description: Changes to the template for some members.
                   properties:
                     clusterName:
                       type: string
@@ -103,6 +107,7 @@ spec:
                           type: object
                         matchExpressions:
                           items:
+                            description: A condition on one label.
                             properties:
                               key:
                                 type: string
@@ -122,6 +127,7 @@ spec:
                     clusterOverrides:
                       description: Applied in order, as one JSON Patch.
                       items:
+                        description: One JSON Patch operation on the template.
                         properties:
                           op:
                             description: The default is replace, which also adds a missing key.
@@ -145,12 +151,34 @@ spec:
                       type: array
                   type: object
                 type: array
+              ignoreFields:
+                description: Fields that are the member's once a copy exists, such as /spec/containers/name=web/env.
+                items:
+                  type: string
+                maxItems: 100
+                type: array
+              health:
+                description: How to judge this object's copies, in place of its type's way.
+                properties:
+                  current:
+                    description: True if the copy is healthy.
+                    type: string
+                  inProgress:
+                    description: True if the copy is still progressing.
+                    type: string
+                  failed:
+                    description: True if the copy has failed.
+                    type: string
+                required:
+                - current
+                type: object
               suspend:
                 description: Write nothing to members, and keep reporting.
                 type: boolean
               dependsOn:
                 description: Objects in this namespace. A member's copy changes only while they are healthy there.
                 items:
+                  description: A federated object in the same namespace.
                   properties:
                     kind:
                       description: A Federated* kind, such as FederatedJob.
@@ -172,6 +200,7 @@ spec:
                   waves:
                     description: In order. Members that none selects go last.
                     items:
+                      description: Members that get a change together.
                       properties:
                         name:
                           maxLength: 63
@@ -186,6 +215,7 @@ spec:
                               type: object
                             matchExpressions:
                               items:
+                                description: A condition on one label.
                                 properties:
                                   key:
                                     type: string
@@ -223,6 +253,7 @@ spec:
                 type: object
             type: object
           status:
+            description: The state of each member's copy, and conditions that sum them up.
             properties:
               observedGeneration:
                 default: -1
@@ -230,6 +261,7 @@ spec:
                 type: integer
               conditions:
                 items:
+                  description: One aspect of an object's state.
                   properties:
                     type:
                       type: string
@@ -255,6 +287,7 @@ spec:
                 type: array
               clusters:
                 items:
+                  description: How far one member is with its copy.
                   properties:
                     name:
                       type: string

@@ -30,6 +30,7 @@ spec:
           clusterStatus:
             type: array
             items:
+              description: A Service's status in one member.
               properties:
                 clusterName:
                   type: string

@@ -38,10 +38,19 @@ spec:
           metadata:
             type: object
           spec:
+            description: A folder of a source, how to build it, and where to deliver it.
             properties:
               prune:
-                description: Delete what has left the build, and everything when this object is deleted.
+                description: Delete what has left the build.
                 type: boolean
+              deletionPolicy:
+                description: What becomes of all that was delivered when this is deleted. The default follows prune.
+                enum:
+                - MirrorPrune
+                - Delete
+                - WaitForTermination
+                - Orphan
+                type: string
               suspend:
                 description: Start no new run.
                 type: boolean
@@ -69,11 +78,13 @@ spec:
               patches:
                 description: Applied after the kustomization's own.
                 items:
+                  description: A kustomize patch, and the objects that it applies to.
                   properties:
                     patch:
                       description: The text of a strategic merge patch or a JSON Patch.
                       type: string
                     target:
+                      description: Selects objects of the build.
                       properties:
                         group:
                           type: string
@@ -95,8 +106,9 @@ spec:
                   type: object
                 type: array
               images:
-                description: Each replaces the kustomization's entry of that name.
+                description: Each is merged by field into the kustomization's entry of that name.
                 items:
+                  description: A new name, tag or digest for an image.
                   properties:
                     name:
                       type: string
@@ -116,6 +128,9 @@ spec:
                 items:
                   type: string
                 type: array
+              ignoreMissingComponents:
+                description: Skip those of components that the source lacks.
+                type: boolean
               commonMetadata:
                 description: Set on every copy, but never on selectors or pod templates.
                 properties:
@@ -145,6 +160,7 @@ spec:
                     - GitRepository
                     - OCIRepository
                     - Bucket
+                    - ExternalArtifact
                     type: string
                   apiVersion:
                     description: Not used.
@@ -160,6 +176,7 @@ spec:
                     pattern: ^(https?|ssh)://
                     type: string
                   ref:
+                    description: Which commit to deliver.
                     properties:
                       commit:
                         description: A full hash. It beats the fields below, each of which beats the next.
@@ -174,11 +191,11 @@ spec:
                       tag:
                         type: string
                       branch:
-                        description: The default is master.
+                        description: The default is master, or else the repository's default branch.
                         type: string
                     type: object
                   secretRef:
-                    description: Has username and password, bearerToken or ca.crt; or for SSH, identity and known_hosts.
+                    description: Has the keys of a Flux GitRepository's Secret, such as username and password.
                     properties:
                       name:
                         maxLength: 253
@@ -196,6 +213,7 @@ spec:
                   clusters:
                     description: Members by name. If present it alone decides, and an empty list removes every copy.
                     items:
+                      description: A member, by the name of its KubeFedCluster.
                       properties:
                         name:
                           type: string
@@ -212,6 +230,7 @@ spec:
                         type: object
                       matchExpressions:
                         items:
+                          description: A condition on one label.
                           properties:
                             key:
                               type: string
@@ -233,6 +252,7 @@ spec:
                 description: 'In place of placement: the joined member whose server this kubeconfig names.'
                 properties:
                   secretRef:
+                    description: A key of a Secret in the same namespace.
                     properties:
                       name:
                         maxLength: 253
@@ -256,6 +276,7 @@ spec:
                   waves:
                     description: In order. Members that none selects go last.
                     items:
+                      description: Members that get a change together.
                       properties:
                         name:
                           maxLength: 63
@@ -270,6 +291,7 @@ spec:
                               type: object
                             matchExpressions:
                               items:
+                                description: A condition on one label.
                                 properties:
                                   key:
                                     type: string
@@ -320,6 +342,7 @@ spec:
               dependsOn:
                 description: FleetKustomizations that must be ready first.
                 items:
+                  description: A FleetKustomization that must be ready first.
                   properties:
                     name:
                       maxLength: 253
@@ -330,11 +353,15 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    readyExpr:
+                      description: CEL over dep and self that says when it is ready, in place of the usual check.
+                      type: string
                   required:
                   - name
                   type: object
                 type: array
               postBuild:
+                description: Variables to fill into the built manifests.
                 properties:
                   substitute:
                     additionalProperties:
@@ -344,6 +371,7 @@ spec:
                   substituteFrom:
                     description: In this namespace. A later one beats an earlier one.
                     items:
+                      description: A ConfigMap or Secret whose keys are variables.
                       properties:
                         name:
                           maxLength: 253
@@ -375,6 +403,7 @@ spec:
               healthChecks:
                 description: Federated objects that must be healthy, each named by its own kind or that of its copies.
                 items:
+                  description: An object that must be healthy.
                   properties:
                     apiVersion:
                       type: string
@@ -393,12 +422,72 @@ spec:
                   - name
                   type: object
                 type: array
+              healthCheckExprs:
+                description: How to judge the copies of the delivered objects, by kind.
+                items:
+                  description: CEL expressions that judge the health of one kind.
+                  properties:
+                    current:
+                      description: True if the copy is healthy.
+                      type: string
+                    inProgress:
+                      description: True if the copy is still progressing.
+                      type: string
+                    failed:
+                      description: True if the copy has failed.
+                      type: string
+                    apiVersion:
+                      description: Only its group counts.
+                      type: string
+                    kind:
+                      description: The default is every kind of the group that has no entry of its own.
+                      type: string
+                  required:
+                  - current
+                  - apiVersion
+                  type: object
+                type: array
+              ignore:
+                description: Fields that are the member's once a copy exists.
+                items:
+                  description: Fields that are left to the member once a copy exists.
+                  properties:
+                    paths:
+                      description: JSON Pointers into the copy.
+                      items:
+                        type: string
+                      maxItems: 100
+                      type: array
+                    target:
+                      description: The default is every object.
+                      properties:
+                        group:
+                          type: string
+                        version:
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        labelSelector:
+                          type: string
+                        annotationSelector:
+                          type: string
+                      type: object
+                  required:
+                  - paths
+                  type: object
+                maxItems: 100
+                type: array
               decryption:
                 description: Refused, since Federated* objects are no place for decrypted secrets.
                 properties:
                   provider:
                     type: string
                   secretRef:
+                    description: An object in the same namespace.
                     properties:
                       name:
                         maxLength: 253
@@ -415,6 +504,7 @@ spec:
             - interval
             type: object
           status:
+            description: What was last delivered, and how that went.
             properties:
               observedGeneration:
                 default: -1
@@ -423,6 +513,7 @@ spec:
                 type: integer
               conditions:
                 items:
+                  description: One aspect of an object's state.
                   properties:
                     type:
                       type: string
@@ -447,9 +538,11 @@ spec:
                   type: object
                 type: array
               inventory:
+                description: The objects that were delivered.
                 properties:
                   entries:
                     items:
+                      description: One delivered object.
                       properties:
                         id:
                           description: <namespace>_<name>_<group>_<kind> of a Federated* object.

@@ -62,6 +62,7 @@ spec:
                 type: boolean
             type: object
           status:
+            description: How far the newest release has come, and the releases before it.
             properties:
               phase:
                 description: Progressing, AwaitingApproval, Paused, Stopped, Undone or Complete.
@@ -76,6 +77,7 @@ spec:
                 description: The one that the rollout has come to.
                 type: string
               strategy:
+                description: The waves in which a change reaches members.
                 properties:
                   progressDeadline:
                     description: How long a member may take to become healthy. The default is 10m.
@@ -83,6 +85,7 @@ spec:
                   waves:
                     description: In order. Members that none selects go last.
                     items:
+                      description: Members that get a change together.
                       properties:
                         name:
                           maxLength: 63
@@ -97,6 +100,7 @@ spec:
                               type: object
                             matchExpressions:
                               items:
+                                description: A condition on one label.
                                 properties:
                                   key:
                                     type: string
@@ -135,6 +139,7 @@ spec:
               releases:
                 description: Oldest first.
                 items:
+                  description: 'One edit of a rollout''s owner: a set of objects, each at a revision.'
                   properties:
                     number:
                       format: int64
@@ -162,22 +167,44 @@ spec:
                 type: array
               members:
                 items:
+                  description: Which release a member is given, and how it is doing.
                   properties:
                     name:
                       type: string
                     wave:
                       type: string
                     release:
-                      description: Without one, what the member holds is left alone.
+                      description: The one that it is given. Without one, what the member holds is left alone.
+                      format: int64
+                      type: integer
+                    previousRelease:
+                      description: The one that it still has, until `release` has been written to it.
                       format: int64
                       type: integer
                     state:
-                      description: Waiting, Progressing, Healthy, Failed, Blocked or Skipped, while the rollout runs.
+                      description: Waiting, Progressing, Healthy, Idle, Failed, Blocked or Skipped, until it is done.
                       type: string
                     since:
                       description: When it began to be in progress.
                       format: date-time
                       type: string
+                    elapsedSeconds:
+                      description: How much of the deadline is known to have passed.
+                      format: int64
+                      type: integer
+                    failure:
+                      description: A copy has failed and not recovered. That holds the rollout even if the member leaves.
+                      properties:
+                        release:
+                          format: int64
+                          type: integer
+                        object:
+                          description: The one whose copy failed. It must run again for the member to recover.
+                          type: string
+                      required:
+                      - release
+                      - object
+                      type: object
                   required:
                   - name
                   - wave
@@ -185,12 +212,18 @@ spec:
                 type: array
               waves:
                 items:
+                  description: How far one wave has come.
                   properties:
                     name:
+                      description: That of a wave, or `<wave>/canary` for those of its members that go ahead as canaries.
                       type: string
                     healthySince:
                       format: date-time
                       type: string
+                    elapsedSeconds:
+                      description: How much of the soak is known to have passed.
+                      format: int64
+                      type: integer
                     passed:
                       type: boolean
                   required:

@@ -33,6 +33,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: The settings of a control plane.
             properties:
               scope:
                 description: Whether the control plane serves every namespace, or only its own.
@@ -41,6 +42,7 @@ spec:
                 - Namespaced
                 type: string
               controllerDuration:
+                description: How long the controller waits before it acts on a change in a member's health.
                 properties:
                   availableDelay:
                     description: How long a member must be back before scheduled replicas return to it.
@@ -53,6 +55,7 @@ spec:
                     type: string
                 type: object
               leaderElect:
+                description: The timings of leader election.
                 properties:
                   leaseDuration:
                     type: string
@@ -67,6 +70,7 @@ spec:
                     type: string
                 type: object
               clusterHealthCheck:
+                description: How members are probed.
                 properties:
                   period:
                     type: string
@@ -84,6 +88,7 @@ spec:
                     type: integer
                 type: object
               syncController:
+                description: Settings for writing copies.
                 properties:
                   maxConcurrentReconciles:
                     format: int64
@@ -97,6 +102,7 @@ spec:
                     type: string
                 type: object
               statusController:
+                description: Settings for writing status.
                 properties:
                   maxConcurrentReconciles:
                     format: int64
@@ -105,6 +111,7 @@ spec:
                 type: object
               featureGates:
                 items:
+                  description: A feature that is turned on or off.
                   properties:
                     name:
                       type: string

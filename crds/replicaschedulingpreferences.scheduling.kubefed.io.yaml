@@ -39,6 +39,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: How a workload's replicas are shared among members.
             properties:
               targetKind:
                 description: The Federated* kind of the object with this name, such as FederatedDeployment.
@@ -54,6 +55,7 @@ spec:
                 type: boolean
               clusters:
                 additionalProperties:
+                  description: One member's weight and bounds.
                   properties:
                     weight:
                       format: int64
@@ -72,6 +74,7 @@ spec:
             - totalReplicas
             type: object
           status:
+            description: The shares that are in force.
             properties:
               observedGeneration:
                 default: -1
@@ -79,6 +82,7 @@ spec:
                 type: integer
               conditions:
                 items:
+                  description: One aspect of an object's state.
                   properties:
                     type:
                       type: string
@@ -108,10 +112,15 @@ spec:
               clusters:
                 description: The plan.
                 items:
+                  description: The replicas that one member is given.
                   properties:
                     name:
                       type: string
                     replicas:
+                      format: int64
+                      type: integer
+                    targetReplicas:
+                      description: What it will have, while it keeps more until they are ready in other members.
                       format: int64
                       type: integer
                     capacity:

@@ -1,26 +1,52 @@
 """One fleet for the whole run: a sandbox of its own, or the clusters named on the command line."""
 
 import json
+import os
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
 
 import pytest
 
+from e2e.harness import timers
 from e2e.harness.cluster import Cluster
 from e2e.harness.federated import on
-from e2e.harness.fleet import Controller, Fleet
+from e2e.harness.fleet import Controller, Fleet, ForkedController
+from e2e.harness.sweeper import Sweeper
 from kubefed_py.admin.install import init
 from kubefed_py.admin.join import JoinRequest, join
 from kubefed_py.admin.plane import connect
-from kubefed_py.features import feature_crds
 from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.sandbox import binaries, lifecycle
 from kubefed_py.sandbox.layout import CONTROLLER
 from kubefed_py.sandbox.processes import Processes
-from kubefed_py.sandbox.state import HOST, State
+from kubefed_py.sandbox.state import HOST, SandboxState
 
 MEMBERS = 3
+# These run first, so that no worker is still at one of them when the others have finished.
+LONGEST = {"test_all_kinds.py", "test_chart.py", "test_sandbox.py"}
+
+# Dozens of Go programs share a few cores. By default, each spends much of its time waking its own
+# threads and collecting garbage.
+os.environ.setdefault("GOMAXPROCS", "1")
+os.environ.setdefault("GOGC", "300")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONGEST)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _loose_timers():
+    timers.loosen()
+
+
+@pytest.fixture
+def exact_timers():
+    """For a test that sleeps for milliseconds."""
+    timers.tighten()
+    yield
+    timers.loosen()
 
 
 @pytest.fixture(scope="session")
@@ -31,13 +57,15 @@ async def shared_fleet(pytestconfig, tmp_path_factory):
             host, members = _given_contexts(pytestconfig)
             kubeconfig, sandbox = _with_current_context(kubeconfig, host, folder), None
             controller = await _install(kubeconfig, members, folder)
-            stack.push_async_callback(controller.stop)
         else:
             stack.push_async_callback(lifecycle.down, folder)
             sandbox = await lifecycle.up(folder, MEMBERS)
             kubeconfig, host, members = sandbox.kubeconfig, HOST, sandbox.state.members
             command = sandbox.commands[CONTROLLER]
-            controller = Controller(sandbox.processes, command, sandbox.state.ports)
+            measures_memory = pytestconfig.getoption("--soak-minutes")
+            kind = Controller if measures_memory else ForkedController
+            controller = kind(sandbox.processes, command, sandbox.state.ports)
+        stack.push_async_callback(controller.stop)  # gently, so that it can save its coverage
         program = await binaries.find_or_fetch(print) / "kubectl"
         cache = tmp_path_factory.mktemp("kubectl")
         kubectl = [program, f"--kubeconfig={kubeconfig}", f"--cache-dir={cache}"]
@@ -47,6 +75,9 @@ async def shared_fleet(pytestconfig, tmp_path_factory):
             for name in (host, *members)
         ]
         fleet = Fleet(kubeconfig, clusters[0], clusters[1:], controller, sandbox)
+        if sandbox:
+            fleet.sweeper = await stack.enter_async_context(aclosing(Sweeper(sandbox)))
+            controller.sweeper = fleet.sweeper
         await fleet.configure({"clusterHealthCheck": {"period": "1s"}})
         for member in fleet.members:
             await fleet.readiness(member)
@@ -110,10 +141,10 @@ def _with_current_context(kubeconfig, host, folder):
 
 async def _install(kubeconfig, members, folder):
     async with connect(kubeconfig) as plane:
-        await init(plane, extra_crds=feature_crds())
+        await init(plane)
         for member in members:
             await join(plane, JoinRequest(member))
-    state = State.new(0)
+    state = SandboxState.new(0)
     command = [
         *(sys.executable, "-m", "kubefed_py.cli.controller", f"--kubeconfig={kubeconfig}"),
         "--leader-elect=false",

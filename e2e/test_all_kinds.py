@@ -11,22 +11,32 @@ from e2e.harness.every_kind import NAMES, WIDGETS, cases
 from e2e.harness.federated import on
 from e2e.harness.fleet import system, unique
 from e2e.harness.life_cycle import live_and_die
-from e2e.harness.waiting import consistently, eventually
+from e2e.harness.waiting import eventually, still
 from kubefed_py.admin.disable import disable
 from kubefed_py.admin.enable import EnableRequest, enable
 from kubefed_py.admin.plane import connect
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.discovery import discover
-from kubefed_py.objects import Key
+from kubefed_py.kube.tasks import Tasks
+from kubefed_py.objects import Key, Resource
 
 # Its plural is the core group's too.
 OTHER_GROUP = {"events.events.k8s.io": "types.example.com"}
+SERVICE_CIDRS = Resource("networking.k8s.io", "v1", "servicecidrs", "ServiceCIDR", False)
+# Each kind polls while it waits, and all of them together would keep the servers busy with that.
+AT_ONCE = 12
 
 
 async def for_each(kinds, action):
-    """Run for all at once, and fail with every kind that failed."""
-    results = await asyncio.gather(*map(action, kinds), return_exceptions=True)
+    """Run for several at once, and fail with every kind that failed."""
+    turns = asyncio.Semaphore(AT_ONCE)
+
+    async def in_turn(kind):
+        async with turns:
+            return await action(kind)
+
+    results = await asyncio.gather(*map(in_turn, kinds), return_exceptions=True)
     failures = [
         f"{kind.name}: {result!r}"
         for kind, result in zip(kinds, results, strict=True)
@@ -80,6 +90,22 @@ def tried(enabled):
     return [kind for kind in enabled if kind.name in with_case]
 
 
+@pytest.fixture(autouse=True, scope="module")
+async def prompt_service_cidrs(shared_fleet):
+    """A deleted ServiceCIDR goes at once. Kubernetes would keep it for ten seconds."""
+
+    async def release(member):
+        async for change, obj in member.watch(SERVICE_CIDRS, "0"):
+            if change == "MODIFIED" and "deletionTimestamp" in obj["metadata"]:
+                await member.patch(SERVICE_CIDRS, Key.of(obj), {"metadata": {"finalizers": None}})
+
+    tasks = Tasks()
+    for member in shared_fleet.members:
+        tasks.start(release(member))
+    yield
+    tasks.cancel()
+
+
 def key_for(kind, namespace):
     return Key(namespace, NAMES.get(kind.name) or unique("any"))
 
@@ -113,13 +139,16 @@ async def test_no_kind_is_written_after_a_restart(fleet, namespace, tried):
         return obj
 
     objects = await for_each(tried, create)
-    (lease,) = (obj for obj in objects if obj.kind.target.kind == "Lease")
     on_host = {f"{kind.federated.plural}{part}" for kind in tried for part in ("", "/status")}
-    # API servers renew leases of their own, so ours is judged by its version.
-    in_member = {kind.target.plural for kind in tried} - {"leases"}
+    # Kubernetes keeps writing leases and events of its own, so ours are judged by their versions.
+    shared = {"leases", "events"}
+    in_member = {kind.target.plural for kind in tried} - shared
+    versioned = [obj for obj in objects if obj.kind.target.plural in shared]
 
     async def writes():
-        counts = Counter(lease=int((await first.get(*lease.copy))["metadata"]["resourceVersion"]))
+        counts = Counter()
+        for obj in versioned:
+            counts[obj.copy] = int((await first.get(*obj.copy))["metadata"]["resourceVersion"])
         for cluster, ours in ((fleet.host, on_host), (first, in_member)):
             counts.update({name: n for name, n in (await cluster.writes()).items() if name in ours})
         return counts
@@ -129,7 +158,7 @@ async def test_no_kind_is_written_after_a_restart(fleet, namespace, tried):
             written = await writes() - before
             assert not written
 
-        await consistently(unchanged, seconds)
+        await still(unchanged, seconds)
         return before
 
     async def settled():

@@ -14,7 +14,8 @@ from e2e.harness.cluster import Cluster
 from e2e.harness.commands import run
 from e2e.harness.delivery import config_map, tenant_in
 from e2e.harness.federated import on
-from e2e.harness.fleet import Controller, Fleet, system
+from e2e.harness.fleet import Fleet, ForkedController, system
+from e2e.harness.helm import run_helm
 from e2e.harness.life_cycle import Case, live_and_die
 from e2e.harness.templates import data
 from e2e.harness.waiting import eventually
@@ -31,16 +32,11 @@ from kubefed_py.objects import Key, Resource
 from kubefed_py.sandbox import binaries, lifecycle
 from kubefed_py.sandbox.layout import Layout
 from kubefed_py.sandbox.running import Sandbox
-from kubefed_py.sandbox.state import State
+from kubefed_py.sandbox.state import SandboxState
 
 CHART = Path(__file__).parents[1] / "config/chart"
 DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment")
 RELEASE = ("kubefed", CHART, "-n", SYSTEM_NAMESPACE)
-
-
-async def run_helm(*arguments, **options):
-    folder = await binaries.fetch("helm-4.2.0", ["kubernetes-helm==4.2.0"], print)
-    return await run(folder / "helm", *arguments, **options)
 
 
 async def helm(fleet, *arguments):
@@ -76,7 +72,7 @@ async def run_as_deployed(fleet, *flags):
 
 @pytest.fixture(scope="module")
 async def installed(tmp_path_factory):
-    folder, state = tmp_path_factory.mktemp("chart"), State.new(3)
+    folder, state = tmp_path_factory.mktemp("chart"), SandboxState.new(3)
     layout = Layout(folder, await binaries.find_or_fetch(print), state)
     layout.write_credentials()
     sandbox = Sandbox(layout)
@@ -90,7 +86,7 @@ async def installed(tmp_path_factory):
             await stack.enter_async_context(Cluster(name, await loaded.connection(name), kubectl))
             for name in state.clusters
         ]
-        controller = Controller(sandbox.processes, [], state.ports)
+        controller = ForkedController(sandbox.processes, [], state.ports)
         fleet = Fleet(sandbox.kubeconfig, host, members, controller, sandbox)
         strict = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
         await host.create(NAMESPACES, NAMESPACES.manifest(Key("", SYSTEM_NAMESPACE), strict))
@@ -213,6 +209,55 @@ async def test_each_alert_fires_alone_for_its_cause(tmp_path):
     ]
     (tmp_path / "t.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": tests}))
     await promtool("test", "rules", tmp_path / "t.yaml")
+
+
+async def test_kubefeds_values_land_where_they_did(tmp_path):
+    toleration = {"key": "a", "operator": "Exists"}
+    resources = {"limits": {"cpu": "1", "memory": "2Gi"}, "requests": {"cpu": "1", "memory": "1Gi"}}
+    controller = {
+        "annotations": {"on": "deployment"},
+        "podAnnotations": {"on": "pods", "prometheus.io/port": 9090},
+        "forceRedeployment": True,
+        "replicaCount": 3,
+        "repository": "registry.example.com",
+        "image": "a",
+        "tag": "b",
+        "imagePullPolicy": "Always",
+        "logLevel": 4,
+        "env": {"A": 1},
+        "resources": resources,
+    }
+    manager = {
+        "controller": controller,
+        "service": {"labels": {"team": "a", "app.kubernetes.io/name": "other"}},
+        "commonNodeSelector": {"a": "b"},
+        "commonTolerations": [toleration],
+        "imagePullSecrets": [{"name": "a"}],
+        "clusterAvailableDelay": "",
+        "syncController": {"maxConcurrentReconciles": None, "adoptResources": "Disabled"},
+        "webhook": {"replicaCount": 1},
+        "certManager": {"enabled": False},
+        "postInstallJob": {"tag": "1.17.16"},
+    }
+    (tmp_path / "values").write_text(json.dumps({"controllermanager": manager}))
+    shown = await run_helm("template", "k", CHART, "-f", tmp_path / "values")
+    made = {obj["kind"]: obj for obj in yaml.safe_load_all(shown.out)}
+    deployment, labels = made["Deployment"], made["Service"]["metadata"]["labels"]
+    template = deployment["spec"]["template"]
+    on_pods, pod = template["metadata"]["annotations"], template["spec"]
+    assert deployment["metadata"].get("annotations") == {"on": "deployment"}
+    assert on_pods.keys() == {"on", "prometheus.io/port", "rollme", "checksum/config"}
+    assert (on_pods["on"], on_pods["prometheus.io/port"]) == ("pods", "9090")
+    assert (labels["team"], labels["app.kubernetes.io/name"]) == ("a", "kubefed-py")
+    assert (deployment["spec"]["replicas"], pod["nodeSelector"]) == (3, {"a": "b"})
+    assert (pod["tolerations"], pod["imagePullSecrets"]) == ([toleration], [{"name": "a"}])
+    (container,) = pod["containers"]
+    assert container["image"] == "registry.example.com/a:b"
+    assert (container["imagePullPolicy"], container["resources"]) == ("Always", resources)
+    assert "--v=4" in container["args"]
+    assert {"name": "A", "value": "1"} in container["env"]
+    adopting = {"syncController": {"adoptResources": "Disabled"}}
+    assert made["KubeFedConfig"]["spec"] == {"scope": "Cluster", **adopting}
 
 
 async def test_each_shard_needs_a_replica():

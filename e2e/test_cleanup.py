@@ -11,7 +11,16 @@ import pytest
 import yaml
 
 from e2e.harness import custom
-from e2e.harness.cleanup import JUNK, Policies, junk, may, proxied_host, pruning_crd, type_of
+from e2e.harness.cleanup import (
+    JUNK,
+    RARELY,
+    Policies,
+    junk,
+    may,
+    proxied_host,
+    pruning_crd,
+    type_of,
+)
 from e2e.harness.faults import proxied
 from e2e.harness.federated import KINDS, on
 from e2e.harness.fleet import system, unique
@@ -21,17 +30,17 @@ from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.config import CONFIGS
 from kubefed_py.api.typeconfig import TYPE_CONFIGS
-from kubefed_py.cleanup import sites
-from kubefed_py.cleanup.ground import Ground
+from kubefed_py.cleanup import sources
+from kubefed_py.cleanup.calls import ApiRequest
+from kubefed_py.cleanup.expressions.budget import PolicyEvaluationError
+from kubefed_py.cleanup.host import HostLookup
 from kubefed_py.cleanup.models import CLUSTER_POLICIES
-from kubefed_py.cleanup.rules.budget import DoubtError
-from kubefed_py.cleanup.rules.calls import Call
-from kubefed_py.cleanup.rules.policy import Policy
-from kubefed_py.cleanup.rules.protection import Home
-from kubefed_py.cleanup.sites import ClusterSite
+from kubefed_py.cleanup.policy import Policy
+from kubefed_py.cleanup.protection import SystemNamespaceUse
+from kubefed_py.cleanup.sources import ClusterObjectSource
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import CONFIG_MAPS, EVENTS, NAMESPACES, PODS, SECRETS
-from kubefed_py.kube.discovery import discover, failed_groups
+from kubefed_py.kube.discovery import discover, survey
 from kubefed_py.objects import Key, Resource
 
 CONFIG_MAP_RIGHTS = may("list delete", "configmaps")
@@ -282,7 +291,7 @@ async def test_a_delete_is_only_for_the_object_that_was_judged_and_an_outage_is_
         key = Key(namespace, request.path.rpartition("/")[2])
         if request.path == CONFIG_MAPS.collection(namespace) and outages:
             return refusal(503, f"cannot {outages.pop()} now")
-        if request.method != "DELETE":
+        if request.method != "DELETE" or request.path != CONFIG_MAPS.path(key):
             return None
         sent.append(await request.json())
         if key.name == "edited":
@@ -331,7 +340,7 @@ async def test_a_policy_that_takes_everything_leaves_the_system_alone(fleet, pol
 
 
 @asynccontextmanager
-async def doomed_namespaces(cluster, policies, count, **spec):
+async def matching_namespaces(cluster, policies, count, **spec):
     """Namespaces in one cluster, and a policy that takes them."""
     named = [unique("doomed") for _ in range(count)]
     for name in named:
@@ -348,7 +357,7 @@ async def doomed_namespaces(cluster, policies, count, **spec):
 async def test_a_host_that_is_a_member_keeps_the_namespaces_of_federated_objects(fleet, policies):
     await fleet.kubefedctl("join", "itself", "--cluster-context", fleet.host.name)
     try:
-        async with doomed_namespaces(
+        async with matching_namespaces(
             fleet.host, policies, 2, placement=on("itself"), dryRun=True
         ) as (policy, holder, empty):
             obj = await fleet.create("ConfigMap", Key(holder, "a"), placement=on(), template={})
@@ -358,11 +367,14 @@ async def test_a_host_that_is_a_member_keeps_the_namespaces_of_federated_objects
             assert {each[2] for each in await previewed(fleet, for_host)} == {holder, empty}
             await obj.delete()
             # Under the scope Namespaced, it is told from other members.
-            ground = Ground(fleet.host, names.SYSTEM_NAMESPACE, names.SYSTEM_NAMESPACE)
+            lookup = HostLookup(fleet.host, names.SYSTEM_NAMESPACE, names.SYSTEM_NAMESPACE)
             read = Policy.read(Key.of(policy), policy["spec"])
-            for cluster, home in ((fleet.host, Home.FEDERATED), (fleet.members[0], Home.COPIES)):
-                site = ClusterSite(lambda cluster=cluster: cluster)
-                assert (await ground.protection(read, site)).home is home
+            for cluster, use in (
+                (fleet.host, SystemNamespaceUse.FEDERATED),
+                (fleet.members[0], SystemNamespaceUse.COPIES),
+            ):
+                source = ClusterObjectSource(lambda cluster=cluster: cluster)
+                assert (await lookup.protection(read, source)).use is use
     finally:
         await fleet.kubefedctl("unjoin", "itself", "--cluster-context", fleet.host.name)
 
@@ -444,7 +456,7 @@ async def test_a_namespace_is_checked_again_just_before_it_is_deleted(fleet, nam
     member = fleet.members[0]
     async with (
         proxied(fleet, member) as link,
-        doomed_namespaces(member, policies, 2) as (policy, *named),
+        matching_namespaces(member, policies, 2) as (policy, *named),
     ):
         probe = await fleet.create("Secret", Key(namespace, "a"), placement=on(member), template={})
         await probe.propagated(member)
@@ -469,9 +481,9 @@ async def test_a_federated_kind_whose_discovery_fails_spares_namespaces(fleet, p
     config["metadata"]["name"] = f"things.{group}"
 
     async def failing():
-        assert group in await failed_groups(member)
+        assert group in (await survey(member)).failed_groups
 
-    async with doomed_namespaces(member, policies, 1, dryRun=True) as (policy, _):
+    async with matching_namespaces(member, policies, 1, dryRun=True) as (policy, _):
         await member.create(services, services.manifest(Key("", f"v1.{group}"), spec=spec))
         try:
             await eventually(failing)
@@ -487,16 +499,16 @@ async def test_a_federated_kind_whose_discovery_fails_spares_namespaces(fleet, p
 async def test_the_answers_that_a_sweep_holds_share_one_bound(fleet, namespace, monkeypatch):
     member, path = fleet.members[0], CONFIG_MAPS.collection(namespace)
     await litter(member, namespace, *"abcde", annotations={"a": "x" * 10_000})
-    monkeypatch.setattr(sites, "_HELD_REPLIES", 80_000)
-    monkeypatch.setattr(sites, "_PAGE", 2)
-    site = ClusterSite(lambda: member)
+    monkeypatch.setattr(sources, "_HELD_REPLIES", 80_000)
+    monkeypatch.setattr(sources, "_PAGE", 2)
+    source = ClusterObjectSource(lambda: member)
 
-    async def count(asker, limit):
-        call = Call.read(f"{path}?labelSelector=junk&limit={limit}", None, "")
-        return len((await site.reply(call, asker))["items"])
+    async def count(entry_name, limit):
+        call = ApiRequest.read(f"{path}?labelSelector=junk&limit={limit}", None, "")
+        return len((await source.reply(call, entry_name))["items"])
 
     assert [await count("first", limit) for limit in (3, 0, 999)] == [3, 5, 5]
-    with pytest.raises(DoubtError, match="together"):
+    with pytest.raises(PolicyEvaluationError, match="together"):
         await count("second", 0)
     assert await count("second", 1) == 1
     assert len(await member.transport.request("GET", path, most=100)) == 100
@@ -508,7 +520,7 @@ async def test_a_requested_run_does_not_take_over_an_earlier_sweep(fleet, namesp
     await policies.grant(namespace, CONFIG_MAP_RIGHTS)
 
     async def meddle(request):
-        if request.method == "DELETE":
+        if request.method == "DELETE" and f"/{namespace}/configmaps/" in request.path:
             listed.set()
             await go_on.wait()
 
@@ -640,6 +652,7 @@ async def test_kyvernos_policies_convert_and_run(fleet, policies, shared):
         yaml.safe_load_all(converted.out), victims.values(), strict=True
     ):
         policy["spec"] |= {"serviceAccountName": policies.account, "placement": on(member)}
+        policy["spec"]["schedule"] = RARELY  # or a tick could delete before the request does
         if resource == sets:  # or the test would wait for it to age
             policy["spec"]["conditions"]["all"][1]["value"] = "-1m"
         await member.create(resource, victim)

@@ -11,7 +11,7 @@ import pytest
 
 from e2e.harness.commands import run
 from e2e.harness.federated import on
-from e2e.harness.fleet import Controller, Fleet, unique
+from e2e.harness.fleet import Fleet, ForkedController, unique
 from e2e.harness.fronts import ConnectProxy, SocksProxy, TlsFront
 from e2e.harness.templates import data
 from e2e.harness.waiting import consistently, eventually
@@ -27,13 +27,14 @@ from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.objects import Key
 from kubefed_py.sandbox.layout import CONTROLLER
 from kubefed_py.sandbox.processes import Processes
-from kubefed_py.sandbox.state import State
+from kubefed_py.sandbox.state import SandboxState
 
 READ = ["get", "list", "watch"]
 GROUPS = ["core.kubefed.io", "types.kubefed.io", "scheduling.kubefed.io", "fleet.kubefed.io"]
 RULES = [
     {"apiGroups": GROUPS, "resources": ["*"], "verbs": [*READ, "create", "patch"]},
     {"apiGroups": [""], "resources": ["secrets", "configmaps", "endpoints"], "verbs": READ},
+    {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create", "patch"]},
     {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
     {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": READ},
 ]
@@ -117,7 +118,11 @@ async def restricted_kubeconfig(fleet, key, folder):
 @pytest.fixture(scope="module")
 async def second_plane(shared_fleet, tmp_path_factory):
     """The fleet's own controller serves every namespace, so it rests meanwhile."""
-    namespace, folder, state = unique("plane"), tmp_path_factory.mktemp("plane"), State.new(0)
+    namespace, folder, state = (
+        unique("plane"),
+        tmp_path_factory.mktemp("plane"),
+        SandboxState.new(0),
+    )
     host, members = shared_fleet.host, shared_fleet.members[:2]
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(shared_fleet.controller.stopped())
@@ -136,7 +141,7 @@ async def second_plane(shared_fleet, tmp_path_factory):
             f"--kubefed-namespace={namespace}",
             "--leader-elect=false",
         ]
-        controller = Controller(Processes(folder, state), command, state.ports)
+        controller = ForkedController(Processes(folder, state), command, state.ports)
         stack.push_async_callback(controller.stop)
         await controller.start()
         yield Plane(namespace, Fleet(shared_fleet.kubeconfig, host, members, controller, None))
@@ -169,6 +174,7 @@ async def test_namespaced_scope_needs_only_namespaced_rights(plane):
     limit = await fleet.create("Namespace", plane.key(plane.namespace), placement=on(first))
     fleet.created.remove(limit)  # cleaning it up would delete its namespace
     await second.lacks(*obj.copy)
+    await limit.ready()
     await limit.delete()
     await second.has(*obj.copy)
 

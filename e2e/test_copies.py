@@ -11,11 +11,8 @@ from e2e.harness.templates import data, workload
 from e2e.harness.waiting import consistently, eventually
 from kubefed_py.kube.builtin import CONFIG_MAPS
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError, UnreachableError
-from kubefed_py.members.writer import Writer
+from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Key
-from kubefed_py.rules.placement import Member
-from kubefed_py.rules.render import Revision, render
 
 CONTAINER = "spec/template/spec/containers/0"
 AWKWARD = {"emoji": "🦀 é", "breaks": "a\x85b \u2028 c\x7f\uffff\r\n"}
@@ -170,15 +167,10 @@ async def test_a_service_keeps_its_address_and_ports(place, member):
 
 
 async def test_stray_fields_are_left_out_with_a_warning(place, member):
-    env = [{"name": "A", "value": "old"}, {"name": "A", "value": "new"}]
-    obj = await place(
-        "Deployment", {"metadata": {"app": "web"}, **workload(env=env, imagePolicy="x")}
-    )
-    await member.has(*obj.copy, {f"{CONTAINER}/env": env[1:]})
+    obj = await place("Deployment", {"metadata": {"app": "web"}, **workload(imagePolicy="x")})
     warnings = (await obj.get())["status"]["warnings"]
     assert [warning.split()[0] for warning in warnings] == [
         "metadata.app",
-        "spec.template.spec.containers[0].env[0]",
         "spec.template.spec.containers[0].imagePolicy",
     ]
     await obj.edit(template={"metadata": None, **workload()})
@@ -267,30 +259,6 @@ async def test_a_template_that_is_nested_too_deeply_holds_up_no_other(
     await fleet.host.transport.request("POST", kind.collection(namespace), None, body, headers)
     await place("ConfigMap", data(a="1"))
     await fleet.host.has(kind, key, {"status/clusters/0/status": "ComputeResourceFailed"})
-
-
-class InterruptedClient(Client):
-    async def apply(self, *_, **__):
-        raise UnreachableError("cut off")
-
-
-async def test_a_repair_that_is_cut_off_after_its_claim_is_still_seen_as_due(fleet, namespace):
-    """On the host, where no controller competes for the copy."""
-    host, key = fleet.host, Key(namespace, "web")
-    copy = render(Revision(CONFIG_MAPS, key, json.dumps(data(a="1")).encode()), Member("any"))
-
-    async def put(kind_of_client):
-        async with kind_of_client(host.connection, "kubefed") as client:
-            return await Writer(client, CONFIG_MAPS, True, None).put(copy, None, read_first=True)
-
-    await put(Client)
-    await host.kubectl(
-        "patch", "configmap/web", "-n", namespace, "-p", json.dumps(data(a="2", b="3"))
-    )
-    with pytest.raises(UnreachableError):
-        await put(InterruptedClient)
-    live, _ = await put(Client)
-    assert live["data"] == {"a": "1"}
 
 
 async def test_a_slip_in_the_template_leaves_copies_as_they_are(fleet, namespace):

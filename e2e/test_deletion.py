@@ -54,7 +54,7 @@ async def test_deletion_waits_for_a_terminating_copy(fleet, namespace):
     await obj.gone()
 
 
-async def test_a_delete_that_races_the_finalizer_leaks_nothing(fleet, namespace):
+async def test_a_delete_that_races_the_finalizer_leaks_nothing(fleet, namespace, exact_timers):
     first = fleet.members[0]
 
     async def flash(number):

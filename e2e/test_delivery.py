@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import re
+import shutil
 import tarfile
 
 import pytest
@@ -22,6 +23,7 @@ from e2e.harness.federated import KINDS, Federated, on
 from e2e.harness.fleet import unique
 from e2e.harness.gitserver import over_http
 from e2e.harness.waiting import eventually
+from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.crds import CRDS, crd_of
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.delivery.models import KUSTOMIZATIONS, NAME_LABEL, NAMESPACE_LABEL, SOURCE_GROUP
@@ -37,7 +39,6 @@ from kubefed_py.kube.builtin import (
 )
 from kubefed_py.manifests.writer import to_yaml
 from kubefed_py.objects import Key, Resource
-from kubefed_py.rules.conditions import find
 
 DEPLOYMENTS = KINDS["Deployment"].target
 FEDERATED_CONFIG_MAPS = KINDS["ConfigMap"].federated
@@ -77,7 +78,7 @@ async def test_flags_and_a_slow_build(fleet, tenant, tmp_path):
     hold, started, slow = (tmp_path / name for name in ("hold", "started", "kustomize"))
     real = next(each for each in fleet.controller.command if each.startswith("--kustomize="))
     slow.write_text(
-        f"#!/bin/sh\n: >{started}\nwhile [ -e {hold} ]; do :; done\n"
+        f"#!/bin/sh\n: >{started}\nwhile [ -e {hold} ]; do {shutil.which('sleep')} 0.1; done\n"
         f'exec {real.partition("=")[2]} "$@"\n'
     )
     slow.chmod(0o755)
@@ -136,7 +137,7 @@ async def test_commits_reach_the_members_and_broken_ones_change_nothing(fleet, t
         )
         status = await app.reports(saying="Applied revision: master@sha1:")
         assert status["observedGeneration"] == 1
-        assert find(status, "Healthy")["status"] == "True"
+        assert find_condition(status, "Healthy")["status"] == "True"
         for member, region in regions.items():
             copy = await member.get(CONFIG_MAPS, tenant.key("site"))
             assert copy["data"] == {"at": f"{member.name}.{region}.example.com", "usd": "$5"}
@@ -153,6 +154,7 @@ async def test_commits_reach_the_members_and_broken_ones_change_nothing(fleet, t
                 for each in (fleet.host, *fleet.members)
             ]
 
+        await fleet.settled()
         before = await counts()
         shown = await fleet.kubefedctl("reconcile", "app", "-n", tenant.namespace)
         assert shown.out == f"Applied revision: {status['lastAppliedRevision']}\n"
@@ -175,7 +177,7 @@ async def test_commits_reach_the_members_and_broken_ones_change_nothing(fleet, t
         built = await builds(fleet)
         await app.request()
         assert await builds(fleet) == built
-        assert find(after, "Reconciling")["reason"] == "ProgressingWithRetry"
+        assert find_condition(after, "Reconciling")["reason"] == "ProgressingWithRetry"
         for unchanged in ("inventory", "lastAppliedRevision"):
             assert after[unchanged] == status[unchanged]
         await tenant.federated("ConfigMap", "old").propagated(*fleet.members)
@@ -342,6 +344,8 @@ async def test_all_that_a_disposable_kustomization_owns_is_disposable(fleet, ten
     await app.reports()
     await are(one="true", new="true", kept=None)
     await app.edit(suspend=True)
+    await app.request()
+    await host.set_status(KUSTOMIZATIONS, app.key, at(await app.get(), "metadata/uid"), {})
     await annotate(None)
     await are(one=None, new=None, own="true")
 
@@ -400,7 +404,7 @@ async def test_a_takeover_changes_no_placement_unasked(fleet, tenant):
 
     async def is_refused():
         await app.request()
-        assert "cannot get" in find((await app.get())["status"], "Ready")["message"]
+        assert "cannot get" in find_condition((await app.get())["status"], "Ready")["message"]
 
     await eventually(is_refused)
     await app.delete()
@@ -535,7 +539,7 @@ async def test_variables_come_from_the_namespace_and_stay_out_of_status(fleet, t
     files = {"one.yaml": config_map("one", all="v${a}${b}${c}", password="${password}")}
     repository, app = await tenant.deliver(files, postBuild=variables, wait=True)
     await app.reports("BuildFailed", "Secret vars does not exist")
-    data = {"b": "2", "c": "2", "password": f"{password}\n"}
+    data = {"b": "2", "c": "2", "password": password}
     await host.create(SECRETS, SECRETS.manifest(tenant.key("vars"), stringData=data))
     await app.request()
     await member.has(
@@ -588,7 +592,7 @@ async def test_force_health_checks_and_a_kubeconfig(fleet, tenant):
     await repository.commit({"one.yaml": {**fixed, "data": {"v": "2"}}})
     await app.request()
     status = await app.reports("HealthCheckFailed", f"FederatedConfigMap {tenant.key('one')}")
-    assert find(status, "Healthy")["status"] == "False"
+    assert find_condition(status, "Healthy")["status"] == "False"
     await app.edit(force=True)
     assert (await app.reports())["observedGeneration"] == 3
     await member.has(CONFIG_MAPS, tenant.key("one"), {"data/v": "2"})

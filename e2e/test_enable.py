@@ -11,11 +11,10 @@ from e2e.harness import custom
 from e2e.harness.federated import KINDS, message, on
 from e2e.harness.fleet import system, unique
 from e2e.harness.templates import data
-from e2e.harness.waiting import consistently, eventually
+from e2e.harness.waiting import consistently, eventually, still
 from kubefed_py.admin.disable import disable
 from kubefed_py.admin.enable import EnableRequest, enable, manifests
 from kubefed_py.admin.install import init
-from kubefed_py.admin.migrate import migrate
 from kubefed_py.admin.plane import connect
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS, federated_crd
@@ -23,6 +22,7 @@ from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.discovery import discover
+from kubefed_py.migration.migrate import migrate
 from kubefed_py.objects import Key, Resource, dig
 
 GADGETS = FederatedType.wrapping(Resource("a.example.com", "v1", "gadgets", "Gadget", False))
@@ -357,13 +357,14 @@ async def test_a_template_may_use_another_version_of_its_kind(fleet, plane, name
     await first.has(*obj.copy, {cpu: 60, "spec/behavior": None})
     await obj.propagated(first)
 
+    await fleet.settled()
     writes = (await first.writes())[AUTOSCALERS.target.plural]
     await fleet.controller.restart()
 
     async def quiet():
         assert (await first.writes())[AUTOSCALERS.target.plural] == writes
 
-    await consistently(quiet)
+    await still(quiet)
 
     target = {"type": "Utilization", "averageUtilization": 70}
     metrics = [{"type": "Resource", "resource": {"name": "memory", "target": target}}]

@@ -10,7 +10,7 @@ from e2e.harness.proxy import HttpProxy, nonsense, only, plain_404
 from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES, ROLE_BINDINGS
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.discovery import discover
-from kubefed_py.kube.errors import ApiError, UnreachableError
+from kubefed_py.kube.errors import ApiError, TypeNotServedError, UnreachableError
 from kubefed_py.objects import Key, Resource
 
 
@@ -42,7 +42,7 @@ async def test_the_api_servers_own_404s_mean_absence(fleet):
     for resource in unserved:
         with pytest.raises(ApiError) as raised:
             await host.items(resource, key.namespace)
-        assert raised.value.type_missing
+        assert isinstance(raised.value, TypeNotServedError)
     for request in (
         lambda: host.set_status(NAMESPACES, key, "1", {}),
         lambda: host.create(CONFIG_MAPS, CONFIG_MAPS.manifest(Key("absent", "a"))),

@@ -9,7 +9,8 @@ import pytest
 from e2e.harness.changes import NEW, OLD, Changes
 from e2e.harness.faults import as_backed_up, compact_etcd, emptied, proxied, with_token
 from e2e.harness.fleet import system
-from kubefed_py.admin.install import default_crds, install_crd
+from kubefed_py.admin.crds import default_crds
+from kubefed_py.admin.install import install_crd
 from kubefed_py.admin.plane import connect
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
@@ -32,7 +33,7 @@ async def test_a_restored_host_only_reads_until_it_claims_and_replaces_no_copy(f
         for obj in await host.items(resource, each)
     ]
     Random(1).shuffle(backup)
-    copies = await member.items(CONFIG_MAPS, namespace)
+    copies = await member.config_maps(namespace)
 
     await fleet.controller.stop()
     try:
@@ -48,7 +49,7 @@ async def test_a_restored_host_only_reads_until_it_claims_and_replaces_no_copy(f
             await changes.make()
             await changes.edited.reports({member: "NotClaimed"})
             await changes.objects["deleted"].reports({member: "NotClaimed"})
-            assert await member.items(CONFIG_MAPS, namespace) == copies
+            assert await member.config_maps(namespace) == copies
 
             await fleet.kubefedctl("claim", "--all")
             await changes.arrived()

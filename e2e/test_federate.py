@@ -32,7 +32,7 @@ async def plain_namespace(fleet):
     name = unique("e2e")
     await put(fleet, NAMESPACES, "", name)
     yield name
-    await fleet.host.delete(NAMESPACES, Key("", name))
+    await fleet.delete_namespace(name)
 
 
 async def test_an_object_is_printed_rehearsed_created_and_never_replaced(fleet, namespace):
@@ -52,6 +52,65 @@ async def test_an_object_is_printed_rehearsed_created_and_never_replaced(fleet, 
         await member.has(CONFIG_MAPS, Key(namespace, "a"), expected)
     again = await fleet.kubefedctl(*command, check=False)
     assert (again.code, "already exists" in again.err) == (255, True)
+
+
+async def test_federating_again_changes_only_the_template(fleet, namespace):
+    first, kubectl = fleet.members[0], fleet.host.kubectl
+    key = Key(namespace, "a")
+    await put(fleet, CONFIG_MAPS, *key, **data(k="0", old="0"))
+    tuned = [{"clusterName": first.name, "clusterOverrides": [{"path": "/data/own", "value": "x"}]}]
+    rest = {"placement": on(first), "overrides": tuned, "suspend": False}
+    marks = {"labels": {"team": "a"}, "annotations": {"kubefed.io/orphan": "true"}}
+    obj = await fleet.create("ConfigMap", key, marks, template=data(k="0", old="0"), **rest)
+    await obj.propagated(first)
+    before = (await obj.get())["metadata"]
+    limit = TYPES["Namespace"].federated, Key(namespace, namespace)
+    placement = (await fleet.host.get(*limit))["spec"]["placement"]
+    one, whole = ("federate", "cm/a", "-n", namespace), ("federate", "ns", namespace, "-c")
+    assert "pass --overwrite" in (await fleet.kubefedctl(*one, check=False)).err
+
+    ways = [(one, "--overwrite"), (whole, "--overwrite"), (one, "replace"), (whole, "apply")]
+    for number, (command, way) in enumerate(ways, 1):
+        await fleet.host.patch(CONFIG_MAPS, key, {"data": {"k": str(number), "old": None}})
+        if way == "--overwrite":
+            await fleet.kubefedctl(*command, way)
+        else:
+            await kubectl(way, "-f-", stdin=(await fleet.kubefedctl(*command, "-oyaml")).out)
+        stored = await obj.get()
+        assert stored["spec"] == {"template": data(k=str(number)), **rest}, way
+        for field in ("labels", "annotations"):
+            assert before[field].items() <= stored["metadata"][field].items(), way
+        assert stored["metadata"]["finalizers"] == before["finalizers"]
+        assert (await fleet.host.get(*limit))["spec"]["placement"] == placement
+    await first.has(*obj.copy, {"data": {"k": "4", "own": "x"}})
+    assert "is unchanged" in (await fleet.kubefedctl(*one, "--overwrite")).err
+
+
+@pytest.mark.parametrize("maker", ["create", "apply", "apply --server-side"])
+async def test_only_what_the_server_assigned_goes(fleet, plain_namespace, maker):
+    # The lowest ports are never assigned while others are free.
+    pinned = {"name": "a", "port": 53, "nodePort": 30010 + len(maker)}
+    other = {"name": "b", "port": 54, "protocol": "UDP"}
+    spec = {"type": "NodePort", "ipFamilies": ["IPv4"], "ports": [pinned, other]}
+    service = SERVICES.manifest(Key(plain_namespace, "a"), spec=spec)
+    await fleet.host.kubectl(*maker.split(), "-f-", stdin=yaml.safe_dump(service))
+
+    def chosen(result):
+        found = yaml.safe_load(result.out)["spec"]["template"]["spec"]
+        assert not found.keys() & {"clusterIP", "clusterIPs"}
+        return [port.get("nodePort") for port in found["ports"]], found["ipFamilies"]
+
+    live = await fleet.kubefedctl("federate", "svc/a", "-n", plain_namespace, "-oyaml")
+    assert chosen(live) == ([pinned["nodePort"], None], ["IPv4"])
+    assert "keeps spec.ports[0].nodePort" in live.err if "server" in maker else not live.err
+    assert "ipFamilyPolicy" not in live.out
+
+    shown = await fleet.host.kubectl("get", "svc/a", "-n", plain_namespace, "-oyaml")
+    saved = await fleet.kubefedctl("federate", "-f-", stdin=shown.out)
+    known = pinned["nodePort"] if maker == "apply" else None
+    assert chosen(saved) == ([known, None], ["IPv4"])
+    assert (f"spec.ports[0].nodePort ({pinned['nodePort']})" in saved.err) == (not known)
+    await fleet.host.delete(SERVICES, Key.of(service))
 
 
 async def test_refusals(fleet):

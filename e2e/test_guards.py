@@ -155,6 +155,7 @@ async def test_a_second_name_for_a_cluster_only_reads(fleet, namespace):
     try:
         status = await obj.reports({member: None, alias: "NotClaimed"})
         assert f"same cluster as the member {member.name}" in message(status, alias)
+        await fleet.host.has(CLUSTERS, system(alias), {"status/conditions/2/type": "Duplicate"})
         await fleet.kubefedctl("claim", "--all")
         await fleet.host.has(CLUSTERS, system(alias), {"status/conditions/1/reason": "NotClaimed"})
         assert await member.get(*obj.copy) == copy

@@ -11,7 +11,7 @@ from e2e.harness.federated import on
 from e2e.harness.fleet import system, unique
 from e2e.harness.replicas import ENDLESS, SHORT, replicas
 from e2e.harness.templates import data
-from e2e.harness.waiting import TIMEOUT, consistently
+from e2e.harness.waiting import TIMEOUT, still
 from kubefed_py.kube.builtin import CONFIG_MAPS, LEASES
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.fence import may_write
@@ -27,7 +27,8 @@ async def pair(fleet, namespace, tmp_path):
     async with AsyncExitStack() as stack:
 
         async def start_both(timings):
-            start = await stack.enter_async_context(replicas(fleet, tmp_path, timings))
+            real = replicas(fleet, tmp_path, timings, forked=False)  # how each ends is under test
+            start = await stack.enter_async_context(real)
             return await start("first"), await start("second")
 
         yield start_both
@@ -63,7 +64,7 @@ async def test_a_standby_writes_nothing_and_takes_over_after_a_clean_stop(fleet,
     async def quiet():
         assert await writes(fleet) == before
 
-    await consistently(quiet, 1)
+    await still(quiet, 1)
     first.process.terminate()
     first.process.send_signal(SIGCONT)
     assert await first.exit_code() == 0
@@ -103,7 +104,7 @@ async def test_failover_under_load_loses_and_leaks_nothing(fleet, namespace, pai
         await each.propagated(one, two)
     fresh, edited = {e.key.name: "1" for e in new}, {e.key.name: "2" for e in moved}
     for member, expected in ((one, fresh), (two, fresh | edited), (three, edited)):
-        copies = await member.items(CONFIG_MAPS, namespace)
+        copies = await member.config_maps(namespace)
         assert {c["metadata"]["name"]: c["data"]["v"] for c in copies} == expected
     assert (await leader(fleet), await second.leads()) == ("second", LEASE.name)
 

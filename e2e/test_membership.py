@@ -11,6 +11,7 @@ import pytest
 
 from e2e.harness.federated import on
 from e2e.harness.fleet import Fleet, system, unique
+from e2e.harness.fronts import TlsFront
 from e2e.harness.templates import data
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
@@ -193,13 +194,33 @@ async def test_a_rerun_keeps_the_account_and_turns_tls_checks_back_on(fleet, spa
 
 
 async def test_a_member_moves_only_on_request_and_has_one_name(spare):
-    await spare.join("--api-endpoint=https://member.invalid:6443")
+    await spare.join("--api-endpoint=https://member.invalid:6443", "--verify=false")
     assert (await spare.cluster())["spec"]["apiEndpoint"] == "https://member.invalid:6443"
     assert "already joined at https://member.invalid:6443" in await spare.join(code=255)
     await spare.join("--error-on-existing=false")
     assert (await spare.cluster())["spec"]["apiEndpoint"] == spare.member.connection.server
     twin = await spare.run("join", "twin", "--cluster-context", spare.member.name, code=255)
     assert f"already joined as {spare.name}" in twin
+
+
+async def test_a_connection_that_cannot_be_shown_to_work_is_not_kept(spare, tmp_path):
+    async with TlsFront(spare.member, tmp_path) as gone:
+        pass
+    said = await spare.join(f"--api-endpoint={gone.url}", code=255)
+    assert "no controller answered" in said
+    assert await spare.objects() == {}
+
+
+async def test_another_clusters_endpoint_is_not_kept(fleet, spare, tmp_path):
+    config, other = json.loads(fleet.kubeconfig.read_text()), fleet.members[1].connection
+    both = base64.b64encode(spare.member.connection.ca + other.ca).decode()
+    for entry in config["clusters"]:
+        if entry["cluster"]["server"] == spare.member.connection.server:
+            entry["cluster"]["certificate-authority-data"] = both
+    (tmp_path / "config").write_text(json.dumps(config))
+    flags = (f"--kubeconfig={tmp_path / 'config'}", f"--api-endpoint={other.server}")
+    assert "HTTP 401" in await spare.join(*flags, code=255)
+    assert await spare.objects() == {}
 
 
 async def test_a_refused_write_rolls_the_join_back(fleet, spare):

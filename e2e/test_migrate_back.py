@@ -17,7 +17,7 @@ from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.delivery.models import KUSTOMIZATIONS
 from kubefed_py.kube.builtin import LEASES, SECRETS
 from kubefed_py.objects import Key
-from kubefed_py.rules.difference import differences
+from kubefed_py.preview.difference import differences
 
 MANUAL = {"waves": [{"name": "all", "clusterSelector": {}, "approval": "Manual"}]}
 

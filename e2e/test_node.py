@@ -2,18 +2,24 @@
 
 import pytest
 
+from e2e.harness.every_kind import cases
 from e2e.harness.faults import emptied
 from e2e.harness.federated import KINDS
 from e2e.harness.fleet import EVERYWHERE
+from e2e.harness.removals import CLAIM
 from e2e.harness.templates import job, nowhere, slow, workload
 from e2e.harness.waiting import consistently, eventually
-from kubefed_py.kube.builtin import NODES, PODS
+from kubefed_py.kube.builtin import CLAIMS, NODES, PODS
 from kubefed_py.objects import Key, Resource, dig
 from kubefed_py.sandbox.pods import DELAY_ANNOTATION, NODE_NAME
+from kubefed_py.sandbox.volumes import DEFAULT_CLASS, SELECTED_NODE, VOLUMES, WAITING_CLASS
 
 DEPLOYMENTS, JOBS = KINDS["Deployment"].target, KINDS["Job"].target
 STATEFUL_SETS = Resource("apps", "v1", "statefulsets", "StatefulSet")
 DAEMON_SETS = Resource("apps", "v1", "daemonsets", "DaemonSet")
+SIGNING_REQUESTS = Resource(
+    "certificates.k8s.io", "v1", "certificatesigningrequests", "CertificateSigningRequest", False
+)
 WAITING = "status/containerStatuses/0/state/waiting/reason"
 
 
@@ -92,6 +98,60 @@ async def test_a_pod_that_does_not_fit_is_left_alone_until_it_does(member, key):
         await member.has(JOBS, key, {"status/succeeded": 1})
     finally:
         await label(None)
+
+
+async def test_claims_get_volumes_and_pods_wait_for_them(member, namespace):
+    async def claim(name, **spec):
+        await member.create(CLAIMS, CLAIMS.manifest(Key(namespace, name), spec=CLAIM | spec))
+
+    async def mount(name, **source):
+        spec = job()["spec"]["template"]["spec"]
+        source = source or {"persistentVolumeClaim": {"claimName": name}}
+        spec["volumes"] = [{"name": "data", **source}]
+        await member.create(PODS, PODS.manifest(Key(namespace, name), spec=spec))
+
+    async def has(resource, name, phase):
+        return await member.has(resource, Key(namespace, name), {"status/phase": phase})
+
+    await claim("unknown", storageClassName="absent")
+    await claim("waiting", storageClassName=WAITING_CLASS)
+    for name in ("unknown", "late"):
+        await mount(name)
+    await mount("scratch", ephemeral={"volumeClaimTemplate": {"spec": CLAIM}})
+    await claim("plain")
+    plain = await has(CLAIMS, "plain", "Bound")
+    assert plain["spec"]["storageClassName"] == DEFAULT_CLASS
+    assert plain["status"]["capacity"] == CLAIM["resources"]["requests"]
+    await has(PODS, "scratch", "Succeeded")
+
+    await has(CLAIMS, "waiting", "Pending")
+    await mount("waiting")
+    await has(PODS, "waiting", "Succeeded")
+    waiting = await has(CLAIMS, "waiting", "Bound")
+    assert waiting["metadata"]["annotations"][SELECTED_NODE] == NODE_NAME
+
+    await has(PODS, "late", "Pending")
+    await claim("late")
+    await has(PODS, "late", "Succeeded")
+
+    await member.delete(CLAIMS, Key.of(plain))
+    await member.lacks(VOLUMES, Key("", plain["spec"]["volumeName"]))
+    for resource in (CLAIMS, PODS):
+        await has(resource, "unknown", "Pending")
+
+
+async def test_a_signing_request_that_is_approved_gets_a_certificate(member, namespace):
+    key = Key("", namespace)
+    spec = cases(namespace)[SIGNING_REQUESTS.name].template["spec"]
+    spec["signerName"] = "kubernetes.io/kube-apiserver-client"
+    await member.create(SIGNING_REQUESTS, SIGNING_REQUESTS.manifest(key, spec=spec))
+
+    async def signed():
+        assert dig(await member.get(SIGNING_REQUESTS, key), "status", "certificate")
+
+    await member.kubectl("certificate", "approve", key.name)
+    await eventually(signed)
+    await member.delete(SIGNING_REQUESTS, key)
 
 
 async def test_a_frozen_member_delays_no_other(four_members, fleet, key):

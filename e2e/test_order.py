@@ -1,11 +1,14 @@
 """`spec.dependsOn` and `spec.suspend`."""
 
+import asyncio
+
+from e2e.harness.cleanup import proxied_host
 from e2e.harness.federated import message, on, override
 from e2e.harness.fleet import EVERYWHERE
 from e2e.harness.templates import data, job, slow, workload
-from e2e.harness.waiting import consistently
+from e2e.harness.waiting import TIMEOUT, consistently
 from kubefed_py.kube.builtin import PODS
-from kubefed_py.objects import Key
+from kubefed_py.objects import Key, dig
 from kubefed_py.sandbox.pods import DELAY_ANNOTATION
 
 
@@ -101,3 +104,32 @@ async def test_a_suspended_object_writes_nothing_and_keeps_reporting(fleet, name
     await obj.edit(suspend=None)
     await obj.gone()
     await first.lacks(*obj.copy)
+
+
+async def test_a_suspended_template_is_not_written_while_the_host_is_slow(
+    fleet, namespace, tmp_path
+):
+    member, key = fleet.members[0], Key(namespace, "slow")
+    obj = await fleet.create("ConfigMap", key, template=data(a="1"), placement=on(member))
+    await obj.propagated(member)
+    await obj.edit(suspend=True, template=data(a="never"))
+    asked, answers = asyncio.Event(), asyncio.Event()
+
+    async def slowly(request):
+        if request.method == "PATCH" and request.path.endswith("/slow"):
+            asked.set()
+            await answers.wait()
+
+    async def is_not_written():
+        assert dig(await member.find(*obj.copy), "data", "a") != "never"
+
+    async with proxied_host(fleet, slowly, tmp_path):
+        await obj.reports({member: "Suspended"})
+        # Correcting this keeps the object's worker busy, so that no new plan is made.
+        await obj.annotate({"kubefed.io/members": f"{member},{fleet.members[1]}"})
+        await asyncio.wait_for(asked.wait(), TIMEOUT)
+        await obj.edit(suspend=False, template=data(a="2"))
+        await member.delete(*obj.copy)
+        await consistently(is_not_written, 1)
+        answers.set()
+        await member.has(*obj.copy, {"data/a": "2"})

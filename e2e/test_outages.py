@@ -7,7 +7,6 @@ from e2e.harness.federated import message, on
 from e2e.harness.fleet import EVERYWHERE
 from e2e.harness.templates import data
 from e2e.harness.waiting import eventually
-from kubefed_py.kube.builtin import CONFIG_MAPS
 from kubefed_py.objects import Key
 
 
@@ -43,9 +42,7 @@ async def test_a_frozen_member_delays_no_other_and_catches_up(fleet, namespace):
     assert (await frozen.get(*obj.copy))["data"] == {"a": "2"}
     await leaving.propagated(first)
     await doomed.gone()
-    assert [each["metadata"]["name"] for each in await frozen.items(CONFIG_MAPS, namespace)] == [
-        "edited"
-    ]
+    assert [each["metadata"]["name"] for each in await frozen.config_maps(namespace)] == ["edited"]
 
 
 async def test_watches_survive_restarts_of_a_member_and_the_host(fleet, namespace):
@@ -71,7 +68,7 @@ async def test_kill_9_loses_nothing_and_leaks_nothing(fleet, namespace):
     keys = [Key(namespace, f"x{number}") for number in range(60)]
 
     async def held_by(member):
-        return {Key.of(each) for each in await member.items(CONFIG_MAPS, namespace)}
+        return {Key.of(each) for each in await member.config_maps(namespace)}
 
     async def interrupted(work, member):
         """Kill the controller as soon as the work shows in `member`."""

@@ -11,7 +11,7 @@ import yaml
 from e2e.harness.federated import on, override
 from e2e.harness.fleet import system, unique
 from e2e.harness.templates import data
-from kubefed_py.admin import brakes
+from kubefed_py.admin import pause
 from kubefed_py.admin.plane import connect
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.objects import Key
@@ -58,11 +58,11 @@ async def test_clusters_lists_members_and_says_why_one_is_not_ready(fleet):
 async def test_clusters_shows_a_pause(fleet):
     name = fleet.members[0].name
     async with connect(fleet.kubeconfig) as plane:
-        await brakes.pause(plane, name)
+        await pause.pause(plane, name)
         try:
             rows, notes = await table(fleet, "clusters")
         finally:
-            await brakes.resume(plane, name)
+            await pause.resume(plane, name)
     assert [name, "True,Paused"] in [row[:2] for row in rows]
     assert notes.startswith(f"{name}: Paused: ")
 

@@ -8,7 +8,7 @@ from e2e.harness.templates import data
 from e2e.harness.waiting import consistently
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.objects import Key
-from kubefed_py.rules.status import propagation
+from kubefed_py.status.summary import propagation
 
 
 async def test_placement_follows_labels(fleet, namespace):
@@ -96,12 +96,31 @@ async def test_a_blank_placement_selects_nothing_and_removes_nothing(fleet, name
     first = fleet.members[0]
     obj = await fleet.create("ConfigMap", Key(namespace, "x"), placement={})
     await obj.propagated()
+    await obj.stalled("NoMemberSelected")
     await obj.edit(placement=on(first))
     await obj.propagated(first)
     await obj.edit(placement={"clusters": None})
     status = await obj.reports({first: "WaitingForRemoval"})
     assert "`clusters: []` to remove" in message(status, first)
     assert await first.find(*obj.copy)
+
+
+async def test_an_object_with_no_copy_is_ready_only_if_it_asks_for_none(fleet):
+    first, second, _ = fleet.members
+    namespace = await fleet.namespace(on(first))
+    obj = await fleet.create("ConfigMap", namespace.key, placement=on(second))
+    await obj.condition("Ready", f"is not placed on {second.name}", status="False")
+    await obj.edit(placement=on("clutser1"))
+    await obj.stalled("NoMemberSelected")
+    await obj.propagated()
+    named = (f"configmap/{obj.key.name}", "-n", obj.key.namespace)
+    shown = await fleet.kubefedctl("status", *named)
+    waited = await fleet.kubefedctl("wait", *named, check=False)
+    cause = "no member is named clutser1; correct the name"
+    assert ("NoMemberSelected" in shown.out, cause in shown.out) == (True, True)
+    assert (waited.code, cause in waited.err) == (255, True)
+    await obj.edit(placement=on())
+    await obj.ready()
 
 
 async def test_a_move_that_cannot_deliver_keeps_the_old_copy(fleet, namespace):
@@ -176,7 +195,16 @@ async def test_a_misnamed_federated_namespace_says_so_and_touches_nothing(fleet,
 async def test_the_default_namespace_gives_placement_and_is_never_written(fleet):
     first = fleet.members[0]
     default = await fleet.create("Namespace", Key("default", "default"), placement=on(first))
-    obj = await fleet.create("ConfigMap", Key("default", unique("x")), placement=EVERYWHERE)
+    needs = [{"kind": "FederatedNamespace", "name": "default"}]
+    key = Key("default", unique("x"))
+    obj = await fleet.create("ConfigMap", key, placement=EVERYWHERE, dependsOn=needs)
+    await default.condition("Ready", status="True", reason="PlacementOnly")
+    await default.propagated()
     await obj.propagated(first)
+    await default.edit(placement={"clusters": None})
+    await default.stalled("NoMemberSelected")
+    await obj.stalled("NoMemberSelected")
+    await default.edit(placement=on(first))
+    await default.ready()
     assert "finalizers" not in (await default.get())["metadata"]
     assert "kubefed.io/managed" not in (await first.get(*default.copy))["metadata"]["labels"]

@@ -124,7 +124,7 @@ async def test_a_replacement_that_fails_all_the_same_puts_the_old_copy_back(flee
 
     async def refuse_the_new_one(request):
         if request.method == "DELETE":
-            deletes.append(request.path)
+            deletes.append(json.loads(await request.read())["preconditions"]["uid"])
         elif request.method == "POST" and b'"new"' in (body := await request.read()):
             (rehearsed if "dryRun" in request.query else sent).append(json.loads(body))
             return None if "dryRun" in request.query else refusal(403, "no room")
@@ -136,13 +136,16 @@ async def test_a_replacement_that_fails_all_the_same_puts_the_old_copy_back(flee
             complaint = message(await obj.reports({member: "UpdateFailed"}), member)
             assert "it was put back: no room" in complaint
             await member.has(*obj.copy, {IMAGE: "old"})
-            assert (rehearsed, len(deletes)) == (sent, 1)
+            # A delete that loses a race with the Job's controller is sent again, for the same UID.
+            assert (sent, len(set(deletes))) == (rehearsed[-1:], 1)
             await obj.edit(template=job("newer"))
             await member.has(*obj.copy, {IMAGE: "newer"})
             await obj.propagated(member)
 
 
-async def test_a_blank_field_is_dropped_in_place_as_kubectl_does(fleet, namespace):
+async def test_an_empty_map_and_a_blank_field_are_written_in_place_as_kubectl_does(
+    fleet, namespace
+):
     member, charts = fleet.members[0], Resource("recreate.example.com", "v1", "charts", "Chart")
     budget = {"type": "object", "properties": {"min": {"type": "integer"}}}
     for cluster in (fleet.host, member):
@@ -157,6 +160,8 @@ async def test_a_blank_field_is_dropped_in_place_as_kubectl_does(fleet, namespac
             placement=on(member),
         )
         uid = (await member.has(*obj.copy))["metadata"]["uid"]
+        await obj.edit(template={"spec": {"budget": {"min": None}}})
+        await member.has(*obj.copy, {"metadata/uid": uid, "spec": {"budget": {}}})
         spec = {"budget": None, "values": {"meant": None}}
         blank = [{"op": "replace", "path": "/spec/template/spec", "value": spec}]
         await fleet.host.patch(obj.kind.federated, obj.key, blank)

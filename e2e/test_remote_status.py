@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 
 from e2e.harness.federated import on
 from e2e.harness.fleet import system
-from e2e.harness.waiting import consistently
-from kubefed_py.api.servicestatus import SERVICE_STATUSES
+from e2e.harness.waiting import still
+from kubefed_py.api.federated import SERVICE_STATUSES
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, ApiResource
 from kubefed_py.objects import Key
 
@@ -64,4 +64,4 @@ async def test_a_federated_service_status_lists_every_ready_member(fleet, namesp
 
         before = await writes()
         await fleet.controller.restart()
-        await consistently(quiet)
+        await still(quiet)

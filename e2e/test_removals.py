@@ -28,7 +28,7 @@ from e2e.harness.waiting import consistently, eventually
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
-from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, LEASES, NAMESPACES, ROLES
+from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, ENDPOINTS, LEASES, NAMESPACES, ROLES
 from kubefed_py.objects import Key, Resource
 
 STATEFUL_SET = FederatedType.wrapping(Resource("apps", "v1", "statefulsets", "StatefulSet"))
@@ -71,7 +71,10 @@ async def edit_as_foretold(fleet, obj, placement):
     stored = await obj.get()
     spec = stored["spec"] | {"placement": placement}
     awaiting, _ = await foretold(fleet, obj.kind.federated.manifest(obj.key, spec=spec))
-    await fleet.host.replace(obj.kind.federated, await obj.get() | {"spec": spec})
+    # Not a PUT, which would lose the race with a write of status.
+    await fleet.host.patch(
+        obj.kind.federated, obj.key, [{"op": "replace", "path": "/spec", "value": spec}]
+    )
     return await held_as_foretold(fleet, awaiting)
 
 
@@ -232,11 +235,12 @@ async def test_what_can_be_brought_back_goes_with_no_approval(fleet):
     web = await fleet.create(
         "Deployment", Key(home, "web"), template=workload(2), placement=EVERYWHERE
     )
-    ports = {"spec": {"ports": [{"port": 80}]}}
+    ports = {"spec": {"ports": [{"port": 80}], "selector": {"app": "web"}}}
     await fleet.create("Service", Key(home, "web"), template=ports, placement=EVERYWHERE)
     application = await many(fleet, home, 40, EVERYWHERE)
     await web.ready()
     await holds_copies(first, home, 40)
+    await first.has(ENDPOINTS, web.key, {MANAGED: "true"})
     await first.create(LEASES, LEASES.manifest(Key(home, "leader")))
 
     async with fleet.frozen(third, wait=False):  # a member that stays need not answer
@@ -364,6 +368,12 @@ async def test_a_crd_is_deleted_only_if_it_has_no_objects(fleet):
 async def test_deleting_a_federated_crd_with_many_objects_is_held(fleet, namespace):
     member, templates = fleet.members[0], Resource("", "v1", "limitranges", "LimitRange")
     kind = FederatedType.wrapping(templates)
+
+    async def all_are_terminating():
+        assert all(
+            "deletionTimestamp" in e["metadata"] for e in await fleet.host.items(kind.federated)
+        )
+
     await fleet.kubefedctl("enable", kind.name)
     try:
         other = (await fleet.namespace()).key.name
@@ -371,7 +381,10 @@ async def test_deleting_a_federated_crd_with_many_objects_is_held(fleet, namespa
         for home, count in sizes.items():
             await many(fleet, home, count, on(member), kind)
             await holds_copies(member, home, count, resource=templates)
-        await fleet.host.delete(CRDS, Key("", kind.federated.name))
+        # A busy server may pause between deletions, which would make them two changes.
+        async with fleet.controller.stopped():
+            await fleet.host.delete(CRDS, Key("", kind.federated.name))
+            await eventually(all_are_terminating)
         assert {row["reason"] for row in await held(fleet, 150)} == {"TooManyDeletions"}
         await fleet.kubefedctl("removals", "keep", "--all")
         await fleet.host.lacks(CRDS, Key("", kind.federated.name))
@@ -429,7 +442,7 @@ async def test_joining_again_without_labels_is_foretold_and_held(fleet, spare_cl
                 ).out
                 assert f"ConfigMap {home}/new in {guest}: created" in right
                 assert (
-                    f"ConfigMap {home}/taken in {guest}: changed\n  it exists and is not ours"
+                    f"ConfigMap {home}/taken in {guest}: adopted\n  it exists and is not ours"
                     in right
                 )
                 await guest.delete(CONFIG_MAPS, Key(home, "taken"))

@@ -11,14 +11,15 @@ import pytest
 from e2e.harness.federated import on
 from e2e.harness.fleet import EVERYWHERE
 from e2e.harness.templates import data, slow, workload
-from e2e.harness.waiting import consistently, eventually
+from e2e.harness.waiting import consistently, eventually, still
 from kubefed_py.api import names
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.api.scheduling import PREFERENCES
+from kubefed_py.features.rollout import releases
 from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.objects import Key
-from kubefed_py.rules import releases
-from kubefed_py.rules.health import assess
+from kubefed_py.plan.revisions import digest_of, revision_content
+from kubefed_py.status.health.builtin import assess
 
 IMAGE = "spec/template/spec/containers/0/image"
 STAGES = ("canary", "prod", "prod", "last")
@@ -39,7 +40,7 @@ HELD_AT_PROD = {"waves": [wave("canary"), wave("prod", approval="Manual")]}
 
 
 def record_key(obj):
-    return releases.record_key(obj.kind.federated, obj.key, names.SYSTEM_NAMESPACE)
+    return releases.rollout_key(obj.kind.federated, obj.key, names.SYSTEM_NAMESPACE)
 
 
 async def record(obj, **expected):
@@ -188,7 +189,7 @@ async def test_a_joiner_gets_what_its_wave_has_and_a_restart_writes_nothing(
     await obj.condition("Ready", reason="RolloutAwaitingApproval")
     before = await versions()
     await fleet.controller.restart()
-    await consistently(is_quiet, 3)
+    await still(is_quiet, 3)
 
     await third.delete(*obj.copy)
     await settles(members, obj, "2111")
@@ -235,13 +236,13 @@ async def store_in_fleetrollout(obj, *values):
     await obj.annotate({"kubefed.io/steering": None})
     for secret in await revisions(obj, uid):
         (blob,) = secret["data"].values()
-        name = f"revision-{uid}-{releases.digest(gzip.decompress(b64decode(blob)))}"
+        name = f"revision-{uid}-{digest_of(gzip.decompress(b64decode(blob)))}"
         await obj.host.delete(SECRETS, Key.of(secret))
         metadata = {**secret["metadata"], "name": name, "resourceVersion": None}
         await obj.host.create(SECRETS, {**secret, "metadata": metadata})
     status = await record(obj)
     for release, value in zip(status["releases"], values, strict=True):
-        digest = releases.digest(releases.content({"template": data(v=value)}))
+        digest = digest_of(revision_content({"template": data(v=value)}))
         release["objects"] = dict.fromkeys(release["objects"], digest)
     await obj.host.patch(ROLLOUTS, record_key(obj), {"status": status}, "status")
 
@@ -297,7 +298,7 @@ async def test_revisions_are_bounded_and_go_with_the_rollout(fleet, members, nam
     async def kept(*numbers):
         blobs = [next(iter(each["data"].values())) for each in await revisions(obj, uid)]
         contents = {gzip.decompress(b64decode(blob)) for blob in blobs}
-        assert contents == {releases.content({"template": data(v=str(n))}) for n in numbers}
+        assert contents == {revision_content({"template": data(v=str(n))}) for n in numbers}
 
     await eventually(lambda: kept(0, *range(3, last + 1)))
 

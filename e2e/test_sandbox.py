@@ -14,7 +14,7 @@ from e2e.harness.commands import run
 from e2e.harness.waiting import eventually
 from kubefed_py.sandbox import binaries, lifecycle
 from kubefed_py.sandbox.processes import Processes
-from kubefed_py.sandbox.state import State
+from kubefed_py.sandbox.state import SandboxState
 
 KUBEFEDCTL = (sys.executable, "-m", "kubefed_py.cli.main")
 DEMO = Path(__file__).parent.parent / "config/samples/demo"
@@ -48,7 +48,7 @@ class User:
         return {path: path.read_bytes() for path in self.home.rglob("*") if path.is_file()}
 
     async def crash(self):
-        state = State.load(self.folder)
+        state = SandboxState.load(self.folder)
         await Processes(self.folder, state).stop(*state.processes)
         return state
 
@@ -101,7 +101,7 @@ async def test_a_sandbox_from_up_to_down(user):
         for port in state.ports.values():
             others.enter_context(socket.create_server(("127.0.0.1", port)))
         await user.sandbox("up")
-    assert not set(State.load(user.folder).ports.values()) & set(state.ports.values())
+    assert not set(SandboxState.load(user.folder).ports.values()) & set(state.ports.values())
     await has_web()
     await user.shell("kubectl --context cluster1 delete deployments -A --all --wait=false")
     await eventually(has_web)

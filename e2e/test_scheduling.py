@@ -1,9 +1,12 @@
 """ReplicaSchedulingPreference."""
 
 import base64
+import json
+from functools import partial
 
 import pytest
 
+from e2e.harness.cluster import at
 from e2e.harness.federated import on, override
 from e2e.harness.fleet import EVERYWHERE, system
 from e2e.harness.templates import nowhere, workload
@@ -11,9 +14,10 @@ from e2e.harness.waiting import consistently, eventually
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.kube.builtin import PODS, SECRETS
-from kubefed_py.objects import Key, dig
+from kubefed_py.objects import Key, Resource, dig
 
 QUICK = {"controllerDuration": {"availableDelay": "1s", "unavailableDelay": "1s"}}
+QUOTAS = Resource("", "v1", "resourcequotas", "ResourceQuota")
 
 
 @pytest.fixture
@@ -72,6 +76,43 @@ async def test_a_preference_replaces_placement_until_it_is_deleted(fleet, key):
 
     await fleet.host.delete(PREFERENCES, key)
     await reach(fleet.members, obj, [5, 1, None])
+
+
+async def test_replicas_leave_a_member_only_for_one_that_takes_them(fleet, key, tmp_path):
+    first, second, third = fleet.members
+    for member, limited in ((second, "count/deployments.apps"), (third, "pods")):
+        quota = QUOTAS.manifest(key, spec={"hard": {limited: "0"}})
+        await eventually(partial(member.create, QUOTAS, quota))
+        await member.has(QUOTAS, key, {"status/used": {limited: "0"}})
+    obj = await fleet.create("Deployment", key, template=workload(6), placement=on(first))
+    await obj.ready()
+    spec = {"targetKind": "FederatedDeployment", "totalReplicas": 6, "rebalance": True}
+    (file := tmp_path / "rsp.json").write_text(json.dumps(PREFERENCES.manifest(key, spec=spec)))
+    beyond = f"places copies in {second.name}, {third.name}"
+    assert beyond in (await fleet.kubefedctl("validate", "-f", str(file))).err
+
+    async def refused():
+        assert await counts([first], obj) == [6]
+        stored = await fleet.host.get(PREFERENCES, key)
+        said = at(stored, "status/conditions/0/message") or ""
+        assert f"{second.name} (CreationFailed), {third.name} (FailedCreate)" in said
+        return stored
+
+    await prefer(fleet, key, **spec)
+    stored = await eventually(refused)
+    assert at(stored, "status/conditions/0/reason") == "ReplicasRefused"
+    assert beyond in stored["status"]["warnings"][0]
+    assert (await obj.get())["status"]["warnings"] == stored["status"]["warnings"]
+    await fleet.controller.restart()
+    await stay(fleet.members, obj, [6, None, 2])
+    assert await fleet.host.get(PREFERENCES, key) == stored
+
+    await prefer(fleet, key, rebalance=True, totalReplicas=3)
+    await reach(fleet.members, obj, [3, None, 1])
+    for member in (second, third):
+        await member.delete(QUOTAS, key)
+    await reach(fleet.members, obj, [1, 1, 1])
+    await fleet.host.has(PREFERENCES, key, {"status/conditions/0/status": "True"})
 
 
 async def test_replicas_go_only_where_the_namespace_is_and_wait_for_a_plan(fleet):

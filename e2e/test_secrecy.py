@@ -17,7 +17,7 @@ from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.delivery.models import KUSTOMIZATIONS
 from kubefed_py.kube.builtin import CONFIG_MAPS, EVENTS, SECRETS
 from kubefed_py.objects import Key, Resource
-from kubefed_py.rules import releases
+from kubefed_py.plan.revisions import digest_of, revision_content
 
 _ADMISSION = ("admissionregistration.k8s.io", "v1")
 POLICIES = Resource(*_ADMISSION, "validatingadmissionpolicies", "ValidatingAdmissionPolicy", False)
@@ -209,7 +209,7 @@ async def test_no_digest_of_a_secret_is_published(fleet, namespace):
     said.append(
         (await fleet.kubefedctl("rollout", "history", "secret/pin", "-n", namespace, "-oyaml")).out
     )
-    digests = [releases.digest(releases.content(each)) for each in specs]
+    digests = [digest_of(revision_content(each)) for each in specs]
     assert not [line for line in said for digest in digests if digest in line]
 
 

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import re
 from itertools import count
 from signal import SIGCONT, SIGSTOP
 
 import pytest
 
+from e2e.harness.cleanup import JUNK, Policies, junk, may
+from e2e.harness.delivery import ACCOUNT, config_map, tenant_in
 from e2e.harness.federated import message, on
 from e2e.harness.fleet import system, unique
 from e2e.harness.replicas import ENDLESS, SHORT, replicas
@@ -15,12 +18,12 @@ from e2e.harness.waiting import consistently, eventually
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.rollout import ROLLOUTS
-from kubefed_py.controllers.leadership import Leadership
-from kubefed_py.kube.builtin import CONFIG_MAPS, LEASES, NAMESPACES, SECRETS
+from kubefed_py.api.shards import split
+from kubefed_py.features.shards.leadership import Leadership
+from kubefed_py.kube.builtin import CONFIG_MAPS, LEASES, NAMESPACES, ROLE_BINDINGS, ROLES, SECRETS
 from kubefed_py.kube.lease import Timings
 from kubefed_py.objects import Key
-from kubefed_py.rules.readiness import why_read_only
-from kubefed_py.rules.shards import split
+from kubefed_py.status.cluster import why_read_only
 
 ONE, TWO = split(2, names.SYSTEM_NAMESPACE)
 WAVES = {"waves": [{"name": "all", "clusterSelector": {}}]}
@@ -144,6 +147,77 @@ async def test_the_removal_limit_and_a_pause_hold_for_all_shards_together(fleet,
         await sixth.reports({member: "RemovalHeld"})
         await fleet.kubefedctl("removals", "approve", member.name)
         await sixth.propagated()
+
+
+async def test_each_shard_delivers_and_cleans_up_for_its_own_namespaces(
+    fleet, tmp_path, tmp_path_factory
+):
+    member, spaces = fleet.members[0], await namespaces(fleet)
+    files = {f"{name}.yaml": config_map(name, JUNK, v="1") for name in ("kept", "pruned")}
+    rights = may("list delete", "configmaps")
+
+    async def litter():
+        for each in spaces:
+            await member.create(CONFIG_MAPS, CONFIG_MAPS.manifest(Key(each, "litter"), JUNK))
+
+    async def present():
+        return [
+            sorted(Key.of(each).name for each in await member.items(CONFIG_MAPS, home, "junk"))
+            for home in spaces
+        ]
+
+    async def delivers(tenant):
+        spec = {"placement": on(member), "rollout": WAVES, "wait": True}
+        repository, app = await tenant.deliver(files, **spec)
+        await app.reports()
+        revision = await repository.commit({"pruned.yaml": None})
+        await app.request()
+        await app.reports(saying=revision)
+
+    async with (
+        replicas(fleet, tmp_path, ENDLESS) as start,
+        Policies(fleet) as policies,
+    ):
+        first, second = [await start(name, "--shards=2", "-v=4") for name in "12"]
+        await leading([(first, ONE.lease_name), (second, TWO.lease_name)])
+        async with (
+            tenant_in(fleet, spaces[0], tmp_path) as one,
+            tenant_in(fleet, spaces[1], tmp_path_factory.mktemp("two")) as two,
+        ):
+            await asyncio.gather(delivers(one), delivers(two))
+            assert await present() == [["kept"], ["kept"]]
+            for replica, home in zip((first, second), spaces, strict=True):
+                assert written_by(replica, spaces) == {home}
+
+            # Without a rollout, a build may reach into another shard.
+            await two.add_account("visitor")
+            role = {"apiGroup": ROLES.group, "kind": ROLES.kind, "name": "visitor"}
+            guest = {"kind": "ServiceAccount", "name": ACCOUNT, "namespace": one.namespace}
+            binding = ROLE_BINDINGS.manifest(two.key("guest"), roleRef=role, subjects=[guest])
+            await fleet.host.create(ROLE_BINDINGS, binding)
+            spec = {"placement": on(member), "wait": True, "targetNamespace": two.namespace}
+            _, far = await one.deliver({"far.yaml": config_map("far", JUNK)}, "far", **spec)
+            await far.reports()
+            assert await present() == [["kept"], ["far", "kept"]]
+            await one.created.pop().delete()
+
+            await litter()
+            await policies.grant(spaces[1], rights)
+            own = await policies.create(spaces[1], placement=on(member))
+            assert (await policies.run(own))[member.name].deleted == 1
+            assert await present() == [["kept", "litter"], ["kept"]]
+
+            # A cluster-wide policy is the first shard's, and spares the copies of every shard.
+            await member.delete(CONFIG_MAPS, one.key("litter"))
+            await litter()
+            await policies.grant("", rights)
+            wide = await policies.create("", placement=on(member), match=junk(namespaces=spaces))
+            assert (await policies.run(wide))[member.name].deleted == 2
+            assert await present() == [["kept"], ["kept"]]
+            for replica, policy in ((first, wide), (second, own)):
+                page = await replica.fetch("metrics", "/metrics")
+                assert set(re.findall('policy_name="(.*?)"', page)) == {Key.of(policy).name}
+        assert await present() == [[], []]
 
 
 async def test_changing_the_number_of_shards_rewrites_nothing(fleet, tmp_path):

@@ -8,14 +8,14 @@ import pytest
 from e2e.harness.federated import on, override
 from e2e.harness.templates import data
 from e2e.harness.waiting import eventually
-from kubefed_py.admin.diff import DiffRequest, diff
 from kubefed_py.admin.plane import connect
-from kubefed_py.admin.rollouts import Rollout
 from kubefed_py.admin.waiting import wait
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.errors import KubeFedError
+from kubefed_py.features.rollout.commands import Rollout
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Key
+from kubefed_py.preview.diff import DiffRequest, diff
 
 RIGHTS = (
     ("get,list,watch,patch", "federatedconfigmaps"),

@@ -26,7 +26,7 @@ from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.crds import CRDS, TargetTraits, federated_crd
 from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
-from kubefed_py.controllers.predecessor import LOCK_TYPES
+from kubefed_py.controllers.kubefed_lock import LOCK_TYPES
 from kubefed_py.kube.builtin import (
     CONFIG_MAPS,
     ENDPOINTS,
@@ -37,7 +37,8 @@ from kubefed_py.kube.builtin import (
 )
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.objects import Key, Resource
-from kubefed_py.rules.difference import differences
+from kubefed_py.preview.abridging import abridged
+from kubefed_py.preview.difference import differences
 from kubefed_py.sandbox.layout import CONTROLLER
 
 REPLICA_SETS = KINDS["ReplicaSet"].target
@@ -223,7 +224,8 @@ async def test_a_dry_run_lists_what_then_happens_and_writes_nothing(fleet, kubef
         assert marked not in result.out + result.err
 
         new_web = await first.has(*web.copy, {"metadata/annotations/team": "shop"})
-        happened = [f"  {d}\n" for d in differences(old_web, new_web) if "revision" not in d.field]
+        fields = [d for d in differences(old_web, new_web) if "revision" not in d.field]
+        happened = [f"  {line}\n" for line in abridged(fields)]
         assert "".join(happened) == web_changes
         await job.reports({first: "UpdateFailed"})
         await eventually(lambda: scheduled(fleet, uneven))

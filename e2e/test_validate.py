@@ -84,6 +84,7 @@ async def test_each_flaw_has_its_line_and_its_members_and_nothing_is_written(fle
         kinds = ("deployments", "secrets", "federateddeployments", "federatedsecrets")
         return [count[kind] for count in counts for kind in kinds]
 
+    await fleet.settled()
     before = await writes()
     expect(
         await validate(fleet, text, "-n", namespace),

@@ -10,24 +10,31 @@ from typing import Any
 
 from kubefed_py import __version__
 from kubefed_py.api import names
-from kubefed_py.api.config import ConfigSpec
+from kubefed_py.api.config import SCHEDULER_PREFERENCES, ConfigSpec
 from kubefed_py.api.model import seconds
+from kubefed_py.api.shards import Shard, split
 from kubefed_py.controllers.clusters import ClusterController
+from kubefed_py.controllers.config import load_config
+from kubefed_py.controllers.feature import Feature
+from kubefed_py.controllers.fleet_info import FleetInfoController
 from kubefed_py.controllers.host import Host
-from kubefed_py.controllers.leadership import Leadership
-from kubefed_py.controllers.predecessor import Predecessor
-from kubefed_py.controllers.settings import load_config
+from kubefed_py.controllers.kubefed_lock import KubeFedLock
 from kubefed_py.controllers.types import TypeController
 from kubefed_py.delivery.settings import Settings as DeliverySettings
 from kubefed_py.errors import KubeFedError
+from kubefed_py.features.dependencies.controller import Dependencies
+from kubefed_py.features.removals.gate import RemovalGuard
+from kubefed_py.features.removals.guard import RemovalLimit
+from kubefed_py.features.rollout.controller import Rollouts
+from kubefed_py.features.scheduling.controller import Scheduler
+from kubefed_py.features.shards.coordinator import ShardCoordinator
+from kubefed_py.features.shards.leadership import Leadership
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.events import Events
+from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.lease import LeaseLostError, Timings
-from kubefed_py.kube.ratelimit import TokenBucket
 from kubefed_py.kube.tasks import CRASHED, Tasks
-from kubefed_py.rules.removals import Guard
-from kubefed_py.rules.shards import Shard, split
 from kubefed_py.telemetry import logs, metrics
 from kubefed_py.telemetry.endpoints import check, metrics_page, serving
 from kubefed_py.telemetry.logs import log
@@ -44,13 +51,15 @@ def _first_of(error: BaseException) -> BaseException:
 
 @dataclass
 class Manager:
+    """The controller's process: its settings, its probes, its leadership and all that it runs."""
+
     connection: Connection
     namespace: str
     default_config: ConfigSpec
     healthz_address: str
     metrics_address: str
     host_limit: TokenBucket | None = None
-    guard: Guard = field(default_factory=Guard)
+    removal_limit: RemovalLimit = field(default_factory=RemovalLimit)
     allowed_plugins: Collection[str] = ()
     leader_elect: bool = True
     cleanup: bool = False
@@ -97,11 +106,11 @@ class Manager:
                 await stack.enter_async_context(serving(address, served))
             client = Client(self.connection, names.FIELD_MANAGER, self.host_limit)
             await stack.enter_async_context(client)
-            predecessor, tasks = Predecessor(client, self.namespace), Tasks()
+            kubefed_lock, tasks = KubeFedLock(client, self.namespace), Tasks()
             stack.push_async_callback(tasks.stop)
-            tasks.start(predecessor.run())
+            tasks.start(kubefed_lock.run())
             config = await load_config(
-                client, self.namespace, self.default_config, predecessor.gone
+                client, self.namespace, self.default_config, kubefed_lock.gone
             )
             log.info("starting", version=__version__, namespace=self.namespace, scope=config.scope)
             if self.shards > 1 and config.scope == "Namespaced":
@@ -111,14 +120,14 @@ class Manager:
                 self._leadership = Leadership(self.connection, _timings(config), shards)
                 work = partial(self._leadership.lead, partial(self._lead, client, config))
             try:
-                await predecessor.gone.run(work)
+                await kubefed_lock.gone.run_while_on(work)
             except* LeaseLostError as lost:
                 raise _first_of(lost) from None
 
     async def _lead(self, client: Client, config: ConfigSpec, shard: Shard) -> None:
-        """All that writes. Cancelling it leaves nothing behind, so it can be started again."""
+        """Run all that writes. Cancelling it leaves nothing behind, so it can start again."""
         events = Events(client)
-        host = Host(client, events, self.namespace, config, self.guard, self.allowed_plugins, shard)
+        host = Host(client, events, self.namespace, config, self.allowed_plugins, shard)
         metrics.LEADING.labels(shard.lease_name).set(1)
         try:
             await self._control(host)
@@ -128,21 +137,46 @@ class Manager:
             metrics.CLUSTER_STATE.clear()
             await events.stop()
 
+    def _features(
+        self, host: Host, clusters: ClusterController, types: TypeController
+    ) -> list[Feature]:
+        """Return the features that plug into the core. It runs with any of them left out."""
+        shards = ShardCoordinator(clusters) if self.shards > 1 else None
+        schedules = host.config.enables(SCHEDULER_PREFERENCES)
+        features = [
+            Scheduler(host, clusters.registry, types) if schedules else None,
+            Dependencies(types.started),
+            Rollouts(host, clusters.registry, types.started),
+            RemovalGuard(
+                self.removal_limit, clusters, types.started, shards.poll if shards else None
+            ),
+            shards,
+        ]
+        return [feature for feature in features if feature]
+
     async def _control(self, host: Host) -> None:
-        clusters = ClusterController(host)
+        features: list[Feature] = []  # the core and its features need each other
+        clusters = ClusterController(host, features)
+        types = TypeController(host, clusters.registry, features)
+        features += self._features(host, clusters, types)
         async with asyncio.TaskGroup() as group:
             group.create_task(clusters.run())
-            # A plan made before the roster is whole would let deletions skip members.
+            # A plan made before all members are known would let deletions skip some.
             await clusters.synced.wait()
-            self._types = TypeController(host, clusters.roster)
-            group.create_task(self._types.run())
+            self._types = types
+            for feature in features:
+                group.create_task(feature.run())
+            group.create_task(types.run())
+            if host.shard.is_first:
+                group.create_task(FleetInfoController(host).run())
             # Imported here, so that a feature that is off takes no memory.
             if self.cleanup:
                 from kubefed_py.cleanup.controller import CleanupController
 
-                group.create_task(CleanupController(host, clusters.roster).run())
-            if self.delivery:
+                group.create_task(CleanupController(host, clusters.registry).run())
+            # Delivery is built on rollouts, and does not run without them.
+            rollouts = next((each for each in features if isinstance(each, Rollouts)), None)
+            if self.delivery and rollouts:
                 from kubefed_py.delivery.controller import DeliveryController
 
-                rollouts = self._types.ties.rollouts
                 group.create_task(DeliveryController(host, rollouts, self.delivery).run())

@@ -57,10 +57,12 @@ class Resource:
         return f"{group}/{_segment(self.version)}"
 
     def collection(self, namespace: str = "") -> str:
+        """Return the URL path of this type's objects in one namespace, or in all."""
         scope = f"/namespaces/{_segment(namespace)}" if namespace and self.namespaced else ""
         return f"{self.root}{scope}/{_segment(self.plural)}"
 
     def path(self, key: Key) -> str:
+        """Return the URL path of one object."""
         return f"{self.collection(key.namespace)}/{_segment(key.name)}"
 
     def manifest(self, key: Key, metadata: Json | None = None, **fields: Any) -> Json:
@@ -86,7 +88,7 @@ def dig(value: Any, *path: str) -> Any:
 
 
 def maps_in(value: Any) -> list[Json]:
-    """The maps in what should be a list of them."""
+    """Return the maps in what should be a list of them."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
@@ -94,9 +96,22 @@ def group_of(obj: Json) -> str:
     return str(obj["apiVersion"]).rpartition("/")[0]
 
 
-def packed(value: Any) -> bytes:
-    """JSON that is to be kept. The encoder's own result holds on to a buffer of some kilobytes."""
-    return bytes(memoryview(orjson.dumps(value)))
+def version_of(obj: Json) -> str:
+    return str(obj["apiVersion"]).rpartition("/")[2]
+
+
+def packed(value: Any, *, sort_keys: bool = False) -> bytes:
+    """Return JSON in bytes that are cheap to keep. The encoder's own hold on to a large buffer."""
+    option = orjson.OPT_SORT_KEYS if sort_keys else None
+    return bytes(memoryview(orjson.dumps(value, option=option)))
+
+
+def hash_of_spec(obj: Json) -> int:
+    """Return a hash of the spec. After a restore from backup, one generation can have two."""
+    try:
+        return hash(orjson.dumps(obj.get("spec")))
+    except orjson.JSONEncodeError:  # nested too deeply to be used
+        return 0
 
 
 def timestamp(moment: datetime) -> str:
@@ -105,7 +120,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def is_older(version: str, other: str) -> bool:
-    """Compare two resourceVersions of one type. Ones that are not numbers have no order."""
+    """Whether one resourceVersion precedes another of its type. Only numbers have an order."""
     return version.isdecimal() and other.isdecimal() and int(version) < int(other)
 
 

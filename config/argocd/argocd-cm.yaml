@@ -5,15 +5,6 @@ data:
       health.lua: |
         local metadata, status = obj.metadata, obj.status or {}
 
-        -- These FederatedNamespaces only give placement, and never get a status.
-        -- If your control plane has another namespace, name that one.
-        local placement_only = {
-          ["default"] = true,
-          ["kube-system"] = true,
-          ["kube-public"] = true,
-          ["kube-federation-system"] = true,
-        }
-
         local function current(kind)
           for _, condition in ipairs(status.conditions or {}) do
             local observed = condition.observedGeneration or status.observedGeneration
@@ -25,11 +16,6 @@ data:
 
         local function quote(health, condition)
           return {status = health, message = condition.message or condition.reason}
-        end
-
-        if obj.kind == "FederatedNamespace" and placement_only[metadata.name]
-            and metadata.name == metadata.namespace then
-          return {status = "Healthy", message = "only gives placement, and has no copies"}
         end
 
         local ready, stalled = current("Ready"), current("Stalled")

@@ -32,6 +32,9 @@ controllermanager:
   commonNodeSelector: {}
   commonTolerations: []
   imagePullSecrets: []
+  # The Service for metrics.
+  service:
+    labels: {}
 
   controller:
     # No image is published. Build the Dockerfile, push it, and name its repository here.
@@ -53,7 +56,11 @@ controllermanager:
     extraArgs: []
     # NAME: value
     env: {}
+    # On the Deployment.
     annotations: {}
+    podAnnotations: {}
+    # Replace the pods at every upgrade.
+    forceRedeployment: false
     serviceAccountAnnotations: {}
     priorityClassName: ""
     # The default prefers a different node for each replica.
@@ -86,12 +93,19 @@ delivery:
   allowCrossNamespaceRefs: false
   # Of the volume in which sources are unpacked.
   scratchSize: 4Gi
+  # Flux's default NetworkPolicies keep us from downloading a sourceRef's artifact. This adds one
+  # that lets us in. Leave it off if Flux has none: it would shut out others, such as Prometheus.
+  fluxNetworkPolicy:
+    enabled: false
+    namespace: flux-system
 
 tenants:
   # More Federated* plurals for the tenant roles, such as [federatedstatefulsets].
   extraResources: []
   # Give these rights to everyone who is bound to Kubernetes' own admin, edit or view.
   aggregate: false
+  # Who may read members' names, labels and readiness, as a tenant's `kubefedctl` must.
+  fleetInfoGroups: ["system:authenticated"]
 
 # The first two need the Prometheus Operator's CRDs.
 monitoring:

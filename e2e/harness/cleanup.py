@@ -12,13 +12,13 @@ from kubefed_py.admin.install import install_crd
 from kubefed_py.admin.plane import connect
 from kubefed_py.api.crds import CRDS, schema_of
 from kubefed_py.api.names import SYSTEM_NAMESPACE
+from kubefed_py.cleanup.calls import Right
+from kubefed_py.cleanup.host import AccountDeniedError, Rights
 from kubefed_py.cleanup.models import CLUSTER_POLICIES, POLICIES, PolicySpec, cleanup_crds
-from kubefed_py.cleanup.rights import ForbiddenError, Rights
-from kubefed_py.cleanup.rules.calls import Right
 from kubefed_py.cleanup.trigger import run_now
+from kubefed_py.fields.schema import Schema, ViolationType
 from kubefed_py.kube import builtin
 from kubefed_py.objects import Key
-from kubefed_py.rules.schema import Schema
 
 JUNK = {"labels": {"junk": "yes"}}
 RARELY = "0 0 29 2 *"
@@ -43,7 +43,14 @@ async def pruning_crd(fleet):
 
     async def published(prunes):
         document = await fleet.host.read(f"/openapi/v3{POLICIES.root}")
-        assert bool(Schema.find(document, POLICIES).strays({"spec": {"a": 1}})) == prunes
+        assert (
+            bool(
+                Schema.find(document, POLICIES).violating_paths(
+                    {"spec": {"a": 1}}, ViolationType.UNKNOWN
+                )
+            )
+            == prunes
+        )
 
     path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec"
     patch = [{"op": "replace", "path": path, "value": schema_of(PolicySpec)}]
@@ -109,7 +116,7 @@ class Policies:
         async def in_force():
             try:
                 await Rights(self.fleet.host, account).require(right)
-            except ForbiddenError as error:
+            except AccountDeniedError as error:
                 raise AssertionError(error) from None
 
         await eventually(in_force)

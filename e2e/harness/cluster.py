@@ -5,6 +5,7 @@ from collections import Counter
 
 from e2e.harness.commands import run
 from e2e.harness.waiting import eventually
+from kubefed_py.kube.builtin import CONFIG_MAPS
 from kubefed_py.kube.client import Client
 from kubefed_py.objects import dig
 
@@ -40,6 +41,11 @@ class Cluster(Client):
             assert await self.find(resource, key) is None, f"{resource.kind} {key} in {self.name}"
 
         await eventually(check)
+
+    async def config_maps(self, namespace):
+        """The ConfigMaps in a namespace, but for the one that Kubernetes puts in each."""
+        found = await self.items(CONFIG_MAPS, namespace)
+        return [each for each in found if each["metadata"]["name"] != "kube-root-ca.crt"]
 
     async def writes(self, verbs=_WRITES):
         """The server's own count of write requests, failed ones too, by resource."""

@@ -11,7 +11,7 @@ from e2e.harness.gitserver import GitServer, over_http
 from e2e.harness.waiting import eventually
 from kubefed_py.api import names
 from kubefed_py.delivery.models import KUSTOMIZATIONS, REQUEST_ANNOTATION
-from kubefed_py.delivery.rules.verdicts import current_condition
+from kubefed_py.delivery.results import current_condition
 from kubefed_py.kube.builtin import ROLE_BINDINGS, ROLES, SERVICE_ACCOUNTS
 from kubefed_py.objects import Key
 

@@ -1,18 +1,16 @@
 """Ways to come between the controller and a member of the sandbox."""
 
 import base64
-import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import pytest
 
+from e2e.harness.etcd import Etcd
 from e2e.harness.fleet import system, unique
 from e2e.harness.proxy import HttpProxy, Proxy
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.kube.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, SECRETS, SERVICE_ACCOUNTS
-from kubefed_py.kube.connection import Connection
-from kubefed_py.kube.transport import Transport
 from kubefed_py.objects import Key
 from kubefed_py.sandbox.layout import api_server, controller_manager
 
@@ -51,6 +49,7 @@ async def respecified(fleet, member, **spec):
 @asynccontextmanager
 async def proxied(fleet, member):
     """The controller reaches the member through proxies. The test still reaches it directly."""
+    await fleet.settled()
     async with (
         HttpProxy(member.connection, _pki(fleet)) as http,
         Proxy(http.url) as wire,
@@ -111,6 +110,7 @@ async def emptied(fleet, cluster, *flags):
     sandbox = _sandbox(fleet)
     command = sandbox.commands[api_server(cluster.name)]
     usual = list(command)
+    await fleet.settled()
 
     async def restart(*flags):
         await sandbox.processes.stop(api_server(cluster.name), controller_manager(cluster.name))
@@ -133,19 +133,10 @@ def as_backed_up(obj):
 
 async def compact_etcd(fleet):
     """Drop all history, for every cluster of the sandbox."""
-    ca, certificate, key = (
-        (_pki(fleet) / name).read_bytes() for name in ("ca.crt", "server.crt", "server.key")
-    )
-    url = fleet.sandbox.state.url("etcd")
-    etcd = Transport(Connection(url, ca=ca, certificate=certificate, key=key))
-
-    async def call(method, **body):
-        sent = json.dumps(body).encode()
-        return json.loads(await etcd.request("POST", f"/v3/kv/{method}", body=sent))
-
+    etcd = Etcd(_sandbox(fleet))
     try:
         # A write first, because etcd refuses to compact twice at one revision.
-        revision = (await call("put", key=encoded("/e2e")))["header"]["revision"]
-        await call("compaction", revision=revision, physical=True)
+        revision = (await etcd.call("put", key=encoded("/e2e")))["header"]["revision"]
+        await etcd.call("compaction", revision=revision, physical=True)
     finally:
         await etcd.close()

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from e2e.harness.cluster import Cluster
 from e2e.harness.waiting import eventually
+from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.kube.builtin import EVENTS
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Key
-from kubefed_py.rules import conditions
-from kubefed_py.rules.status import propagation
+from kubefed_py.status.summary import propagation
 
 KINDS = {kind.target.kind: kind for kind in DEFAULT_TYPES}
 
@@ -85,7 +85,7 @@ class Federated:
 
         async def check():
             obj = await self.get()
-            found = conditions.find(obj["status"], kind)
+            found = find_condition(obj["status"], kind)
             wanted = {"observedGeneration": obj["metadata"]["generation"], **expected}
             assert found.items() >= wanted.items(), obj["status"]
             assert containing in found["message"]

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from signal import Signals
@@ -10,8 +10,9 @@ from signal import Signals
 import pytest
 
 from e2e.harness.cluster import Cluster
-from e2e.harness.commands import kubefedctl
+from e2e.harness.commands import fork_controller, kubefedctl
 from e2e.harness.federated import KINDS, Federated
+from e2e.harness.sweeper import Sweeper
 from e2e.harness.waiting import eventually
 from kubefed_py.admin.join import JoinRequest, join
 from kubefed_py.admin.plane import connect
@@ -23,12 +24,13 @@ from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.transport import Transport
 from kubefed_py.objects import Key, dig
-from kubefed_py.rules.readiness import is_ready
 from kubefed_py.sandbox.layout import CONTROLLER, api_server
 from kubefed_py.sandbox.processes import Processes
 from kubefed_py.sandbox.running import Sandbox
+from kubefed_py.status.cluster import is_ready
 
 EVERYWHERE = {"clusterSelector": {}}
+_AT_ONCE = 24
 
 
 def unique(prefix):
@@ -44,12 +46,15 @@ class Controller:
     processes: Processes
     command: list[str]
     ports: dict[str, int]
+    sweeper: Sweeper | None = field(default=None, kw_only=True)
 
     async def start(self, *flags):
-        self.processes.start(CONTROLLER, [*self.command, *flags])
+        await self._launch([*self.command, *flags])
         await eventually(lambda: self.fetch("healthz", "/readyz"))
 
     async def stop(self, number=Signals.SIGTERM):
+        if self.sweeper and self.processes.find(CONTROLLER):
+            await self.sweeper.idle()  # it needs the controller
         await self.processes.stop(CONTROLLER, number=number)
 
     async def restart(self, *flags):
@@ -74,6 +79,17 @@ class Controller:
     def log(self):
         return self.processes.log(CONTROLLER).read_text()
 
+    async def _launch(self, command):
+        self.processes.start(CONTROLLER, command)
+
+
+class ForkedController(Controller):
+    """One that starts without paying for its imports. Its memory is not a real one's."""
+
+    async def _launch(self, command):
+        with closing(await fork_controller(command, self.processes.log(CONTROLLER))) as fork:
+            self.processes.record(CONTROLLER, fork.pid, fork.arguments)
+
 
 @dataclass
 class Fleet:
@@ -85,6 +101,7 @@ class Fleet:
     created: list[Federated] = field(default_factory=list)
     guests: list[Cluster] = field(default_factory=list)
     """Members that are joined only for a while."""
+    sweeper: Sweeper | None = None
 
     @property
     def joined(self):
@@ -113,18 +130,36 @@ class Fleet:
         # A Namespace's approval covers the copies in it, so it is deleted first.
         outer = [each for each in created if not each.kind.target.namespaced]
         homes = {each.key.name for each in outer if each.kind.is_namespace} - {"default"}
-        loose = [each for each in created if each.key.namespace not in homes]
+        inner = [each for each in created if each.kind.target.namespaced]
+        loose = [each for each in inner if each.key.namespace not in homes]
+        inside = [each for each in inner if each.key.namespace in homes]
         await asyncio.gather(*(each.discard() for each in (*outer, *loose)))
-        await asyncio.gather(*(each.delete() for each in created))
+        # Hundreds at once would each open a connection.
+        for first in range(0, len(inside), _AT_ONCE):
+            await asyncio.gather(*(each.delete() for each in inside[first : first + _AT_ONCE]))
+        for name in homes:
+            await self.delete_namespace(name)
         for each in created:
-            if each.kind.is_namespace and each.key.name != "default":
-                await self.host.delete(NAMESPACES, Key("", each.key.namespace))
-            else:
+            if not (each.kind.is_namespace and each.key.name in homes):
                 await each.gone()
         forget = {"metadata": {"annotations": {names.RECENT_REMOVALS_ANNOTATION: None}}}
         for cluster in await self.host.items(CLUSTERS, names.SYSTEM_NAMESPACE):
             if dig(cluster, "metadata", "annotations", names.RECENT_REMOVALS_ANNOTATION):
                 await self.host.patch(CLUSTERS, Key.of(cluster), forget)
+
+    async def delete_namespace(self, name):
+        """Delete a namespace of the host's that no test will look at again."""
+        await self.host.delete(NAMESPACES, Key("", name))
+        if self.sweeper:
+            self.sweeper.start(name, self.host, self.joined)
+
+    async def settled(self):
+        """Wait until the namespaces of earlier tests have gone.
+
+        Whatever stops a program, meddles with requests or counts them calls this first.
+        """
+        if self.sweeper:
+            await self.sweeper.idle()
 
     async def label(self, member, labels):
         await self.host.patch(CLUSTERS, system(member.name), {"metadata": {"labels": labels}})
@@ -171,6 +206,7 @@ class Fleet:
     async def frozen(self, cluster, wait=True):
         """Its API server accepts connections and never answers."""
         processes = self._own_sandbox().processes
+        await self.settled()
         processes.signal(api_server(cluster.name), Signals.SIGSTOP)
         try:
             yield
@@ -183,6 +219,7 @@ class Fleet:
     async def down(self, cluster):
         """Its API server is killed, and started again afterwards."""
         sandbox = self._own_sandbox()
+        await self.settled()
         await sandbox.processes.stop(api_server(cluster.name))
         try:
             yield

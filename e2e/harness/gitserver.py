@@ -3,7 +3,7 @@
 import asyncio
 import os
 import ssl
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import PIPE
@@ -96,13 +96,16 @@ class GitServer:
 
 
 @asynccontextmanager
-async def over_http(root, tls=False):
+async def over_http(root, tls=False, client_ca=None):
     root.mkdir(exist_ok=True)
     server, context = GitServer(root), None
     if tls:
         authority, context = pki.Authority(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         (root / "server.pem").write_bytes(b"".join(authority.issue("git")))
         context.load_cert_chain(root / "server.pem")
+        if client_ca:
+            context.verify_mode = ssl.CERT_REQUIRED
+            context.load_verify_locations(cadata=client_ca)
         server.ca = authority.certificate.decode()
     runner = web.ServerRunner(web.Server(server.answer), shutdown_timeout=1)
     await runner.setup()
@@ -114,18 +117,29 @@ async def over_http(root, tls=False):
         await runner.cleanup()
 
 
+async def _feed(reader, writer):
+    with closing(writer), suppress(asyncssh.Error):
+        while chunk := await reader.read(2**16):
+            writer.write(chunk)
+
+
 @asynccontextmanager
 async def over_ssh(repository):
     """Yield the repository's URL, and the Secret's data that opens it."""
     host_key, user_key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
 
     async def serve(session):
+        if session.get_extra_info("username") != "git":
+            session.exit(1)
+            return
         process = await asyncio.create_subprocess_exec(
             "git", "upload-pack", repository.folder, stdin=PIPE, stdout=PIPE
         )
-        await session.redirect(stdin=process.stdin)
+        # Not `session.redirect`, which leaves a coroutine that is never awaited.
+        feeding = asyncio.create_task(_feed(session.stdin, process.stdin))
         while chunk := await process.stdout.read(2**16):
             session.stdout.write(chunk)
+        feeding.cancel()
         session.exit(await process.wait())
 
     async with asyncssh.listen(

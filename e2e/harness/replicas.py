@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from e2e.harness.commands import Fork, fork_controller
 from e2e.harness.fleet import Controller, system
 from e2e.harness.waiting import TIMEOUT, eventually
 from kubefed_py.api import names
@@ -14,7 +15,7 @@ from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.config import CONFIGS
 from kubefed_py.kube.builtin import LEASES
 from kubefed_py.objects import Key
-from kubefed_py.sandbox.state import State
+from kubefed_py.sandbox.state import SandboxState
 
 SHORT = {"leaseDuration": "5s", "renewDeadline": "4s", "retryPeriod": "500ms"}
 # Longer than any test waits, so only a release that is watched for can end it.
@@ -23,7 +24,7 @@ ENDLESS = {"leaseDuration": "1h", "renewDeadline": "50m", "retryPeriod": "20m"}
 
 @dataclass
 class Replica(Controller):
-    process: asyncio.subprocess.Process
+    process: asyncio.subprocess.Process | Fork
     log_file: Path
 
     async def leads(self):
@@ -38,20 +39,23 @@ class Replica(Controller):
         return self.log_file.read_text()
 
 
+async def _spawn(command, file, env):
+    with file.open("ab") as log:
+        return await asyncio.create_subprocess_exec(*command, stderr=log, env=os.environ | env)
+
+
 @asynccontextmanager
-async def replicas(fleet, folder, timings):
+async def replicas(fleet, folder, timings, *, forked=True):
     """Gives a function that starts one, by name and with more flags, and awaits its readiness."""
     config, started = system(names.CONFIG_NAME), []
     before = (await fleet.host.get(CONFIGS, config))["spec"].get("leaderElect")
 
     async def start(name, *flags):
-        ports, file = State.new(0).ports, folder / f"{name}.log"
+        ports, file = SandboxState.new(0).ports, folder / f"{name}.log"
         command = [each for each in fleet.controller.command if each != "--leader-elect=false"]
         command += [f"--{each}-addr=127.0.0.1:{ports[each]}" for each in ("healthz", "metrics")]
-        with file.open("wb") as log:
-            process = await asyncio.create_subprocess_exec(
-                *command, *flags, stderr=log, env=os.environ | {"POD_NAME": name}
-            )
+        launch = fork_controller if forked else _spawn
+        process = await launch([*command, *flags], file, {"POD_NAME": name})
         started.append(replica := Replica(None, command, ports, process, file))
         await eventually(lambda: replica.fetch("healthz", "/readyz"))
         return replica

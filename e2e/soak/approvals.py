@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from kubefed_py.admin.removals import Selection, approve_removals
 from kubefed_py.errors import KubeFedError
+from kubefed_py.features.removals.commands import RemovalFilter, approve_removals
 from kubefed_py.objects import dig
 
 _NOTHING = {"total": 0}
@@ -22,7 +22,7 @@ async def approve_harmless(plane, objects):
     approved = []
     for (member, namespace), named in targets.items():
         try:
-            approved += await approve_removals(plane, Selection(member, namespace, named))
+            approved += await approve_removals(plane, RemovalFilter(member, namespace, named))
         except KubeFedError as error:
             if not any(each in str(error) for each in ("waits there", "is not joined")):
                 raise

@@ -12,11 +12,11 @@ from e2e.soak.model import PATIENCE
 from e2e.soak.protected import DATABASE, ROLE, Protected
 from e2e.soak.workload import Workload
 from kubefed_py.admin.join import JoinRequest, join
-from kubefed_py.admin.plane import ControlPlane
-from kubefed_py.admin.removals import Selection, keep_copies
 from kubefed_py.admin.unjoin import unjoin
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.crds import CRDS
+from kubefed_py.controlplane.plane import ControlPlane
+from kubefed_py.features.removals.commands import RemovalFilter, keep_copies
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.objects import Key
 
@@ -96,7 +96,7 @@ class Mistakes:
         await self._held([each for each in inside if each in self.protected.guarded])
 
         async def keep_until_gone():
-            await keep_copies(self.plane, Selection(namespace=home))
+            await keep_copies(self.plane, RemovalFilter(namespace=home))
             assert await self.fleet.host.find(NAMESPACES, Key("", home)) is None
 
         await eventually(keep_until_gone, PATIENCE)
@@ -155,14 +155,16 @@ class Mistakes:
         had, address = cluster["metadata"]["labels"], cluster["spec"]["apiEndpoint"]
         await unjoin(self.plane, old, context=member.name)
         labels = had if labels is None else labels
-        await join(self.plane, JoinRequest(new, member.name, labels=labels, api_endpoint=address))
+        # A fault may be breaking that proxy just now.
+        request = JoinRequest(new, member.name, labels=labels, api_endpoint=address, verify=False)
+        await join(self.plane, request)
         self.workload.rejoined(member, new)
         return had
 
     async def _keep(self, obj):
         await self._held([obj])
         target = f"{obj.kind.federated.kind}/{obj.key.name}"
-        await keep_copies(self.plane, Selection(namespace=obj.key.namespace, objects=[target]))
+        await keep_copies(self.plane, RemovalFilter(namespace=obj.key.namespace, objects=[target]))
 
     async def _held(self, objects, *members):
         await self._reported(objects, lambda entry: entry.get("status") == "RemovalHeld", *members)

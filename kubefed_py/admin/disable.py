@@ -1,16 +1,16 @@
-"""Ending a kind's federation. Federated objects and their copies are never touched."""
+"""`disable`: ending a kind's federation. Federated objects and their copies are never touched."""
 
 from contextlib import suppress
 
-from kubefed_py.admin.catalog import configured_types
 from kubefed_py.admin.enable import wrapped_by
-from kubefed_py.admin.plane import ControlPlane
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType
+from kubefed_py.controlplane.catalog import configured_types
+from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.discovery import discover, resolve
-from kubefed_py.kube.polling import poll, until
+from kubefed_py.kube.tasks import poll, until
 from kubefed_py.objects import Json, Key, Resource, dig
 
 _STOP_TIMEOUT = 10
@@ -26,7 +26,10 @@ async def disable(
     version: str | None = None,
     federated_group: str | None = None,
 ) -> list[str]:
-    """Return a line for each step. `version` and `federated_group` help to find the CRD."""
+    """Delete a type's FederatedTypeConfig, and return a line about each step.
+
+    With `delete_crd`, its CRD goes too. `version` and `federated_group` help to find that.
+    """
     if (version or federated_group) and not delete_crd:
         raise KubeFedError("--version and --federated-group are only for use with --delete-crd")
     configs = {Key.of(each).name: each for each in await plane.stored(TYPE_CONFIGS)}
@@ -37,7 +40,8 @@ async def disable(
     # Refuse while the type still runs: only then can its objects be deleted cleanly.
     crd = await _deletable_crd(plane, key, kind, federated_group) if delete_crd else None
 
-    lines, stopped = [], False
+    lines = []
+    stopped = False
     if config is None:
         lines.append(plane.result(TYPE_CONFIGS, key, "does not exist"))
     elif not plane.dry_run:
@@ -45,7 +49,9 @@ async def disable(
     if crd:
         await _delete_crd(plane, crd, config)
     if config:
-        await _delete(plane, TYPE_CONFIGS, config, wait=stopped)
+        await _delete(plane, TYPE_CONFIGS, config)
+        if stopped:
+            await _until_gone(plane, TYPE_CONFIGS, config)
         lines.append(plane.result(TYPE_CONFIGS, key, "deleted"))
     if crd:
         lines.append(plane.result(CRDS, Key.of(crd), "deleted"))
@@ -62,6 +68,7 @@ async def disable(
 async def _config_name(
     plane: ControlPlane, name: str, version: str | None, kinds: list[FederatedType]
 ) -> str:
+    """Return the name of the FederatedTypeConfig for any name of a kind."""
     served = await discover(plane.client)
     if not any(each.answers_to(name) for each in served):
         # The host may have lost the target's CRD.
@@ -77,6 +84,7 @@ async def _config_name(
 async def _deletable_crd(
     plane: ControlPlane, key: Key, kind: FederatedType | None, group: str | None
 ) -> Json | None:
+    """Return the type's Federated* CRD, or None if it is gone. Raise if it must stay."""
     if kind and group not in (None, kind.federated.group):
         raise KubeFedError(
             f"--federated-group: {kind.name} is federated in {kind.federated.group}; omit the flag"
@@ -103,12 +111,13 @@ async def _deletable_crd(
 
 
 def _uses(config: Json, crd: Json) -> bool:
-    """Judged on the raw fields, so that an invalid FederatedTypeConfig counts too."""
+    """Whether a FederatedTypeConfig, even an invalid one, names this CRD."""
     used = [dig(config, "spec", "federatedType", field) for field in ("group", "kind")]
     return used == [crd["spec"]["group"], crd["spec"]["names"]["kind"]]
 
 
 async def _check_empty(plane: ControlPlane, crd: Json) -> None:
+    """Raise unless the CRD is known to have no objects."""
     spec = crd["spec"]
     kind, plural = spec["names"]["kind"], spec["names"]["plural"]
     version = next((each["name"] for each in spec["versions"] if each["served"]), None)
@@ -147,9 +156,10 @@ async def _stop(plane: ControlPlane, config: Json) -> bool:
 
 
 async def _delete_crd(plane: ControlPlane, crd: Json, config: Json | None) -> None:
+    """Delete the CRD if it is still empty. On failure, restore the type's propagation."""
     try:
         await _check_empty(plane, crd)  # someone may have created an object while we waited
-        await _delete(plane, CRDS, crd, wait=False)
+        await _delete(plane, CRDS, crd)
     except KubeFedError:
         if config and not plane.dry_run:
             before = {"spec": {"propagation": config["spec"]["propagation"]}}
@@ -159,20 +169,18 @@ async def _delete_crd(plane: ControlPlane, crd: Json, config: Json | None) -> No
         await _until_gone(plane, CRDS, crd)
 
 
-async def _delete(plane: ControlPlane, resource: Resource, obj: Json, *, wait: bool) -> None:
+async def _delete(plane: ControlPlane, resource: Resource, obj: Json) -> None:
     if not plane.dry_run:
         same = {"uid": obj["metadata"]["uid"]}
         await plane.client.delete(resource, Key.of(obj), preconditions=same)
-        if wait:
-            await _until_gone(plane, resource, obj)
 
 
 async def _until_gone(plane: ControlPlane, resource: Resource, obj: Json) -> None:
-    """So that an `enable` may follow at once."""
+    """Wait until the object is gone, so that an `enable` may follow at once."""
 
     async def gone() -> bool:
         now = await plane.client.find(resource, Key.of(obj))
         return bool(dig(now, "metadata", "uid") != obj["metadata"]["uid"])
 
-    complaint = f"{resource.kind} {Key.of(obj)} is still being deleted; check its finalizers"
-    await until(gone, _GONE_TIMEOUT, complaint)
+    failure = f"{resource.kind} {Key.of(obj)} is still being deleted; check its finalizers"
+    await until(gone, _GONE_TIMEOUT, failure)

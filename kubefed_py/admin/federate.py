@@ -1,4 +1,4 @@
-"""Federating objects that live on the host."""
+"""`federate`: wrapping objects that live on the host in federated ones."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,22 +6,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubefed_py.admin.enable import EnableRequest, enable
-from kubefed_py.admin.plane import ControlPlane
 from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType
+from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
+from kubefed_py.federate.references import references
+from kubefed_py.federate.wrapping import name_problem, reason_to_skip, with_template, wrap
+from kubefed_py.fields import ownership
 from kubefed_py.kube.discovery import Served, discover, resolve
-from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.errors import ApiError, TypeNotServedError
 from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.rules.federate import name_problem, reason_to_skip, wrap
-from kubefed_py.rules.references import references
 
 _NEVER_CONTENTS = ("endpoints", "events", "propagatedversions")
 
 
 @dataclass(frozen=True)
 class FederateRequest:
+    """An object on the host to federate, and what to take along with it."""
+
     type: str
     name: str
     namespace: str | None = None
@@ -33,47 +36,58 @@ class FederateRequest:
 
 
 class Wrapped(NamedTuple):
+    """A federated object that is ready to be stored."""
+
     kind: FederatedType
     is_enabled: bool
     manifest: Json
-    is_dependency: bool = False
+    is_dependency: bool
+    stored: Json | None
+    """The federated object that the host already has."""
 
 
 async def prepare(plane: ControlPlane, request: FederateRequest) -> list[Wrapped]:
-    """The federated objects that `federate` would create. It only reads."""
+    """Return the federated objects to store. Of one that exists, only the template differs."""
     configs = await _type_configs(plane)
-    gatherer = _Gatherer(plane, await discover(plane.client), configs)
-    target = gatherer.target(resolve(gatherer.served, request.type).resource)
+    reader = _HostReader(plane, await discover(plane.client), configs)
+    target = reader.target(resolve(reader.served, request.type).resource)
     if request.contents and target.name != NAMESPACES_TYPE:
         raise KubeFedError("--contents is only for a namespace; drop it")
-    if gatherer.is_of_federation(target):
+    if reader.is_of_federation(target):
         raise KubeFedError(f"{target.kind} already belongs to KubeFed's API; name a plain type")
-    namespace = request.namespace or plane.kubeconfig.namespace(plane.context)
+    namespace = request.namespace or plane.default_namespace
     key = Key(namespace if target.namespaced else "", request.name)
     obj = await plane.client.find(target, key) if request.name else None
     if obj is None:
         raise KubeFedError(f"{target.kind} {key} does not exist in context {plane.context!r}")
-    if reason := _obstacle(obj):
+    if reason := _why_not_federable(obj):
         raise KubeFedError(f"{target.kind} {key} cannot be federated: {reason}")
     found = [(target, obj)]
     if request.contents:
-        found += await gatherer.contents(request.name, request.skip)
-    needed = await gatherer.dependencies(found) if request.with_dependencies else []
+        found += await reader.contents(request.name, request.skip)
+    needed = await reader.dependencies(found) if request.with_dependencies else []
     return [
-        *(gatherer.wrap(*each, is_dependency=True) for each in needed),
-        *(gatherer.wrap(*each) for each in found),
+        *[await reader.wrap(*each, is_dependency=True) for each in needed],
+        *[await reader.wrap(*each) for each in found],
     ]
 
 
 async def federate(
-    plane: ControlPlane, request: FederateRequest, *, enable_types: bool = False
+    plane: ControlPlane,
+    request: FederateRequest,
+    *,
+    enable_types: bool = False,
+    overwrite: bool = False,
 ) -> None:
-    """Create the federated objects. One that fails holds up no other, and is raised at the end."""
+    """Create the federated objects. With `overwrite`, replace the templates of those that exist.
+
+    One that fails holds up no other, and is raised at the end.
+    """
     wrapped = await prepare(plane, request)
     missing = {each.kind.name: each.kind for each in wrapped if not each.is_enabled}
     if missing and not enable_types:
         await plane.config()
-        leave_out = ", leave types out with --skip-api-resources" * request.contents
+        leave_out = ", leave types out with --skip-api-resources" if request.contents else ""
         raise KubeFedError(
             f"not enabled for federation: {', '.join(sorted(missing))}; "
             f"pass --enable-type{leave_out}, or run `kubefedctl enable`"
@@ -86,61 +100,90 @@ async def federate(
         except KubeFedError as error:
             failures.append(f"{name} was not enabled, so none was federated: {error}")
             wrapped = [each for each in wrapped if each.kind != kind]
-    failures += [failure for each in wrapped if (failure := await _create(plane, each))]
+    for each in wrapped:
+        what = f"{each.kind.federated.kind} {Key.of(each.manifest)}"
+        try:
+            if each.stored is None:
+                await _create(plane, each)
+                plane.did(f"created {what}")
+            elif each.is_dependency:
+                plane.report(f"{what} already exists, and is left as it is")
+            elif overwrite:
+                changed = await _replace_template(plane, each, each.stored)
+                plane.did(f"replaced the template of {what}" if changed else f"{what} is unchanged")
+            else:
+                cure = "pass --overwrite to replace its template and keep the rest"
+                failures.append(f"{what} already exists; {cure}")
+        except ApiError as error:
+            failures.append(f"{what} was not {'updated' if each.stored else 'created'}: {error}")
     if failures:
         raise KubeFedError("\n".join(failures))
 
 
-async def _create(plane: ControlPlane, wrapped: Wrapped) -> str | None:
-    """Returns what went wrong."""
-    resource = wrapped.kind.federated
-    what = f"{resource.kind} {Key.of(wrapped.manifest)}"
-    try:
-        if wrapped.is_enabled or not plane.dry_run:  # a dry run has installed no CRD
-            await plane.client.create(resource, wrapped.manifest, dry_run=plane.dry_run)
-    except ApiError as error:
-        if error.reason != "AlreadyExists":
-            return f"{what} was not created: {error}"
-        if not wrapped.is_dependency:
-            return f"{what} already exists; edit it, or replace it with the output of -o yaml"
-        plane.report(f"{what} already exists, and is left as it is")
-    else:
-        plane.did(f"created {what}")
-    return None
+async def _create(plane: ControlPlane, wrapped: Wrapped) -> None:
+    if wrapped.is_enabled or not plane.dry_run:  # a dry run has installed no CRD
+        await plane.client.create(wrapped.kind.federated, wrapped.manifest, dry_run=plane.dry_run)
+
+
+async def _replace_template(plane: ControlPlane, wrapped: Wrapped, stored: Json) -> bool:
+    """Replace the template, and return whether it differed. Other edits meanwhile are kept."""
+    template = dig(wrapped.manifest, "spec", "template")
+    if template == dig(stored, "spec", "template"):
+        return False
+    patch: list[Json] = [
+        {"op": "test", "path": "/metadata/uid", "value": stored["metadata"]["uid"]},
+        {"op": "add", "path": "/spec/template", "value": template},
+    ]
+    if not plane.dry_run:
+        await plane.client.patch(wrapped.kind.federated, Key.of(stored), patch)
+    return True
 
 
 async def _type_configs(plane: ControlPlane) -> dict[str, Json]:
-    """None on a cluster that is no host, from which objects can still be printed."""
+    """Return the FederatedTypeConfigs by name. A cluster that is no host has none."""
     try:
         configs = await plane.client.items(TYPE_CONFIGS, plane.namespace)
-    except ApiError as error:
-        if not error.type_missing:
-            raise
+    except TypeNotServedError:
         return {}
     return {config["metadata"]["name"]: config for config in configs}
 
 
-def _obstacle(obj: Json) -> str | None:
+def _why_not_federable(obj: Json) -> str | None:
     if "deletionTimestamp" in obj["metadata"]:
         return "it is being deleted"
     return reason_to_skip(obj) or name_problem(obj)
 
 
 @dataclass(frozen=True)
-class _Gatherer:
+class _HostReader:
+    """Finds objects on the host, and wraps them."""
+
     plane: ControlPlane
     served: list[Served]
     configs: dict[str, Json]
 
     def target(self, resource: Resource) -> Resource:
-        """A template has no apiVersion, so it is read in the version that members will get."""
+        """Return the resource in the version that members get, as a template has no apiVersion."""
         return self._kind(resource).target
 
-    def wrap(self, target: Resource, obj: Json, *, is_dependency: bool = False) -> Wrapped:
+    async def wrap(self, target: Resource, obj: Json, *, is_dependency: bool = False) -> Wrapped:
+        """Return `obj` as a federated object, merged with the one that the host has."""
         kind = self._kind(target)
-        return Wrapped(kind, target.name in self.configs, wrap(kind, obj), is_dependency)
+        subject = f"{target.kind} {Key.of(obj)}"
+        manifest = wrap(kind, obj, lambda text: self.plane.report(f"warning: {subject} {text}"))
+        stored = None
+        if any(each.resource == kind.federated for each in self.served):
+            stored = await self.plane.client.find(kind.federated, Key.of(manifest))
+        if stored:
+            # On a host that is a member too, a copy holds that member's overrides.
+            if is_copy := ownership.is_ours(obj):
+                self.plane.report(f"{subject} is itself a copy, so the template stays as it is")
+            template = None if is_copy or is_dependency else manifest["spec"]["template"]
+            manifest = with_template(stored, template)
+        return Wrapped(kind, target.name in self.configs, manifest, is_dependency, stored)
 
     def is_of_federation(self, resource: Resource) -> bool:
+        """Whether the kind is one of ours, or a Federated* one."""
         wrappers = (dig(config, "spec", "federatedType") for config in self.configs.values())
         return names.is_our_group(resource.group) or any(
             (dig(each, "group"), dig(each, "kind")) == (resource.group, resource.kind)
@@ -148,6 +191,7 @@ class _Gatherer:
         )
 
     async def contents(self, namespace: str, skip: Sequence[str]) -> list[tuple[Resource, Json]]:
+        """Return the objects in a namespace that can be federated."""
         for name in skip:
             if not any(_is_named(each, name) for each in self.served):
                 self.plane.report(f"warning: --skip-api-resources: no type or group is {name!r}")
@@ -161,10 +205,11 @@ class _Gatherer:
             (target, obj)
             for target, objects in zip(targets, lists, strict=True)
             for obj in objects
-            if self._takes(obj)
+            if self._accepts(obj)
         ]
 
     async def dependencies(self, found: list[tuple[Resource, Json]]) -> list[tuple[Resource, Json]]:
+        """Return the objects that those in `found` refer to, directly or not."""
         seen = {(target.name, Key.of(obj)) for target, obj in found}
         walked = list(found)
         for _, user in walked:  # it grows, as a ServiceAccount names Secrets in turn
@@ -180,7 +225,7 @@ class _Gatherer:
                         f"warning: {user['kind']} {Key.of(user)} needs {needed.kind} "
                         f"{needed.name}, which is not on the host"
                     )
-                elif obj and self._takes(obj):
+                elif obj and self._accepts(obj):
                     walked.append((target, obj))
         return walked[len(found) :]
 
@@ -202,8 +247,9 @@ class _Gatherer:
             and not self.is_of_federation(resource)
         )
 
-    def _takes(self, obj: Json) -> bool:
-        if reason := _obstacle(obj):
+    def _accepts(self, obj: Json) -> bool:
+        """Whether the object can be federated. If not, report why."""
+        if reason := _why_not_federable(obj):
             self.plane.report(f"skipped {obj['kind']} {Key.of(obj)}: {reason}")
         return reason is None
 

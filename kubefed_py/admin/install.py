@@ -1,54 +1,52 @@
-"""Preparing a host."""
+"""`init`: installing and upgrading what a host needs."""
 
 import asyncio
-from collections.abc import Sequence
 
-from kubefed_py.admin.catalog import configured_types
-from kubefed_py.admin.plane import ControlPlane
+from kubefed_py.admin import tenants
+from kubefed_py.admin.crd_upgrade import upgraded
+from kubefed_py.admin.crds import default_crds, feature_crds
 from kubefed_py.api import names
+from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.config import CONFIGS, ConfigSpec
-from kubefed_py.api.crds import CRDS, TargetTraits, core_crds, federated_crd
+from kubefed_py.api.crds import CRDS, TargetTraits, federated_crd
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import Scope
 from kubefed_py.api.typeconfig import TYPE_CONFIGS
+from kubefed_py.controlplane.catalog import configured_types
+from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import NAMESPACES
-from kubefed_py.kube.polling import until
+from kubefed_py.kube.tasks import until
 from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.rules.crd_upgrade import upgraded
 
 _ESTABLISH_TIMEOUT = 60
 
 
-def default_crds() -> list[Json]:
-    federated = [federated_crd(kind.federated, traits) for kind, traits in DEFAULT_TYPES.items()]
-    return core_crds() + federated
-
-
 async def init(
-    plane: ControlPlane, scope: Scope | None = None, extra_crds: Sequence[Json] = ()
+    plane: ControlPlane, scope: Scope | None = None, *, tenant_roles: bool = False
 ) -> None:
     """Create what a host needs, and upgrade its CRDs. Existing settings are kept."""
-    config = await plane.client.find(CONFIGS, plane.key(names.CONFIG_NAME))
+    config = await plane.find_config()
     if config and scope and dig(config, "spec", "scope") != scope:
         raise KubeFedError(f"the KubeFedConfig's scope is not {scope}, and cannot change")
     await _create_if_missing(plane, NAMESPACES, NAMESPACES.manifest(Key("", plane.namespace)))
-    await asyncio.gather(*(install_crd(plane, crd) for crd in [*default_crds(), *extra_crds]))
+    await asyncio.gather(*(install_crd(plane, crd) for crd in default_crds() + feature_crds()))
+    if tenant_roles:
+        await tenants.install_roles(plane, dig(config, "spec", "scope") or scope or "Cluster")
     if config is not None and await plane.stored(TYPE_CONFIGS):
         await asyncio.gather(*(install_crd(plane, crd) for crd in await enabled_crds(plane)))
         return  # a type that is missing now was disabled on purpose
     for kind in DEFAULT_TYPES:
         await _create_if_missing(plane, TYPE_CONFIGS, kind.manifest(plane.namespace))
     spec = ConfigSpec(scope=scope or "Cluster").to_json()
-    await _create_if_missing(
-        plane, CONFIGS, CONFIGS.manifest(plane.key(names.CONFIG_NAME), spec=spec)
-    )
+    config = CONFIGS.manifest(plane.key(names.CONFIG_NAME), spec=spec)
+    await _create_if_missing(plane, CONFIGS, config)
 
 
 async def enabled_crds(plane: ControlPlane) -> list[Json]:
-    """Today's CRDs for the installed types that are not default ones.
+    """Return current CRDs for the enabled types that are not default ones.
 
-    Installing keeps their short names and retainReplicas.
+    `install_crd` keeps their short names and retainReplicas.
     """
     defaults = {kind.federated.name for kind in DEFAULT_TYPES}
     crds = {}
@@ -73,11 +71,11 @@ async def install_crd(plane: ControlPlane, crd: Json) -> None:
         plane.did(f"{CRDS.kind} {key} {'upgraded' if before else 'created'}")
 
     async def established() -> bool:
-        conditions = dig(await plane.client.get(CRDS, key), "status", "conditions") or []
-        found = {each["type"]: each for each in conditions}
-        if dig(found, "NamesAccepted", "status") == "False":
-            raise KubeFedError(f"{CRDS.kind} {key}: {found['NamesAccepted'].get('message')}")
-        return bool(dig(found, "Established", "status") == "True")
+        status = (await plane.client.get(CRDS, key)).get("status") or {}
+        accepted = find_condition(status, "NamesAccepted")
+        if accepted.get("status") == "False":
+            raise KubeFedError(f"{CRDS.kind} {key}: {accepted.get('message')}")
+        return find_condition(status, "Established").get("status") == "True"
 
     if not plane.dry_run:
         await until(established, _ESTABLISH_TIMEOUT, f"{CRDS.kind} {key} is not established")

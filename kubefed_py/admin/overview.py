@@ -1,61 +1,65 @@
-"""What is where: the members, and each federated object's state in them."""
+"""`clusters` and `status`: the members, and each federated object's state in them."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from itertools import chain
 
-from kubefed_py.admin.catalog import Catalog
-from kubefed_py.admin.following import views
-from kubefed_py.admin.plane import ControlPlane
 from kubefed_py.api.cluster import CLUSTERS
-from kubefed_py.api.codes import Code
+from kubefed_py.api.codes import NO_MEMBER_SELECTED, PLACEMENT_ONLY, Code
 from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
+from kubefed_py.controlplane.plane import ControlPlane
+from kubefed_py.controlplane.watching import watch_objects
 from kubefed_py.errors import KubeFedError
-from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.errors import ApiError, ForbiddenError
 from kubefed_py.objects import Json, Key, dig
-from kubefed_py.rules.outlook import PLACEMENT_ONLY, outlook
-from kubefed_py.rules.plan import gives_only_placement
-from kubefed_py.rules.readiness import is_ready, why_read_only
-from kubefed_py.rules.status import propagation
+from kubefed_py.status.cluster import is_ready, why_read_only
+from kubefed_py.status.readiness import readiness_of
+from kubefed_py.status.summary import propagation
 
 PROPAGATED = "Propagated"
 
 
 async def clusters(plane: ControlPlane, selector: str = "") -> list[Json]:
-    return [_member(cluster) for cluster in await plane.stored(CLUSTERS, selector)]
+    """Return a row for each member whose labels match `selector`."""
+    plane = await plane.for_anyone()
+    return [_member_row(cluster) for cluster in await plane.stored(CLUSTERS, selector)]
 
 
 async def statuses(
     plane: ControlPlane, target: str | None = None, namespace: str = "", selector: str = ""
 ) -> list[Json]:
-    """`target` is `KIND` or `KIND/NAME`. An empty `namespace` means all."""
-    kinds, name = await _asked(plane, target, namespace, selector)
-    return (await _read(plane, kinds, name, namespace, selector))[0]
+    """Return a row for each federated object, with its state in each member.
+
+    `target` is `KIND` or `KIND/NAME`. An empty `namespace` means all.
+    """
+    kinds, name = await _parse_target(plane, target, namespace, selector)
+    rows, _ = await _read(plane, kinds, name, namespace, selector)
+    return rows
 
 
 async def watch_statuses(
     plane: ControlPlane, target: str | None = None, namespace: str = "", selector: str = ""
 ) -> AsyncGenerator[list[Json]]:
-    """What `statuses` returns, at first and whenever that changes."""
-    kinds, name = await _asked(plane, target, namespace, selector)
+    """Yield what `statuses` returns, at first and whenever that changes."""
+    kinds, name = await _parse_target(plane, target, namespace, selector)
     shown, allowed = await _read(plane, kinds, name, namespace, selector)
     yield shown
-    home = shown[0]["namespace"] if name and namespace else namespace
-    by_resource = {kind.federated: kind for kind in allowed}
-    async with aclosing(views(plane, [(each, home) for each in by_resource], selector)) as stream:
+    watched = shown[0]["namespace"] if name and namespace else namespace
+    collections = {(kind.federated, watched) for kind in allowed}
+    async with aclosing(watch_objects(plane, collections, selector)) as stream:
         async for view in stream:
-            rows = _sorted(
-                _summary(plane, by_resource[resource], obj)
-                for (resource, key), obj in view.items()
-                if name in ("", key.name)
-            )
+            rows = _object_rows(view.values(), name)
             if rows != shown:
-                yield (shown := rows)
+                shown = rows
+                yield rows
 
 
-async def _asked(
+async def _parse_target(
     plane: ControlPlane, target: str | None, namespace: str, selector: str
 ) -> tuple[list[FederatedType], str]:
+    """Return the types that `target` stands for, and the name in it, if any."""
     catalog = await Catalog.for_anyone(plane)
     kind_name, _, name = (target or "").partition("/")
     if target and not kind_name:
@@ -63,54 +67,49 @@ async def _asked(
     if name and selector:
         raise KubeFedError("give a name or a selector, not both")
     if kind_name:
-        kinds = [catalog.find(kind_name)]
-    else:
-        kinds = [kind for kind in catalog.installed() if kind.federated.namespaced or not namespace]
-    return kinds, name
+        return [catalog.find(kind_name)], name
+    return catalog.installed(namespace), name
 
 
 async def _read(
     plane: ControlPlane, kinds: list[FederatedType], name: str, namespace: str, selector: str
 ) -> tuple[list[Json], list[FederatedType]]:
-    """The rows, and the kinds that the caller may read."""
+    """Return the rows, and the types that the caller may read."""
 
     async def of_kind(kind: FederatedType) -> list[Json]:
-        if name and namespace:
-            obj = await plane.client.find(kind.federated, Key(namespace, name))
-            if obj is None and kind.is_namespace:
-                obj = await plane.client.find(kind.federated, Key(name, name))
-            found = [obj] if obj else []
-        else:
-            found = await plane.client.items(kind.federated, namespace, selector)
-        return [_summary(plane, kind, o) for o in found if name in ("", o["metadata"]["name"])]
+        if not (name and namespace):
+            return await plane.client.items(kind.federated, namespace, selector)
+        obj = await plane.client.find(kind.federated, Key(namespace, name))
+        if obj is None and kind.is_namespace:
+            obj = await plane.client.find(kind.federated, Key(name, name))
+        return [obj] if obj else []
 
     refused: dict[str, ApiError] = {}
 
     async def if_allowed(kind: FederatedType) -> list[Json]:
         try:
             return await of_kind(kind)
-        except ApiError as error:
-            if error.code != 403:
-                raise
+        except ForbiddenError as error:
             refused[kind.federated.kind] = error
             return []
 
-    rows = [row for found in await asyncio.gather(*map(if_allowed, kinds)) for row in found]
+    rows = _object_rows(chain(*await asyncio.gather(*map(if_allowed, kinds))), name)
     if refused:
         if len(refused) == len({kind.federated.kind for kind in kinds}):
             raise refused[min(refused)]
         plane.report(f"left out, as you may not list them: {', '.join(sorted(refused))}")
     if name and not rows:
-        where = f" in namespace {namespace}" if namespace and kinds[0].federated.namespaced else ""
-        raise KubeFedError(f"there is no {kinds[0].federated.kind} {name!r}{where}")
-    return _sorted(rows), [kind for kind in kinds if kind.federated.kind not in refused]
+        raise HostObjectRef.at(kinds[0].federated, namespace, name).not_found()
+    return rows, [kind for kind in kinds if kind.federated.kind not in refused]
 
 
-def _sorted(rows: Iterable[Json]) -> list[Json]:
+def _object_rows(objects: Iterable[Json], name: str) -> list[Json]:
+    """Return the sorted rows of the objects, or of only those with a `name`."""
+    rows = (_object_row(obj) for obj in objects if name in ("", obj["metadata"]["name"]))
     return sorted(rows, key=lambda row: (row["namespace"], row["kind"], row["name"]))
 
 
-def _member(cluster: Json) -> Json:
+def _member_row(cluster: Json) -> Json:
     status = cluster.get("status") or {}
     condition: Json = next(iter(status.get("conditions") or []), {})
     restriction, why = why_read_only(cluster) or ("", "")
@@ -127,15 +126,17 @@ def _member(cluster: Json) -> Json:
     }
 
 
-def _summary(plane: ControlPlane, kind: FederatedType, obj: Json) -> Json:
+def _object_row(obj: Json) -> Json:
     key, metadata, status = Key.of(obj), obj["metadata"], obj.get("status") or {}
     condition = propagation(status)
     state, message = condition.get("reason") or PROPAGATED, condition.get("message", "")
-    health = outlook(obj)
-    if gives_only_placement(kind, key, plane.namespace):
-        state, message, status, health = PLACEMENT_ONLY.reason, "", {}, PLACEMENT_ONLY
-    elif status.get("observedGeneration") != metadata["generation"]:
+    health = readiness_of(obj)
+    if status.get("observedGeneration") != metadata["generation"]:
         state, message, status = Code.PENDING.value, "", {}
+    elif state == PROPAGATED and health.reason == PLACEMENT_ONLY:
+        state = PLACEMENT_ONLY
+    elif state == PROPAGATED and health.reason == NO_MEMBER_SELECTED:
+        state, message = NO_MEMBER_SELECTED, health.message
     if "deletionTimestamp" in metadata:
         state = "Deleting"
     return {

@@ -1,81 +1,20 @@
-"""A connection to the host, for one operation."""
+"""`connect`: opening the connection to a host that every operation takes."""
 
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
+from kubernetes_asyncio.client import ApiClient
+
 from kubefed_py.api import names
-from kubefed_py.api.cluster import CLUSTERS
-from kubefed_py.api.config import CONFIGS, ConfigSpec
 from kubefed_py.api.model import check_namespace
-from kubefed_py.errors import KubeFedError
+from kubefed_py.controlplane.plane import FIELD_MANAGER, ControlPlane
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError
-from kubefed_py.kube.kubeconfig import Kubeconfig
-from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.kube.connection import Connection
+from kubefed_py.kube.kubeconfig import Kubeconfig, locations
 
-# Not the controller's name: what people ask for by hand is no copy of ours.
-FIELD_MANAGER = "kubefedctl"
-
-
-@dataclass(frozen=True)
-class ControlPlane:
-    client: Client
-    kubeconfig: Kubeconfig
-    context: str
-    namespace: str
-    dry_run: bool
-    """Operations check and report as usual, but write nothing."""
-    report: Callable[[str], None]
-    """Receives a line for each step."""
-    allowed_plugins: Collection[str] = ()
-    """The commands that a member's stored kubeconfig may run."""
-
-    @property
-    def default_namespace(self) -> str:
-        return self.kubeconfig.namespace(self.context)
-
-    def key(self, name: str) -> Key:
-        return Key(self.namespace, name)
-
-    def did(self, what: str) -> None:
-        self.report(f"{what} (dry run)" if self.dry_run else what)
-
-    def result(self, resource: Resource, key: Key, what: str) -> str:
-        """A line for stdout, worded as KubeFed's scripts expect."""
-        place = f" in namespace {key.namespace}" if key.namespace else ""
-        line = f"{resource.kind.lower()}.{resource.group}/{key.name} {what}{place}"
-        return f"{line} (dry run)" if self.dry_run else line
-
-    async def config(self) -> ConfigSpec:
-        stored = await self.client.find(CONFIGS, self.key(names.CONFIG_NAME))
-        if stored is None:
-            raise self._not_a_host()
-        return ConfigSpec.parse(stored.get("spec"), "KubeFedConfig spec")
-
-    async def stored(self, resource: Resource, selector: str = "") -> list[Json]:
-        """The objects of one of the control plane's own kinds."""
-        try:
-            found = await self.client.items(resource, self.namespace, selector)
-        except ApiError as error:
-            raise self._not_a_host() if error.type_missing else error from None
-        if not found and await self.client.find(CONFIGS, self.key(names.CONFIG_NAME)) is None:
-            raise self._not_a_host()
-        return found
-
-    async def member(self, name: str) -> Json:
-        """The KubeFedCluster of this name."""
-        for cluster in await self.stored(CLUSTERS):
-            if cluster["metadata"]["name"] == name:
-                return cluster
-        raise KubeFedError(f"{name!r} is not joined; see `kubefedctl clusters`")
-
-    def _not_a_host(self) -> KubeFedError:
-        return KubeFedError(
-            f"context {self.context!r} has no control plane in namespace {self.namespace}; "
-            "run `kubefedctl init`, or pass --host-cluster-context or --kubefed-namespace"
-        )
+_UNNAMED_HOST = "host"
 
 
 @asynccontextmanager
@@ -87,9 +26,31 @@ async def connect(
     dry_run: bool = False,
     report: Callable[[str], None] = lambda _: None,
     allowed_plugins: Collection[str] = (),
+    api_client: ApiClient | None = None,
 ) -> AsyncIterator[ControlPlane]:
+    """Yield the control plane in `namespace` of a kubeconfig's context, or of an `api_client`.
+
+    With an `api_client`, which stays open, `context` only names the host, and a kubeconfig is
+    needed only to reach members by their contexts.
+    """
     check_namespace(namespace, "--kubefed-namespace")
-    loaded = Kubeconfig.load(kubeconfig)
-    context = loaded.context_name(context)
-    async with Client(await loaded.connection(context), FIELD_MANAGER) as client:
+    target: Connection | ApiClient
+    if api_client:
+        context = context or _UNNAMED_HOST
+        loaded = _with_context(kubeconfig, context)
+        target = api_client
+    else:
+        loaded = Kubeconfig.load(kubeconfig)
+        context = loaded.context_name(context)
+        target = await loaded.connection(context)
+    async with Client(target, FIELD_MANAGER) as client:
         yield ControlPlane(client, loaded, context, namespace, dry_run, report, allowed_plugins)
+
+
+def _with_context(path: Path | None, context: str) -> Kubeconfig:
+    """Return the kubeconfig, or an empty one if there is none, with `context` added if need be."""
+    if path or any(each.exists() for each in locations()):
+        loaded = Kubeconfig.load(path)
+    else:
+        loaded = Kubeconfig.parse(b"", "the kubeconfig")
+    return replace(loaded, contexts={context: {}, **loaded.contexts})

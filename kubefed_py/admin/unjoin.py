@@ -1,29 +1,32 @@
-"""Removing a member."""
+"""`unjoin`: removing a member."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
-from kubefed_py.admin.account import Account
-from kubefed_py.admin.brakes import pause
-from kubefed_py.admin.plane import FIELD_MANAGER, ControlPlane
-from kubefed_py.admin.stored import federated_objects
+from kubefed_py.admin.pause import pause
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS, server_url
-from kubefed_py.api.config import CONFIGS
+from kubefed_py.api.holds import Tally
 from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.controlplane.account import Account
+from kubefed_py.controlplane.catalog import federated_objects
+from kubefed_py.controlplane.contexts import account_of, identify
+from kubefed_py.controlplane.plane import FIELD_MANAGER, ControlPlane
 from kubefed_py.errors import KubeFedError
+from kubefed_py.features.removals.guard import Removal, RemovalLimit, judge, judge_alone
+from kubefed_py.features.removals.inspector import Inspector
+from kubefed_py.fields import ownership
 from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.errors import ForbiddenError, NamespaceNotFoundError
+from kubefed_py.kube.metadata import annotate, retry_on_conflict
 from kubefed_py.kube.tasks import for_each
-from kubefed_py.members.inspector import Inspector
 from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.rules import ownership
-from kubefed_py.rules.contents import CopyId, containers, is_container
-from kubefed_py.rules.plan import Remove
-from kubefed_py.rules.removals import Guard, Removal, Tally, judge, judge_alone
-from kubefed_py.rules.snapshot import Snapshot
-from kubefed_py.rules.stamps import Stamp, stamp_key
+from kubefed_py.plan.data import CopyId, containers, is_container
+from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.planner import Remove
+from kubefed_py.status.stamps import Stamp, stamp_key
 
 
 async def unjoin(
@@ -36,13 +39,17 @@ async def unjoin(
     delete_resources: bool = False,
 ) -> None:
     """Delete what `join` created. With `force`, go on when the member cannot be cleaned up."""
+    try:
+        name, context = await identify(plane, name, context)
+    except KubeFedError:
+        if not force:
+            raise
     cluster = await plane.member(name)
     others = [each for each in await plane.stored(CLUSTERS) if each["metadata"]["name"] != name]
     placed = await _placed(plane, name)
     staying = {(kind.name, kind.copy_key(obj.key)): "" for kind, obj in placed}
-    host_name = host_name or Account.host_of(cluster) or plane.context
     try:
-        account = Account(name, host_name, plane.namespace)
+        account = account_of(plane, name, cluster, host_name)
         connection = await plane.kubeconfig.connection(context or name)
         async with Client(connection, FIELD_MANAGER) as member:
             stamp, is_ours = await _find_stamp(plane, member, name)
@@ -62,11 +69,12 @@ async def unjoin(
     await _delete(plane, plane.client, "host", CLUSTERS, cluster)
     await delete_secret(plane, cluster, others)
     if not plane.dry_run:
-        await for_each(placed, lambda each: _forget(plane, each[0], each[1].key, name))
+        await for_each(placed, lambda each: _unrecord(plane, each[0], each[1].key, name))
     for kind, obj in placed:
         key = kind.copy_key(obj.key)
         if (why := staying.get((kind.name, key))) is not None:
-            plane.report(f"{name}: {kind.target.kind} {key} stays behind{why and f': {why}'}")
+            cause = f": {why}" if why else ""
+            plane.report(f"{name}: {kind.target.kind} {key} stays behind{cause}")
     left = f"; {len(staying)} of its copies stay" if staying else ""
     plane.did(f"{name} unjoined{left if delete_resources else '; its copies stay in place'}")
 
@@ -86,19 +94,18 @@ async def delete_secret(plane: ControlPlane, cluster: Json, others: Iterable[Jso
 
 
 async def _find_stamp(plane: ControlPlane, member: Client, name: str) -> tuple[Json | None, bool]:
-    """The member's stamp, and whether it names this host and this member."""
+    """Return the member's stamp, and whether it names this host and this member."""
     scope = (await plane.config()).scope
-    config = await plane.client.get(CONFIGS, plane.key(names.CONFIG_NAME))
+    ours = Stamp(await plane.identity(), name)
     try:
         stamp = await member.find(CONFIG_MAPS, stamp_key(scope, plane.namespace))
-    except ApiError as error:
-        if error.code != 403:
-            raise
+    except ForbiddenError:
         stamp = None
-    return stamp, stamp is not None and Stamp.read(stamp) == (config["metadata"]["uid"], name)
+    return stamp, stamp is not None and Stamp.read(stamp) == ours
 
 
-async def _placed(plane: ControlPlane, name: str) -> list[tuple[FederatedType, Snapshot]]:
+async def _placed(plane: ControlPlane, name: str) -> list[tuple[FederatedType, FederatedObject]]:
+    """Return the objects that are recorded in the member, or whose removal from it is held."""
     stored = federated_objects(plane)
     return [(k, obj) async for k, obj in stored if name in obj.recorded or name in obj.held_in]
 
@@ -121,7 +128,8 @@ async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict
         elif dig(on_host, "metadata", "uid") != copy["metadata"]["uid"]:
             removal = Removal(kind.target, key, deleted=True, disposable=obj.disposable)
             copies[removal.id] = replace(removal, approval=obj.approvals.get(name)), copy
-    inspector, intents = Inspector(member), dict.fromkeys(copies, Remove(""))
+    inspector = Inspector(member)
+    intents = dict.fromkeys(copies, Remove(""))
     described = []
     for removal, copy in copies.values():
         found = await inspector.contents(
@@ -130,8 +138,8 @@ async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict
         if found.failure:
             raise KubeFedError(found.failure)
         described.append(removal.with_contents(found, intents))
-    # The flag asks for them all, so their number is no slip.
-    delayed = judge(described, Guard(max_removals=0), Tally()).delayed
+    # The flag asks for them all, so their number is no mistake.
+    delayed = judge(described, RemovalLimit(max_removals=0), Tally()).delayed
     for removal in sorted(described, key=lambda each: is_container(each.target)):
         if (outcome := delayed.get(removal.id)) and outcome.held:
             staying[removal.id] = outcome.held.message
@@ -143,25 +151,23 @@ async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict
     return staying
 
 
-async def _forget(plane: ControlPlane, kind: FederatedType, key: Key, member: str) -> None:
+async def _unrecord(plane: ControlPlane, kind: FederatedType, key: Key, member: str) -> None:
     """Take the member off an object's record, so that a later join finds its copy unrecorded."""
-    while stored := await plane.client.find(kind.federated, key):
-        obj = Snapshot.read(kind, stored)
-        if member not in obj.recorded:
-            return
-        rest = {names.MEMBERS_ANNOTATION: ",".join(sorted(obj.recorded - {member}))}
-        locked = {"annotations": rest, "resourceVersion": obj.resource_version}
-        try:
-            await plane.client.patch(kind.federated, key, {"metadata": locked})
-            return
-        except ApiError as error:
-            if error.code not in (404, 409):
-                raise
+
+    async def write(stored: Json) -> None:
+        obj = FederatedObject.read(kind, stored)
+        if member in obj.recorded:
+            rest = {names.MEMBERS_ANNOTATION: ",".join(sorted(obj.recorded - {member}))}
+            await annotate(plane.client, kind.federated, key, obj.resource_version, rest)
+
+    with suppress(NamespaceNotFoundError):  # it has outlived its namespace, and cannot be changed
+        await retry_on_conflict(plane.client, kind.federated, key, write)
 
 
 async def _clean_member(
     plane: ControlPlane, member: Client, account: Account, stamp: Json | None
 ) -> None:
+    """Delete the account, the stamp, and the namespace if `join` made it and nothing is in it."""
     parts = account.parts((await plane.config()).scope)
     if await member.find(SERVICE_ACCOUNTS, account.key) is None:
         plane.report(

@@ -1,5 +1,6 @@
 """KubeFedCluster: one member, and how to reach it."""
 
+import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from kubefed_py.objects import Resource
 
 CLUSTERS = Resource(names.CORE_GROUP, names.VERSION, "kubefedclusters", "KubeFedCluster")
 READ_ONLY = "ReadOnly"
+DUPLICATE = "Duplicate"
 """The condition that is present while nothing is written to the member."""
 
 
@@ -31,18 +33,25 @@ def _check_url(url: str, schemes: tuple[str, ...]) -> None:
 
 
 def server_url(endpoint: str) -> str:
+    """Return the URL for an `apiEndpoint`, which may be only a host."""
     return (endpoint if "://" in endpoint else f"https://{endpoint}").rstrip("/")
 
 
 class SecretRef(Model):
+    """A Secret in the control plane's namespace."""
+
     name: Subdomain
 
 
 class ClusterSpec(Model):
+    """How to reach a member, and how to verify it."""
+
     api_endpoint: str
     """The member's API server: a URL, a host, or host:port."""
     ca_bundle: Annotated[str, Field(json_schema_extra={"format": "byte"})] | None = None
     """Base64 of the PEM certificates to trust. Without it, the system's roots are used."""
+    tls_server_name: str | None = None
+    """The name to ask for and to expect in its certificate, if not the host in apiEndpoint."""
     secret_ref: SecretRef
     """The Secret, in the system namespace, that holds the member's credentials."""
     disabled_tls_validations: list[Literal["*", "SubjectName", "ValidityPeriod"]] = Field(
@@ -62,6 +71,13 @@ class ClusterSpec(Model):
             raise ValueError("must not hold a query or a fragment; remove it")
         return endpoint
 
+    @field_validator("tls_server_name")
+    @classmethod
+    def _server_name(cls, name: str | None) -> str | None:
+        if name and not re.fullmatch(r"[-\w:]{1,63}(\.[-\w]{1,63})*\.?", name, re.ASCII):
+            raise ValueError("must be a host name or an IP address")
+        return name
+
     @field_validator("proxy_url")
     @classmethod
     def _proxy(cls, url: str) -> str:
@@ -78,6 +94,8 @@ class ClusterSpec(Model):
 
 
 class ClusterCondition(Model):
+    """One aspect of a member's health."""
+
     type: str
     status: str
     reason: str | None = None
@@ -88,6 +106,8 @@ class ClusterCondition(Model):
 
 
 class ClusterStatus(Model):
+    """What the controller's probes have found of a member."""
+
     conditions: list[ClusterCondition]
     kubernetes_version: str | None = None
     region: str | None = None

@@ -1,4 +1,4 @@
-"""The reasons and codes that status reports."""
+"""The reasons and codes that status reports, and the form of a member's message."""
 
 from enum import StrEnum
 
@@ -73,3 +73,18 @@ class ClusterReason(StrEnum):
     REACHABLE = "ClusterReachable"
     NOT_REACHABLE = "ClusterNotReachable"
     CONFIG_MALFORMED = "ClusterConfigMalformed"
+
+
+# Reasons of the Ready condition.
+NO_MEMBER_SELECTED = "NoMemberSelected"
+PLACEMENT_ONLY = "PlacementOnly"
+
+
+def member_message(member: str, cause: str) -> str:
+    """Return the message of a member's entry in `status.clusters`. The form is a stored one."""
+    return f"{member}: {cause}"
+
+
+def member_cause(member: str, message: str) -> str:
+    """Return the cause that `member_message` was given. Status keeps it nowhere else."""
+    return message.removeprefix(f"{member}: ")

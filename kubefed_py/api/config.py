@@ -22,6 +22,8 @@ RETIRED_GATES = frozenset({"CrossClusterServiceDiscovery", "FederatedIngress"})
 
 
 class ControllerDuration(Model):
+    """How long the controller waits before it acts on a change in a member's health."""
+
     available_delay: Duration = "20s"
     """How long a member must be back before scheduled replicas return to it."""
     unavailable_delay: Duration = "60s"
@@ -31,6 +33,8 @@ class ControllerDuration(Model):
 
 
 class LeaderElect(Model):
+    """The timings of leader election."""
+
     lease_duration: Duration = "15s"
     renew_deadline: Duration = "10s"
     retry_period: Duration = "5s"
@@ -44,7 +48,9 @@ class LeaderElect(Model):
         return self
 
 
-class HealthCheck(Model):
+class ClusterHealthCheck(Model):
+    """How members are probed."""
+
     period: Duration = "10s"
     timeout: Duration = "3s"
     failure_threshold: Count = 3
@@ -54,26 +60,38 @@ class HealthCheck(Model):
 
 
 class SyncController(Model):
+    """Settings for writing copies."""
+
     max_concurrent_reconciles: Count = 1
     adopt_resources: Switch = "Enabled"
     """Whether an object that already has a copy's name is taken over."""
 
+    @property
+    def adopts(self) -> bool:
+        return self.adopt_resources == "Enabled"
+
 
 class StatusController(Model):
+    """Settings for writing status."""
+
     max_concurrent_reconciles: Count = 1
 
 
 class FeatureGate(Model):
+    """A feature that is turned on or off."""
+
     name: str
     configuration: Switch
 
 
 class ConfigSpec(Model):
+    """The settings of a control plane."""
+
     scope: Scope
     """Whether the control plane serves every namespace, or only its own."""
     controller_duration: ControllerDuration = Field(default_factory=ControllerDuration)
     leader_elect: LeaderElect = Field(default_factory=LeaderElect)
-    cluster_health_check: HealthCheck = Field(default_factory=HealthCheck)
+    cluster_health_check: ClusterHealthCheck = Field(default_factory=ClusterHealthCheck)
     sync_controller: SyncController = Field(default_factory=SyncController)
     status_controller: StatusController = Field(default_factory=StatusController)
     feature_gates: list[FeatureGate] = Field(
@@ -92,9 +110,10 @@ class ConfigSpec(Model):
         return gates
 
     def served_namespace(self, system_namespace: str) -> str:
-        """The only namespace that is federated, or empty if any may be."""
+        """Return the only namespace that is federated, or "" if any may be."""
         return system_namespace if self.scope == "Namespaced" else ""
 
     def enables(self, gate: str) -> bool:
+        """Whether a feature gate is on."""
         given = {each.name: each.configuration for each in self.feature_gates}
         return given.get(gate, _GATES[gate]) == "Enabled"

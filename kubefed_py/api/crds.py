@@ -5,18 +5,24 @@ from typing import NamedTuple
 
 from kubefed_py.api.cluster import CLUSTERS, ClusterSpec, ClusterStatus
 from kubefed_py.api.config import CONFIGS, ConfigSpec
-from kubefed_py.api.federated import PROPAGATION, READY, FederatedSpec, FederatedStatus
+from kubefed_py.api.federated import (
+    PROPAGATION,
+    READY,
+    SERVICE_STATUSES,
+    FederatedSpec,
+    FederatedStatus,
+    ServiceInMember,
+)
 from kubefed_py.api.model import Model
-from kubefed_py.api.rollout import ROLLOUTS, Progress, Steering
+from kubefed_py.api.rollout import ROLLOUTS, FleetRolloutSpec, FleetRolloutStatus
 from kubefed_py.api.scheduling import PREFERENCES, SCHEDULED, PreferenceSpec, PreferenceStatus
-from kubefed_py.api.servicestatus import SERVICE_STATUSES, ServiceInMember
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, TypeConfigSpec, TypeConfigStatus
 from kubefed_py.objects import Json, Key, Resource
 
 CRDS = Resource(
     "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False
 )
-_ANYTHING = "x-kubernetes-preserve-unknown-fields"
+PRESERVE_UNKNOWN_FIELDS = "x-kubernetes-preserve-unknown-fields"
 _INT_OR_STRING = "x-kubernetes-int-or-string"
 
 
@@ -28,6 +34,7 @@ class TargetTraits(NamedTuple):
 
 
 def core_crds() -> list[Json]:
+    """Return the CRDs of the control plane's own kinds."""
     return [
         crd_of(
             CLUSTERS,
@@ -66,7 +73,7 @@ def core_crds() -> list[Json]:
         ),
         crd_of(
             ROLLOUTS,
-            {"spec": schema_of(Steering), "status": schema_of(Progress)},
+            {"spec": schema_of(FleetRolloutSpec), "status": schema_of(FleetRolloutStatus)},
             [],
             [
                 column("Release", ".status.release", "integer"),
@@ -78,6 +85,7 @@ def core_crds() -> list[Json]:
 
 
 def federated_crd(federated: Resource, traits: TargetTraits) -> Json:
+    """Return the CRD of one Federated* kind."""
     spec = schema_of(FederatedSpec)
     if not traits.has_replicas:
         del spec["properties"]["retainReplicas"]
@@ -97,6 +105,7 @@ def federated_crd(federated: Resource, traits: TargetTraits) -> Json:
 def crd_of(
     resource: Resource, fields: Json, short_names: Sequence[str], columns: list[Json]
 ) -> Json:
+    """Return a CRD whose top-level `fields` have these schemas."""
     names: Json = {"kind": resource.kind, "plural": resource.plural}
     if short_names:
         names["shortNames"] = list(short_names)
@@ -120,14 +129,17 @@ def crd_of(
 
 
 def column(name: str, path: str, kind: str = "string") -> Json:
+    """Return one of `additionalPrinterColumns`."""
     return {"name": name, "type": kind, "jsonPath": path}
 
 
 def condition_path(kind: str, field: str) -> str:
+    """Return the JSONPath to a field of the condition of this type."""
     return f".status.conditions[?(@.type=='{kind}')].{field}"
 
 
 def schema_of(model: type[Model]) -> Json:
+    """Return a model's structural schema. Its docstrings become descriptions."""
     schema = model.model_json_schema(by_alias=True)
     return _structural(schema, schema.pop("$defs", {}))
 
@@ -155,12 +167,12 @@ def _structural(node: Json, definitions: Json) -> Json:
             name: _structural(child, definitions) for name, child in node["properties"].items()
         }
     if node.get("additionalProperties") is True:
-        node[_ANYTHING] = node.pop("additionalProperties")
+        node[PRESERVE_UNKNOWN_FIELDS] = node.pop("additionalProperties")
     for nested in ("items", "additionalProperties"):
         if nested in node:
             node[nested] = _structural(node[nested], definitions)
     if "type" not in node and _INT_OR_STRING not in node:
-        node[_ANYTHING] = True
+        node[PRESERVE_UNKNOWN_FIELDS] = True
     elif node.get("type") == "integer":
         node["format"] = "int64"
     return dict(sorted(node.items()))

@@ -1,24 +1,36 @@
-"""The spec and status that every Federated* kind shares."""
+"""The spec and status that every Federated* kind shares, and FederatedServiceStatus."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from kubefed_py.api import names
 from kubefed_py.api.model import Model, Time
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.selectors import LabelSelector
+from kubefed_py.api.typeconfig import HealthExpressions
+from kubefed_py.objects import Json, Resource, dig
 
 PROPAGATION = "Propagation"
 READY = "Ready"
 STALLED = "Stalled"
 MOST_DEPENDENCIES = 50
+MOST_IGNORED_FIELDS = 100
+
+SERVICE_STATUSES = Resource(
+    names.CORE_GROUP, "v1alpha1", "federatedservicestatuses", "FederatedServiceStatus"
+)
 
 
 class ClusterName(Model):
+    """A member, by the name of its KubeFedCluster."""
+
     name: str
 
 
-class Placement(Model):
+class PlacementSpec(Model):
+    """Which members get a copy."""
+
     clusters: list[ClusterName] | None = None
     """Members by name. If present it alone decides, and an empty list removes every copy."""
     cluster_selector: LabelSelector | None = None
@@ -26,6 +38,8 @@ class Placement(Model):
 
 
 class PatchOperation(Model):
+    """One JSON Patch operation on the template."""
+
     op: Literal["", "add", "remove", "replace"] | None = None
     """The default is replace, which also adds a missing key."""
     path: str
@@ -36,6 +50,8 @@ class PatchOperation(Model):
 
 
 class Override(Model):
+    """Changes to the template for some members."""
+
     cluster_name: str | None = None
     cluster_selector: LabelSelector | None = None
     """In place of clusterName. Such entries apply in order, before the one that names a member."""
@@ -44,20 +60,28 @@ class Override(Model):
 
 
 class Dependency(Model):
+    """A federated object in the same namespace."""
+
     kind: str
     """A Federated* kind, such as FederatedJob."""
     name: str
 
 
 class FederatedSpec(Model):
+    """A template, the members that get a copy of it, and how their copies differ."""
+
     template: dict[str, Any] | None = None
     """The object that members receive, less its name, namespace and kind."""
-    placement: Placement | None = None
+    placement: PlacementSpec | None = None
     """Which members receive it. Without one, existing copies are left as they are."""
     overrides: list[Override] | None = None
     """How the copy differs in each member."""
     retain_replicas: bool | None = None
-    """Leave spec.replicas of existing copies to the member, for example to an autoscaler."""
+    """Leave spec.replicas of existing copies to the member, even with no autoscaler there."""
+    ignore_fields: Annotated[list[str], Field(max_length=MOST_IGNORED_FIELDS)] | None = None
+    """Fields that are the member's once a copy exists, such as /spec/containers/name=web/env."""
+    health: HealthExpressions | None = None
+    """How to judge this object's copies, in place of its type's way."""
     suspend: bool | None = None
     """Write nothing to members, and keep reporting."""
     depends_on: Annotated[list[Dependency], Field(max_length=MOST_DEPENDENCIES)] | None = None
@@ -66,7 +90,9 @@ class FederatedSpec(Model):
     """Change members wave by wave, and stop at the first failure."""
 
 
-class Condition(Model):
+class StatusCondition(Model):
+    """One aspect of an object's state."""
+
     type: str
     status: str
     reason: str | None = None
@@ -77,6 +103,8 @@ class Condition(Model):
 
 
 class LossStatus(Model):
+    """What would be deleted along with a copy."""
+
     objects: list[str] | None = None
     """Their kinds and names, data first. Past a limit they are only counted."""
     total: int
@@ -89,6 +117,8 @@ class LossStatus(Model):
 
 
 class MemberStatus(Model):
+    """How far one member is with its copy."""
+
     name: str
     status: str | None = None
     """What is wrong. Absent when the member holds the right copy."""
@@ -105,9 +135,11 @@ class MemberStatus(Model):
 
 
 class FederatedStatus(Model):
+    """The state of each member's copy, and conditions that sum them up."""
+
     # Without this default, tools would take an object that has no status yet for done.
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
-    conditions: list[Condition] | None = None
+    conditions: list[StatusCondition] | None = None
     clusters: list[MemberStatus] | None = None
     warnings: list[str] | None = None
     """What was ignored in order to propagate the object."""
@@ -119,3 +151,15 @@ class DeleteOptions(Model):
     grace_period_seconds: Annotated[int, Field(ge=0)] | None = None
     propagation_policy: Literal["Orphan", "Background", "Foreground"] | None = None
     preconditions: dict[Literal["uid", "resourceVersion"], str] | None = None
+
+
+def is_sensitive(obj: Json | None) -> bool:
+    """Whether a federated object of any kind is marked as holding a secret value."""
+    return bool(dig(obj, "metadata", "annotations", names.SENSITIVE_ANNOTATION) == "true")
+
+
+class ServiceInMember(Model):
+    """A Service's status in one member."""
+
+    cluster_name: str
+    status: dict[str, Any]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -26,13 +26,59 @@ _DURATION_PART = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})"
 _LONGEST_DURATION = 2**63 / 1e9  # Go's limit
 _LONGEST_NAMESPACE = 63
 _MOST_ERRORS = 3
+_STEP = re.compile(r"\[([0-9]+)\]|([^.\[]+)")
+
+Steps = tuple[str | int, ...]
+"""The path of a field, as keys and indexes."""
 
 
 class InvalidError(KubeFedError):
-    """A field holds something that it may not. The text starts with the field's path."""
+    """Input that cannot be used. The text says where it is, what is wrong, and the cure."""
 
 
+class FieldError(InvalidError):
+    """A field holds something that it may not."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path = path
+        """Such as `spec.ports[0].name`."""
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.problem}"
+
+
+class Problem(NamedTuple):
+    """An error or a warning about an object, and where in the object it is."""
+
+    message: str
+    path: Steps | None = None
+    """The field that the message starts with. It is empty for the object as a whole.
+
+    With None, the message goes on from the object's name, as "is skipped" does.
+    """
+
+    @classmethod
+    def at(cls, path: Steps, problem: str) -> "Problem":
+        """Return a problem with one field."""
+        return cls(f"{field_path(path)}: {problem}", path)
+
+    @classmethod
+    def of(cls, cause: "Problem | KubeFedError | str") -> "Problem":
+        """Return the problem that an error reports, or that a text about no field does."""
+        if isinstance(cause, FieldError):
+            steps = (int(index) if index else key for index, key in _STEP.findall(cause.path))
+            return cls(str(cause), tuple(steps))
+        if isinstance(cause, KubeFedError):
+            return cls(str(cause), ())
+        return cls(cause) if isinstance(cause, str) else cause
+
+
+# Docstrings of models and of their fields become descriptions in the CRDs.
 class Model(BaseModel):
+    """The base of all that users store: frozen, strictly typed, and camelCase on the wire."""
+
     model_config = ConfigDict(
         alias_generator=to_camel,
         validate_by_name=True,
@@ -49,11 +95,11 @@ class Model(BaseModel):
         try:
             return cls.model_validate(value, by_name=False)
         except ValidationError as error:
-            problems = [
-                f"{field_path([field, *each['loc']])}: {_plain(each['type'], each['msg'])}"
+            first, *others = (
+                FieldError(field_path([field, *each["loc"]]), _plain(each["type"], each["msg"]))
                 for each in error.errors(include_input=False)[:_MOST_ERRORS]
-            ]
-            raise InvalidError("; ".join(problems)) from None
+            )
+            raise FieldError(first.path, "; ".join([first.problem, *map(str, others)])) from None
 
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -78,10 +124,12 @@ def is_subdomain(text: str) -> bool:
 
 
 def check_namespace(name: str, field: str) -> None:
+    """Raise FieldError unless `name`, found at `field`, can be a namespace."""
     if not re.fullmatch(_LABEL, name) or len(name) > _LONGEST_NAMESPACE:
-        raise InvalidError(
-            f"{field}: {name!r} cannot be a namespace; "
-            f"use up to {_LONGEST_NAMESPACE} lower-case letters, digits and '-'"
+        raise FieldError(
+            field,
+            f"{name!r} cannot be a namespace; "
+            f"use up to {_LONGEST_NAMESPACE} lower-case letters, digits and '-'",
         )
 
 
@@ -110,3 +158,15 @@ Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 Count = Annotated[int, Field(ge=1)]
 Switch = Literal["Enabled", "Disabled"]
 Scope = Literal["Cluster", "Namespaced"]
+
+
+def lost_field(given: Any, kept: Any, path: Steps = ()) -> Steps | None:
+    """Return the path of the first field of `given` that a schema has dropped from `kept`."""
+    if isinstance(given, dict | list) and isinstance(kept, type(given)):
+        steps = kept if isinstance(kept, dict) else range(len(kept))
+        for step, value in given.items() if isinstance(given, dict) else enumerate(given):
+            if value is not None and step not in steps:
+                return (*path, step)
+            if value and (lost := lost_field(value, kept[step], (*path, step))):
+                return lost
+    return None

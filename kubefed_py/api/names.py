@@ -7,10 +7,13 @@ TYPES_GROUP = "types.kubefed.io"
 VERSION = "v1beta1"
 FLEET_GROUP = "fleet.kubefed.io"
 FLEET_VERSION = "v1alpha1"
+KUSTOMIZATION_PLURAL = "fleetkustomizations"
 
 FIELD_MANAGER = "kubefed"
 # The server derived this from the name of KubeFed's binary.
 KUBEFED_FIELD_MANAGER = "controller-manager"
+# Marks an object that we have orphaned.
+ORPHAN_MANAGER = "kubefed-orphan"
 LEASE_NAME = "kubefed-controller"
 KUBEFED_LOCK = "kubefed-controller-manager"
 KUBEFED_WEBHOOK_SERVICE = "kubefed-admission-webhook"
@@ -18,6 +21,7 @@ KUBEFED_WEBHOOK_SERVICE = "kubefed-admission-webhook"
 # On federated objects and their configuration.
 SYNC_FINALIZER = "kubefed.io/sync-controller"
 TYPE_CONFIG_FINALIZER = "core.kubefed.io/federated-type-config"
+DELIVERY_FINALIZER = "fleet.kubefed.io/delivery"
 ORPHAN_ANNOTATION = "kubefed.io/orphan"
 DELETE_OPTIONS_ANNOTATION = "kubefed.io/deleteoption"
 RECREATE_ANNOTATION = "kubefed.io/recreate"
@@ -27,16 +31,22 @@ MEMBERS_ANNOTATION = "kubefed.io/members"
 MOVING_TO_ANNOTATION = "kubefed.io/moving-to"
 APPROVED_REMOVALS_ANNOTATION = "kubefed.io/approved-removals"
 KEPT_COPIES_ANNOTATION = "kubefed.io/kept-copies"
-# These four are about one host's copies, and never come from a file.
+RUNS_ANNOTATION = "kubefed.io/runs"
+# These are about one host's copies, and never come from a file.
 MEMBER_ANNOTATIONS = (
     MEMBERS_ANNOTATION,
     MOVING_TO_ANNOTATION,
     APPROVED_REMOVALS_ANNOTATION,
     KEPT_COPIES_ANNOTATION,
+    RUNS_ANNOTATION,
 )
 # Both name a FleetRollout: the object's own, and another owner's that it is released by.
 RECORD_ANNOTATION = "kubefed.io/rollout-record"
 RELEASED_BY_ANNOTATION = "kubefed.io/released-by"
+# On an object that a build took over, and did not create. No undo may remove its copies.
+TAKEN_OVER_ANNOTATION = "kubefed.io/taken-over"
+# On an object that has left its build: the members that are to lose their copies, so far.
+PRUNED_FROM_ANNOTATION = "kubefed.io/pruned-from"
 # On a rollout's owner, so that RBAC on the owner decides who steers.
 STEERING_ANNOTATION = "kubefed.io/steering"
 
@@ -56,6 +66,10 @@ CLAIM_ANNOTATION = "kubefed.io/claim"
 RECENT_REMOVALS_ANNOTATION = "kubefed.io/recent-removals"
 SHARD_NOTES_ANNOTATION = "kubefed.io/shard-notes"
 
+# The ConfigMap on the host from which tenants learn the members and the types.
+FLEET_INFO_NAME = "kubefed-fleet-info"
+FLEET_INFO_LABEL = "kubefed.io/fleet-info"
+
 # The ConfigMap in each member that says whose it is.
 STAMP_NAME = "kubefed-member"
 
@@ -64,10 +78,22 @@ MANAGED_LABEL = "kubefed.io/managed"
 HASH_ANNOTATION = "kubefed.io/hash"
 IGNORED_FIELDS_ANNOTATION = "kubefed.io/ignored-fields"
 NO_TEMPLATE_ANNOTATION = "kubefed.io/no-template"
-COPY_ANNOTATIONS = (HASH_ANNOTATION, IGNORED_FIELDS_ANNOTATION, NO_TEMPLATE_ANNOTATION)
+TRACKING_ANNOTATION = "kubefed.io/tracking-id"
+PULL_SECRETS_ANNOTATION = "kubefed.io/image-pull-secrets"
+COPY_ANNOTATIONS = (
+    HASH_ANNOTATION,
+    IGNORED_FIELDS_ANNOTATION,
+    NO_TEMPLATE_ANNOTATION,
+    TRACKING_ANNOTATION,
+    PULL_SECRETS_ANNOTATION,
+)
 
 # On what `join` creates. The value is `<member>-<host>`.
 JOINED_ANNOTATION = "kubefed.io/created-by-join"
+
+# KubeFed's, before August 2019.
+LEGACY_GROUPS = ("types.federation.k8s.io", "types.kubefed.k8s.io")
+LEGACY_ORPHAN_ANNOTATIONS = ("federation.k8s.io/orphan", "kubefed.k8s.io/orphan")
 
 
 def is_our_group(group: str) -> bool:

@@ -1,4 +1,8 @@
-"""`spec.rollout`, and the FleetRollout that shows how far a change has come."""
+"""`spec.rollout`, and the FleetRollout that shows how far a change has come.
+
+`RolloutSpec` is what a user writes in an object's `spec.rollout`. `FleetRolloutSpec` and
+`FleetRolloutStatus` are the two halves of the FleetRollout, which only the controller writes.
+"""
 
 import re
 from enum import StrEnum
@@ -7,8 +11,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from kubefed_py.api import names
-from kubefed_py.api.model import Duration, Model, Time
-from kubefed_py.api.selectors import LabelSelector
+from kubefed_py.api.model import Duration, FieldError, Model, Time
+from kubefed_py.api.selectors import LabelSelector, Selector
 from kubefed_py.objects import Resource
 
 ROLLOUTS = Resource(names.FLEET_GROUP, names.FLEET_VERSION, "fleetrollouts", "FleetRollout")
@@ -23,7 +27,9 @@ def _count_or_share(value: Any) -> Any:
     return value
 
 
-class Wave(Model):
+class WaveSpec(Model):
+    """Members that get a change together."""
+
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=63)]
     cluster_selector: LabelSelector
     """A member belongs to the first wave that selects it. An empty selector takes all."""
@@ -36,13 +42,25 @@ class Wave(Model):
 
 
 class RolloutSpec(Model):
+    """The waves in which a change reaches members."""
+
     progress_deadline: Duration | None = None
     """How long a member may take to become healthy. The default is 10m."""
-    waves: Annotated[list[Wave], Field(max_length=MOST_WAVES)] | None = None
+    waves: Annotated[list[WaveSpec], Field(max_length=MOST_WAVES)] | None = None
     """In order. Members that none selects go last."""
 
+    def check_waves(self) -> None:
+        """Raise FieldError for a repeated name or an invalid selector."""
+        seen = set()
+        for index, wave in enumerate(self.waves or []):
+            where = f"spec.rollout.waves[{index}]"
+            if wave.name in seen:
+                raise FieldError(f"{where}.name", f"two waves are named {wave.name}; rename one")
+            seen.add(wave.name)
+            Selector.read(wave.cluster_selector, f"{where}.clusterSelector")
 
-class Steering(Model):
+
+class FleetRolloutSpec(Model):
     """A copy of the owner's annotation kubefed.io/steering. An edit here is put back."""
 
     paused: bool | None = None
@@ -57,24 +75,35 @@ class Steering(Model):
 
 
 class Phase(StrEnum):
+    """Where a rollout as a whole stands."""
+
     PROGRESSING = "Progressing"
     AWAITING_APPROVAL = "AwaitingApproval"
     PAUSED = "Paused"
     STOPPED = "Stopped"
     UNDONE = "Undone"
     COMPLETE = "Complete"
+    ORPHANED = "Orphaned"
+    """Its owner is gone, and so is its FleetRollout, but objects still follow the rollout."""
 
 
 class MemberState(StrEnum):
+    """Where one member stands in a rollout."""
+
     WAITING = "Waiting"
     PROGRESSING = "Progressing"
     HEALTHY = "Healthy"
+    IDLE = "Idle"
+    """It is healthy but runs nothing of the release, so it proves nothing."""
     FAILED = "Failed"
     BLOCKED = "Blocked"
+    """It is held up by something other than the release, so no deadline runs."""
     SKIPPED = "Skipped"
 
 
 class Release(Model):
+    """One edit of a rollout's owner: a set of objects, each at a revision."""
+
     number: int
     objects: dict[str, str]
     """By `<type>/<namespace>/<name>`: the object's generation, or "" if it has changed since."""
@@ -85,24 +114,51 @@ class Release(Model):
     """It has been healthy in every member, and has not been undone."""
 
 
-class MemberProgress(Model):
+class Failure(Model):
+    """Why a member has failed a release."""
+
+    release: int
+    object: str
+    """The one whose copy failed. It must run again for the member to recover."""
+
+
+class RolloutMemberStatus(Model):
+    """Which release a member is given, and how it is doing."""
+
     name: str
     wave: str
     release: int | None = None
-    """Without one, what the member holds is left alone."""
+    """The one that it is given. Without one, what the member holds is left alone."""
+    previous_release: int | None = None
+    """The one that it still has, until `release` has been written to it."""
     state: str | None = None
-    """Waiting, Progressing, Healthy, Failed, Blocked or Skipped, while the rollout runs."""
+    """Waiting, Progressing, Healthy, Idle, Failed, Blocked or Skipped, until it is done."""
     since: Time | None = None
     """When it began to be in progress."""
+    elapsed_seconds: int | None = None
+    """How much of the deadline is known to have passed."""
+    failure: Failure | None = None
+    """A copy has failed and not recovered. That holds the rollout even if the member leaves."""
+
+    @property
+    def actual_release(self) -> int | None:
+        return self.previous_release or self.release
 
 
-class WaveProgress(Model):
+class WaveStatus(Model):
+    """How far one wave has come."""
+
     name: str
+    """That of a wave, or `<wave>/canary` for those of its members that go ahead as canaries."""
     healthy_since: Time | None = None
+    elapsed_seconds: int | None = None
+    """How much of the soak is known to have passed."""
     passed: bool = False
 
 
-class Progress(Model):
+class FleetRolloutStatus(Model):
+    """How far the newest release has come, and the releases before it."""
+
     phase: str | None = None
     """Progressing, AwaitingApproval, Paused, Stopped, Undone or Complete."""
     message: str | None = None
@@ -113,5 +169,5 @@ class Progress(Model):
     strategy: RolloutSpec | None = None
     releases: list[Release] | None = None
     """Oldest first."""
-    members: list[MemberProgress] | None = None
-    waves: list[WaveProgress] | None = None
+    members: list[RolloutMemberStatus] | None = None
+    waves: list[WaveStatus] | None = None

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from kubefed_py.api.federated import Condition
+from kubefed_py.api.federated import StatusCondition
 from kubefed_py.api.model import Model
 from kubefed_py.objects import Resource
 
@@ -22,12 +22,16 @@ _Amount = Annotated[int, Field(ge=0, le=2**31 - 1, json_schema_extra={"x-unbound
 
 
 class MemberPreference(Model):
+    """One member's weight and bounds."""
+
     weight: _Amount = 0
     min_replicas: _Amount = 0
     max_replicas: _Amount | None = None
 
 
 class PreferenceSpec(Model):
+    """How a workload's replicas are shared among members."""
+
     target_kind: str
     """The Federated* kind of the object with this name, such as FederatedDeployment."""
     total_replicas: _Amount
@@ -40,17 +44,27 @@ class PreferenceSpec(Model):
 
 
 class Share(Model):
+    """The replicas that one member is given."""
+
     name: str
     replicas: int
+    target_replicas: int | None = None
+    """What it will have, while it keeps more until they are ready in other members."""
     capacity: int | None = None
     """How many fit, while the member has pods that cannot be scheduled."""
     unavailable: bool | None = None
     """The member is dead, has only just returned or cannot be written, and so is left out."""
 
+    @property
+    def target(self) -> int:
+        return self.replicas if self.target_replicas is None else self.target_replicas
+
 
 class PreferenceStatus(Model):
+    """The shares that are in force."""
+
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
-    conditions: list[Condition] | None = None
+    conditions: list[StatusCondition] | None = None
     target_kind: str | None = None
     """The kind that the plan below drives."""
     clusters: list[Share] | None = None

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kubefed_py.api import names
-from kubefed_py.api.model import InvalidError, Model, Scope, Switch, is_subdomain
+from kubefed_py.api.config import PUSH_RECONCILER, ConfigSpec
+from kubefed_py.api.model import FieldError, Model, Scope, Switch, is_subdomain
 from kubefed_py.objects import Json, Key, Resource
 
 TYPE_CONFIGS = Resource(
@@ -18,6 +19,8 @@ _Running = Literal["Running", "NotRunning"]
 
 
 class ApiResource(Model):
+    """A type, as an API server serves it."""
+
     group: str | None = None
     version: str
     kind: str
@@ -35,7 +38,20 @@ class ApiResource(Model):
         )
 
 
+class HealthExpressions(Model):
+    """CEL over a copy's top-level fields. The first of inProgress, failed and current decides."""
+
+    current: str
+    """True if the copy is healthy."""
+    in_progress: str | None = None
+    """True if the copy is still progressing."""
+    failed: str | None = None
+    """True if the copy has failed."""
+
+
 class TypeConfigSpec(Model):
+    """A type to propagate, and the Federated* type that wraps it."""
+
     target_type: ApiResource
     """The kind that members receive."""
     federated_type: ApiResource
@@ -43,9 +59,13 @@ class TypeConfigSpec(Model):
     status_type: ApiResource | None = None
     propagation: Switch
     status_collection: Switch | None = None
+    health: HealthExpressions | None = None
+    """How to judge the copies, in place of the usual conventions."""
 
 
 class TypeConfigStatus(Model):
+    """Whether the type is propagated, and if not, why."""
+
     observed_generation: int
     propagation_controller: _Running
     status_controller: _Running | None = None
@@ -62,15 +82,17 @@ class FederatedType:
     status: Resource | None = None
     propagates: bool = True
     collects_status: bool = False
+    health: HealthExpressions | None = None
 
     @classmethod
     def read(cls, config: Json) -> "FederatedType":
+        """Check a FederatedTypeConfig, or raise FieldError."""
         spec = TypeConfigSpec.parse(config.get("spec"))
         name = config["metadata"]["name"]
         plural, _, group = name.partition(".")
         target = _resolve(spec.target_type, "targetType", group, plural=plural)
         if target.name != name:
-            raise InvalidError(f"metadata.name: must be {target.name}, after its target type")
+            raise FieldError("metadata.name", f"must be {target.name}, after its target type")
         federated = _resolve(spec.federated_type, "federatedType")
         status = None
         if spec.status_type:
@@ -81,18 +103,19 @@ class FederatedType:
             status,
             propagates=spec.propagation == "Enabled",
             collects_status=spec.status_collection == "Enabled",
+            health=spec.health,
         )
         # A namespaced wrapper around a cluster-scoped kind would let a tenant out of its fence.
         if federated.namespaced != (target.namespaced or result.is_namespace):
             scope = "Cluster" if federated.namespaced else "Namespaced"
-            raise InvalidError(f"spec.federatedType.scope: must be {scope} for {target.kind}")
+            raise FieldError("spec.federatedType.scope", f"must be {scope} for {target.kind}")
         return result
 
     @classmethod
     def wrapping(
         cls, target: Resource, group: str = names.TYPES_GROUP, version: str = names.VERSION
     ) -> "FederatedType":
-        """The conventional Federated* type for `target`."""
+        """Return the conventional Federated* type for `target`."""
         namespaced = target.namespaced or target.name == NAMESPACES_TYPE
         plural, kind = f"federated{target.plural}", f"Federated{target.kind}"
         return cls(target, Resource(group, version, plural, kind, namespaced))
@@ -106,24 +129,28 @@ class FederatedType:
         return self.name == NAMESPACES_TYPE
 
     def copy_key(self, key: Key) -> Key:
-        """Where the copies of the federated object `key` live."""
+        """Return the key of the copies of the federated object `key`."""
         return Key("", key.name) if self.is_namespace else key
 
     def federated_key(self, copy_key: Key) -> Key:
+        """Return the key of the federated object that a copy belongs to."""
         return Key(copy_key.name, copy_key.name) if self.is_namespace else copy_key
 
     def manifest(self, namespace: str) -> Json:
+        """Return the FederatedTypeConfig that `read` reads as this type."""
         spec = TypeConfigSpec(
             target_type=ApiResource.of(self.target),
             federated_type=ApiResource.of(self.federated),
             status_type=ApiResource.of(self.status) if self.status else None,
             propagation="Enabled" if self.propagates else "Disabled",
             status_collection="Enabled" if self.collects_status else None,
+            health=self.health,
         )
         return TYPE_CONFIGS.manifest(Key(namespace, self.name), spec=spec.to_json())
 
 
 def plural_of(kind: str) -> str:
+    """Return the plural that KubeFed guesses for a kind."""
     word = kind.lower()
     if word.endswith(("s", "x", "z", "o", "ch", "sh")):
         return f"{word}es"
@@ -138,9 +165,22 @@ def _resolve(
     labels = {"version": version, "pluralName": plural, "kind": given.kind.lower()}
     for part, text in labels.items():
         if not _DNS_1035.fullmatch(text):
-            raise InvalidError(f"spec.{field}.{part}: must be a letter, then letters, digits or -")
+            raise FieldError(f"spec.{field}.{part}", "must be a letter, then letters, digits or -")
     if group and not is_subdomain(group):
-        raise InvalidError(f"spec.{field}.group: must be a DNS name")
+        raise FieldError(f"spec.{field}.group", "must be a DNS name")
     if field != "targetType" and "." not in group:
-        raise InvalidError(f"spec.{field}.group: must be a DNS name with a dot")
+        raise FieldError(f"spec.{field}.group", "must be a DNS name with a dot")
     return Resource(group, version, plural, given.kind, given.scope == "Namespaced")
+
+
+def why_idle(kind: FederatedType, config: ConfigSpec, *, has_namespaces_type: bool) -> str | None:
+    """Return why a valid FederatedTypeConfig is not acted on, or None if it is."""
+    if not config.enables(PUSH_RECONCILER):
+        return f"the feature gate {PUSH_RECONCILER} is Disabled in the KubeFedConfig"
+    if not kind.propagates:
+        return f"propagation is Disabled in the FederatedTypeConfig {kind.name}"
+    if config.scope == "Namespaced" and not kind.target.namespaced:
+        return f"{kind.target.kind} is cluster-scoped, and the KubeFedConfig's scope is Namespaced"
+    if kind.target.namespaced and not has_namespaces_type:
+        return f"namespaced types need the FederatedTypeConfig {NAMESPACES_TYPE}; create it"
+    return None

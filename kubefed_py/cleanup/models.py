@@ -1,11 +1,14 @@
-"""FleetCleanupPolicy and ClusterFleetCleanupPolicy: Kyverno's spec, and where it runs."""
+"""FleetCleanupPolicy and ClusterFleetCleanupPolicy: Kyverno's spec, and where it runs.
+
+Docstrings here become descriptions in the CRDs, so what is only for us is in comments.
+"""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from kubefed_py.api.crds import column, condition_path, crd_of, schema_of
-from kubefed_py.api.federated import READY, Condition, Placement
+from kubefed_py.api.crds import PRESERVE_UNKNOWN_FIELDS, column, condition_path, crd_of, schema_of
+from kubefed_py.api.federated import READY, PlacementSpec, StatusCondition
 from kubefed_py.api.model import Model, Subdomain, Time
 from kubefed_py.api.names import FLEET_GROUP, FLEET_VERSION
 from kubefed_py.api.selectors import LabelSelector
@@ -19,10 +22,11 @@ RUN_ANNOTATION = "kubefed.io/run-requested"
 """`UID/TOKEN`. With the policy's UID in it, a copy or a restored backup asks for nothing."""
 HOST = "host"
 """What status and previews call the host."""
-PRESERVE_UNKNOWN_FIELDS = "x-kubernetes-preserve-unknown-fields"
 
 
-class Resources(Model):
+class ResourceDescription(Model):
+    """The objects that a filter takes. Every field that is set must match."""
+
     kinds: list[str] | None = None
     """Kind, version/Kind or group/version/Kind."""
     name: str | None = None
@@ -35,8 +39,10 @@ class Resources(Model):
     """Ignored."""
 
 
-class Filter(Model):
-    resources: Resources | None = None
+class ResourceFilter(Model):
+    """One entry of `match` or `exclude`."""
+
+    resources: ResourceDescription | None = None
     # What is refused is stored all the same. Pruned, it would leave a policy that deletes more.
     subjects: list[dict[str, Any]] | None = None
     """Refused."""
@@ -46,12 +52,16 @@ class Filter(Model):
     """Refused."""
 
 
-class Filters(Model):
-    any: Annotated[list[Filter], Field(max_length=64)] | None = None
-    all: Annotated[list[Filter], Field(max_length=64)] | None = None
+class MatchResources(Model):
+    """Filters, of which any or all must match."""
+
+    any: Annotated[list[ResourceFilter], Field(max_length=64)] | None = None
+    all: Annotated[list[ResourceFilter], Field(max_length=64)] | None = None
 
 
 class Comparison(Model):
+    """One condition: a key, an operator and a value."""
+
     key: Any = None
     operator: Literal[
         "Equals",
@@ -73,27 +83,35 @@ class Comparison(Model):
     message: str | None = None
 
 
-class Conditions(Model):
+class AnyAllConditions(Model):
+    """Comparisons, of which all under `all` and one under `any` must hold."""
+
     any: list[Comparison] | None = None
     all: list[Comparison] | None = None
 
 
-class Variable(Model):
+class ContextVariable(Model):
+    """A context entry that is computed from a value or an expression."""
+
     value: Any = None
     jmes_path: str | None = None
     default: Any = None
 
 
-class Datum(Model):
+class RequestData(Model):
+    """One field of the body of a POST."""
+
     key: str
     value: Any
 
 
 class ApiCall(Model):
+    """A context entry that is read from the cluster's API."""
+
     url_path: str | None = None
     method: Literal["GET", "POST"] = "GET"
     """POST is only for access reviews."""
-    data: list[Datum] | None = None
+    data: list[RequestData] | None = None
     jmes_path: str | None = None
     default: Any = None
     """Stands in for an answer of 404. Any other failure spares the object."""
@@ -102,14 +120,18 @@ class ApiCall(Model):
 
 
 class GlobalReference(Model):
+    """A context entry that a GlobalContextEntry defines."""
+
     name: str
     """A GlobalContextEntry on the host, or ENTRY.PROJECTION. Its call is made in each member."""
     jmes_path: str | None = None
 
 
 class ContextEntry(Model):
+    """A named value that conditions can use."""
+
     name: str
-    variable: Variable | None = None
+    variable: ContextVariable | None = None
     api_call: ApiCall | None = None
     global_reference: GlobalReference | None = None
     config_map: dict[str, Any] | None = None
@@ -119,15 +141,17 @@ class ContextEntry(Model):
 
 
 class PolicySpec(Model):
+    """What to delete, where and when."""
+
     schedule: str
     """Five cron fields, in UTC."""
-    match: Filters
-    exclude: Filters | None = None
-    conditions: Conditions | None = None
+    match: MatchResources
+    exclude: MatchResources | None = None
+    conditions: AnyAllConditions | None = None
     context: Annotated[list[ContextEntry], Field(max_length=20)] | None = None
     deletion_propagation_policy: Literal["Orphan", "Background", "Foreground"] = "Background"
     """The default is Background, so that an object's dependents go too."""
-    placement: Placement | None = None
+    placement: PlacementSpec | None = None
     """The members to clean. In a namespace, its FederatedNamespace limits them."""
     host: bool = False
     """Clean the host, in place of members."""
@@ -142,6 +166,8 @@ class PolicySpec(Model):
 
 
 class MemberRun(Model):
+    """The result of a run in one cluster."""
+
     name: str
     state: Literal["Pending", "Retrying", "Done", "Skipped", "OverLimit", "Failed"] = "Pending"
     matched: int = 0
@@ -154,8 +180,10 @@ class MemberRun(Model):
 
 
 class PolicyStatus(Model):
+    """When the policy runs, and the results of its latest run."""
+
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
-    conditions: list[Condition] | None = None
+    conditions: list[StatusCondition] | None = None
     runs: int = 0
     """How many runs have begun."""
     running_since: Time | None = None
@@ -170,27 +198,25 @@ class PolicyStatus(Model):
 
 def cleanup_crds() -> list[Json]:
     """Return the CRDs. They prune nothing, since a policy that loses a field deletes more."""
-    crds = [
-        crd_of(
-            resource,
-            {
-                "spec": _preserving(schema_of(PolicySpec)),
-                "status": {**schema_of(PolicyStatus), "default": {}},
-            },
-            [short_name],
-            [
-                column("Schedule", ".spec.schedule"),
-                column("Ready", condition_path(READY, "status")),
-                column("Reason", condition_path(READY, "reason")),
-                column("Last", ".status.lastExecutionTime", "date"),
-                column("Next", ".status.nextExecutionTime"),
-            ],
-        )
-        for resource, short_name in ((POLICIES, "fcleanpol"), (CLUSTER_POLICIES, "cfcleanpol"))
+    return [_crd(POLICIES, "fcleanpol"), _crd(CLUSTER_POLICIES, "cfcleanpol")]
+
+
+def _crd(resource: Resource, short_name: str) -> Json:
+    fields = {
+        "spec": _preserving(schema_of(PolicySpec)),
+        "status": {**schema_of(PolicyStatus), "default": {}},
+    }
+    columns = [
+        column("Schedule", ".spec.schedule"),
+        column("Ready", condition_path(READY, "status")),
+        column("Reason", condition_path(READY, "reason")),
+        column("Last", ".status.lastExecutionTime", "date"),
+        column("Next", ".status.nextExecutionTime"),
     ]
-    for crd in crds:  # a field that is indented too little lands beside the spec
-        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"][PRESERVE_UNKNOWN_FIELDS] = True
-    return crds
+    crd = crd_of(resource, fields, [short_name], columns)
+    # A field that is indented too little lands beside the spec.
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"][PRESERVE_UNKNOWN_FIELDS] = True
+    return crd
 
 
 def _preserving(schema: Json) -> Json:

@@ -9,11 +9,11 @@ from weakref import WeakValueDictionary
 _SWEEPS_PER_MEMBER = 4
 _SLICE = 0.002
 _REST = 2
-"""So many times as long as the work took."""
+"""A rest is this many times as long as the work before it."""
 
 
 class Pacer:
-    """All that shares one takes turns, and uses at most a third of the time between them."""
+    """A context manager around CPU work, which holds all such work to a third of the time."""
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
@@ -21,7 +21,7 @@ class Pacer:
         self._began = 0.0
 
     async def __aenter__(self) -> None:
-        """The block must not await."""
+        """Rest, if earlier blocks have worked long enough. The block must not await."""
         async with self._turn:
             if self._owed > _SLICE:
                 await asyncio.sleep(self._owed * _REST)
@@ -33,7 +33,10 @@ class Pacer:
 
 
 class Slots:
-    """A few for each member, so that one that hangs holds up no other. A namespace gets one."""
+    """A bound on concurrent sweeps: a few for each member, of which a namespace gets one.
+
+    So a member that hangs holds up no other, and neither does a tenant.
+    """
 
     def __init__(self) -> None:
         self._members = WeakValueDictionary[str, asyncio.Semaphore]()

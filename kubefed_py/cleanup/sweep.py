@@ -1,23 +1,21 @@
 """One run of one policy in one cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
 
-from kubefed_py.cleanup.ground import Ground
-from kubefed_py.cleanup.guard import Guard
+from kubefed_py.cleanup.cascade import CascadeGuard
+from kubefed_py.cleanup.expressions.budget import PolicyEvaluationError
+from kubefed_py.cleanup.host import HostLookup
 from kubefed_py.cleanup.models import MemberRun
 from kubefed_py.cleanup.pacing import Pacer
-from kubefed_py.cleanup.rules.budget import DoubtError
-from kubefed_py.cleanup.rules.context import Context
-from kubefed_py.cleanup.rules.policy import Policy
-from kubefed_py.cleanup.selection import Doomed, Search, Selection
-from kubefed_py.cleanup.sites import ClusterSite, is_passing
+from kubefed_py.cleanup.policy import Policy
+from kubefed_py.cleanup.search import CandidateSearch, DeletionCandidate, SearchResult
+from kubefed_py.cleanup.sources import ClusterObjectSource
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError, RequestError
-from kubefed_py.rules.redact import publishable
+from kubefed_py.kube.errors import ApiError, ConflictError, RequestError, is_transient
+from kubefed_py.redact import publishable
 from kubefed_py.telemetry import metrics
 from kubefed_py.telemetry.logs import log
 
@@ -27,44 +25,50 @@ class HaltedError(KubeFedError):
 
 
 @dataclass
-class Sweep:
+class CleanupSweep:
+    """One attempt to find and delete a policy's candidates in one cluster."""
+
     policy: Policy
     before: MemberRun
     """What earlier tries of this run achieved. Their deletions count against the limit."""
     client: Callable[[], Client]
-    """Asked before each request. It raises HaltedError, or RequestError during an outage."""
-    ground: Ground
+    """Returns the client for each request, or raises HaltedError, or RequestError in an outage."""
+    lookup: HostLookup
     pacer: Pacer
+    _found: SearchResult = field(default_factory=lambda: SearchResult(0))
     _deleted: int = 0
     _failed: int = 0
     _first_failure: str | None = None
 
     async def run(self) -> MemberRun:
+        """Return the cluster's entry for the status. A failure is a state of it, not an error."""
         spec = self.policy.spec
-        selection = Selection(0)
         try:
-            self.client()
-            search = await self._search()
-            selection = await search.select(spec.max_deletions - self.before.deleted)
+            self.client()  # raises if the sweep may not begin
+            source = ClusterObjectSource(self.client)
+            protection = await self.lookup.protection(self.policy, source)
+            rights = self.lookup.rights(self.policy)
+            search = CandidateSearch(
+                self.policy, source, protection, self.lookup.source, rights, self.pacer
+            )
+            self._found = await search.select(spec.max_deletions - self.before.deleted)
             # One at a time, so that the member's server stays free for propagation.
-            for doomed in [] if spec.dry_run else selection.doomed:
-                await self._delete(doomed, search.guard, selection)
+            for candidate in [] if spec.dry_run else self._found.candidates:
+                await self._delete(candidate, search.guard)
         except HaltedError as error:
-            return self._result("Skipped", selection, str(error))
+            return self._result("Skipped", str(error))
         except KubeFedError as error:
             self._count_error()
-            retries = isinstance(error, RequestError) and is_passing(error)
-            return self._result("Retrying" if retries else "Failed", selection, str(error))
-        state = "OverLimit" if selection.is_over_limit else "Failed" if self._failed else "Done"
-        return self._result(state, selection, "dry run" if spec.dry_run else self._first_failure)
+            retries = isinstance(error, RequestError) and is_transient(error)
+            return self._result("Retrying" if retries else "Failed", str(error))
+        state = "Failed" if self._failed else "Done"
+        if self._found.is_over_limit:
+            state = "OverLimit"
+        return self._result(state, "dry run" if spec.dry_run else self._first_failure)
 
-    async def _search(self) -> Search:
-        ground, policy, site = self.ground, self.policy, ClusterSite(self.client)
-        guard = Guard(site, await ground.protection(policy, site), self.pacer)
-        return Search(Context(policy, datetime.now(UTC)), guard, ground.site, ground.rights(policy))
-
-    async def _delete(self, doomed: Doomed, guard: Guard, selection: Selection) -> None:
-        resource, key, preconditions, _ = doomed
+    async def _delete(self, candidate: DeletionCandidate, guard: CascadeGuard) -> None:
+        """Delete the object if it is as it was listed, and count what came of that."""
+        resource, key, preconditions, _ = candidate
         propagation = self.policy.spec.deletion_propagation_policy
         try:
             if resource == NAMESPACES:
@@ -72,19 +76,18 @@ class Sweep:
             gone = await self.client().delete(
                 resource, key, preconditions=preconditions, propagationPolicy=propagation
             )
-        except DoubtError as error:
-            selection.spare(resource, key, str(error))
+        except PolicyEvaluationError as error:
+            self._found.spare(resource, key, str(error))
+            return
+        except ConflictError:
+            self._found.spare(resource, key, "it changed after it was listed")
             return
         except ApiError as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
-            if error.code == 409:
-                selection.spare(resource, key, "it changed after it was listed")
-                return
             self._failed += 1
-            self._first_failure = (
-                self._first_failure or f"cannot delete {resource.kind} {key}: {error}"
-            )
+            if not self._first_failure:
+                self._first_failure = f"cannot delete {resource.kind} {key}: {error}"
             self._count_error()
             return
         if gone is not None:
@@ -102,14 +105,14 @@ class Sweep:
     def _count_error(self) -> None:
         metrics.CLEANUP_ERRORS.labels(self.before.name, *self.policy.key).inc()
 
-    def _result(self, state: str, selection: Selection, cause: str | None) -> MemberRun:
-        message = "; ".join(filter(None, (cause, *selection.remarks())))
+    def _result(self, state: str, cause: str | None) -> MemberRun:
+        message = "; ".join(filter(None, (cause, *self._found.messages())))
         changes = {
             "state": state,
-            "matched": self.before.deleted + selection.matched,
+            "matched": self.before.deleted + self._found.matched,
             "deleted": self.before.deleted + self._deleted,
             "failed": self._failed,
-            "spared": selection.spared,
+            "spared": self._found.spared,
             "message": publishable(message) or None,
         }
         return self.before.model_copy(update=changes)

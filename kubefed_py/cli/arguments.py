@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 _LOG_SWITCHES = {
@@ -17,9 +18,13 @@ _FALSE = ("false", "f", "0", "none")
 
 
 def respell(arguments: Sequence[str], root: Any) -> list[str]:
-    """Allow flags before the command, `--switch=false`, `-o=json`, and klog's flags."""
+    """Return the arguments as Typer takes them.
+
+    Go allows flags before the command, `--switch=false` and `-o=json`. klog's flags are dropped.
+    """
     switches = {name for option in _options(root) if option.is_flag for name in _names(option)}
-    command, path, rest = root, [], []
+    command = root
+    path, rest = [], []
     remaining = iter(arguments)
     for argument in remaining:
         if argument == "--":
@@ -28,19 +33,20 @@ def respell(arguments: Sequence[str], root: Any) -> list[str]:
             rest.append(argument)
             takes_value = argument not in (*switches, *_LOG_SWITCHES, "-h", "--help")
             if takes_value and re.fullmatch(r"--[^=]+|-.", argument):
-                rest += [value for value in [next(remaining, None)] if value is not None]
+                rest += islice(remaining, 1)
         elif argument in getattr(command, "commands", {}):
             command = command.commands[argument]
             path.append(argument)
         else:
             rest.append(argument)
-    flags = list(_flags(rest, command))
+    flags = list(_respell_flags(rest, command))
     if hasattr(command, "commands") and not flags:
         flags = ["--help"]  # a group on its own is a question, not a mistake
     return [*path, *flags]
 
 
-def _flags(arguments: list[str], command: Any) -> Iterator[str]:
+def _respell_flags(arguments: list[str], command: Any) -> Iterator[str]:
+    """Yield one command's arguments, with `=` resolved and without klog's flags."""
     options = {name: option for option in command.params for name in _names(option)}
     remaining = iter(arguments)
     for argument in remaining:
@@ -57,7 +63,7 @@ def _flags(arguments: list[str], command: Any) -> Iterator[str]:
             yield argument
         elif not option.is_flag:
             yield name
-            yield from [value] if equals else [v for v in [next(remaining, None)] if v is not None]
+            yield from [value] if equals else islice(remaining, 1)
         elif value.lower() in _FALSE:
             yield from option.secondary_opts[:1]
         else:
@@ -65,6 +71,7 @@ def _flags(arguments: list[str], command: Any) -> Iterator[str]:
 
 
 def _options(command: Any) -> Iterator[Any]:
+    """Yield the options of a command, and of all its subcommands."""
     yield from (each for each in command.params if hasattr(each, "is_flag"))
     for child in getattr(command, "commands", {}).values():
         yield from _options(child)

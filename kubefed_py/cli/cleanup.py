@@ -1,19 +1,22 @@
 """`cleanup preview` and `cleanup run`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from kubefed_py.api.names import SYSTEM_NAMESPACE
 from kubefed_py.cli import files, options, output
+from kubefed_py.cli.options import Commands, HostOptions
 from kubefed_py.cli.running import FAILURE
 
-app = typer.Typer(help="Try out and run cleanup policies.")
+app = Commands(help="Try out and run cleanup policies.")
 
 
-@app.command()
+@app.host_command()
 def preview(
+    host: HostOptions,
     filenames: files.Filenames = None,
+    recursive: files.Recursive = False,
     resources: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH", help="Judge these objects, and ask no cluster. Repeatable."),
@@ -21,25 +24,22 @@ def preview(
     namespace: options.Namespace = None,
     form: options.Output = None,
     member_contexts: options.MemberContexts = None,
-    kubeconfig: options.KubeconfigPath = None,
-    context: options.HostContext = None,
-    kubefed_namespace: options.SystemNamespace = SYSTEM_NAMESPACE,
+    *,
     allowed_plugins: options.AllowedPlugins = None,
 ) -> None:
     """List what our policies, or Kyverno's, would delete, where and why. Deletes nothing."""
     import asyncio
 
-    from kubefed_py.cleanup.preview import Preview
+    from kubefed_py.cleanup.preview import CleanupPreview
 
-    result = Preview(files.read(filenames))
+    result = CleanupPreview(files.read(filenames, recursive))
     with files.reported_on_failure(result.manifests):
         if resources:
-            asyncio.run(
-                result.offline(files.read(resources), namespace or "default", kubefed_namespace)
-            )
+            objects = files.read(resources, recursive)
+            asyncio.run(result.offline(objects, namespace or "default", host.kubefed_namespace))
         else:
-            host = options.Host(kubeconfig, context, kubefed_namespace, False, allowed_plugins)
-            host.run(lambda plane: result.live(plane, namespace, member_contexts or []))
+            host = replace(host, allowed_plugins=allowed_plugins)
+            host.run(result.live, namespace, member_contexts or [])
     if form:
         output.dump([row.to_json() for row in result.rows], form)
     elif rows := result.rows:
@@ -51,22 +51,19 @@ def preview(
     files.finish(result.manifests)
 
 
-@app.command()
+@app.host_command()
 def run(
+    host: HostOptions,
     name: Annotated[str, typer.Argument(help="A policy on the host, as NAME or KIND/NAME.")],
     namespace: options.Namespace = None,
     timeout: Annotated[str, typer.Option(help="How long to wait for the members.")] = "5m",
     form: options.Output = None,
-    kubeconfig: options.KubeconfigPath = None,
-    context: options.HostContext = None,
-    kubefed_namespace: options.SystemNamespace = SYSTEM_NAMESPACE,
 ) -> None:
     """Run a policy now, and wait until every member has been tried."""
-    from kubefed_py.cleanup.rules.status import TROUBLED
+    from kubefed_py.cleanup.status import TROUBLED
     from kubefed_py.cleanup.trigger import run_now
 
-    host = options.Host(kubeconfig, context, kubefed_namespace)
-    members = host.run(lambda plane: run_now(plane, name, namespace, timeout))
+    members = host.run(run_now, name, namespace, timeout)
     if form:
         output.dump([each.to_json() for each in members], form)
     else:

@@ -20,13 +20,13 @@ from kubefed_py.cli.options import AllowedPlugins, KubeconfigPath
 from kubefed_py.cli.output import say
 from kubefed_py.cli.running import STYLE, run
 from kubefed_py.delivery.settings import Settings as DeliverySettings
+from kubefed_py.features.removals.guard import RemovalLimit
 from kubefed_py.kube.credentials import POD_ACCOUNT, in_cluster
+from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.kube.memory import collect_garbage_in_larger_steps, keep_buffers_off_the_heap
-from kubefed_py.kube.ratelimit import TokenBucket
 from kubefed_py.manager import Manager
 from kubefed_py.manifests.reader import Manifests
-from kubefed_py.rules.removals import Guard
 from kubefed_py.telemetry import logs
 
 app = typer.Typer(add_completion=False, **STYLE)
@@ -127,7 +127,7 @@ def controller(
             healthz_addr,
             metrics_addr,
             limit,
-            Guard(max_removals, guard_deletions),
+            RemovalLimit(max_removals, guard_deletions),
             allowed_plugins or (),
             leader_elect,
             cleanup=enable_cleanup,
@@ -145,6 +145,7 @@ def _pod_namespace() -> str:
 
 
 def _default_config(file: Path | None) -> ConfigSpec:
+    """Return the spec of the KubeFedConfig to create if the host has none."""
     if file is None:
         scope = os.environ.get("DEFAULT_KUBEFED_SCOPE") or "Cluster"
         return ConfigSpec.parse({"scope": scope}, "DEFAULT_KUBEFED_SCOPE")
@@ -158,7 +159,7 @@ def _default_config(file: Path | None) -> ConfigSpec:
 
 
 def _allow_many_connections() -> None:
-    """Each type in each member holds a connection, which soon passes the usual soft limit."""
+    """Raise the limit on open files, since each type in each member holds a connection."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

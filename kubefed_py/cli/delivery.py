@@ -1,5 +1,6 @@
 """`build`, `envsubst` and `reconcile`."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -7,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from kubefed_py.api.names import SYSTEM_NAMESPACE
 from kubefed_py.cli import files, options, output
+from kubefed_py.cli.options import Commands, HostOptions
 from kubefed_py.errors import KubeFedError
 from kubefed_py.objects import Key
 
-app = typer.Typer()
+app = Commands()
 
 _KIND_NAMES = ("fleetkustomization", "fleetkustomizations", "fks", "kustomization", "ks")
 
@@ -31,32 +32,38 @@ def build(
             help="A FleetKustomization, and what its substituteFrom names. Repeatable.",
         ),
     ] = None,
+    recursive: files.Recursive = False,
     source_root: Annotated[
         Path | None,
         typer.Option(help="Nothing above this is read. The default is the top of the checkout."),
     ] = None,
-    form: Annotated[
-        output.Format | None, typer.Option("--output", "-o", help="The default is yaml.")
-    ] = None,
+    form: Annotated[output.Format | None, options.output_flag("The default is yaml.")] = None,
 ) -> None:
     """Print the Federated* objects that a folder makes. Needs no cluster."""
     import asyncio
 
-    from kubefed_py.delivery.offline import build_folder
+    from kubefed_py.delivery.preview.offline import build_folder
+    from kubefed_py.manifests.reader import BUILD_NOTE
     from kubefed_py.sandbox import binaries
 
-    given = files.read(filenames) if filenames else None
-    if given:
+    given = None
+    if filenames:
+        given = files.read(filenames, recursive)
+        if not given.documents and not given.errors:
+            named = ", ".join(filenames)
+            raise KubeFedError(f"{named}: holds no objects; give a FleetKustomization, or omit -f")
         files.finish(given)
     kustomize = asyncio.run(binaries.kustomize(output.note))
-    objects = build_folder(path, source_root, given, str(kustomize), _warn)
-    output.dump_objects(objects, form)
+    objects, note = build_folder(path, source_root, given, str(kustomize), output.warn)
+    # No object of its own, so that the output can still be applied.
+    annotation = json.dumps(note.model_dump(mode="json", by_alias=True, exclude_defaults=True))
+    if form is output.Format.JSON:
+        output.dump_objects(objects, form, metadata={"annotations": {BUILD_NOTE: annotation}})
+    else:
+        output.emit(f"# {BUILD_NOTE}: {annotation}\n")
+        output.dump_objects(objects)
     if not objects:
-        _warn("the build holds no objects")
-
-
-def _warn(text: str) -> None:
-    output.note(f"warning: {text}")
+        output.warn("the build holds no objects")
 
 
 @app.command()
@@ -67,7 +74,7 @@ def envsubst(
     ] = False,
 ) -> None:
     """Expand the variables in stdin from the environment, by Flux's grammar."""
-    from kubefed_py.delivery.rules.envsubst import expand
+    from kubefed_py.delivery.postbuild.envsubst import expand
 
     text = sys.stdin.buffer.read().decode(errors="surrogateescape")
     sys.stdout.buffer.write(
@@ -75,31 +82,29 @@ def envsubst(
     )
 
 
-@app.command()
+@app.host_command()
 def reconcile(
+    host: HostOptions,
     target: Annotated[str, typer.Argument(metavar="NAME")],
     name: Annotated[str | None, typer.Argument(hidden=True)] = None,
     namespace: options.Namespace = None,
     timeout: Annotated[str, typer.Option(help="How long to wait.")] = "5m",
-    kubeconfig: options.KubeconfigPath = None,
-    context: options.HostContext = None,
-    kubefed_namespace: options.SystemNamespace = SYSTEM_NAMESPACE,
 ) -> None:
     """Have a FleetKustomization run now, and wait for the result."""
-    from kubefed_py.admin.plane import ControlPlane
     from kubefed_py.api.model import seconds
+    from kubefed_py.controlplane.plane import ControlPlane
     from kubefed_py.delivery import requests
 
     kind, _, wanted = (f"{target}/{name}" if name else target).rpartition("/")
     if not wanted or (kind and kind.lower().partition(".")[0] not in _KIND_NAMES):
         raise KubeFedError("give the NAME of a FleetKustomization")
     try:
-        patience = seconds(timeout)
+        limit = seconds(timeout)
     except ValueError as error:
         raise KubeFedError(f"--timeout: {error}") from None
 
     async def ask(plane: ControlPlane) -> str:
-        key = Key(namespace or plane.kubeconfig.namespace(plane.context), wanted)
-        return await requests.reconcile(plane, key, patience)
+        key = Key(namespace or plane.default_namespace, wanted)
+        return await requests.reconcile(plane, key, limit)
 
-    output.say(options.Host(kubeconfig, context, kubefed_namespace).run(ask))
+    output.say(host.run(ask))

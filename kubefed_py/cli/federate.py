@@ -4,20 +4,20 @@ from typing import Annotated
 
 import typer
 
-from kubefed_py.api.names import SYSTEM_NAMESPACE
 from kubefed_py.cli import files, options, output
+from kubefed_py.cli.options import Commands, HostOptions
 from kubefed_py.errors import KubeFedError
 
-app = typer.Typer()
+app = Commands()
 
 Printed = Annotated[
-    output.Format | None,
-    typer.Option("--output", "-o", help="Print the objects in this form; create nothing."),
+    output.Format | None, options.output_flag("Print the objects in this form; create nothing.")
 ]
 
 
-@app.command()
+@app.host_command(with_dry_run=True)
 def federate(
+    host: HostOptions,
     type_name: Annotated[str | None, typer.Argument(metavar="[TYPE]")] = None,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,
     namespace: options.Namespace = None,
@@ -41,21 +41,24 @@ def federate(
             help="Also take the ConfigMaps, Secrets, ServiceAccount and claims of a workload.",
         ),
     ] = False,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="If it is federated already, replace only its template."),
+    ] = False,
     filenames: files.Filenames = None,
-    kubeconfig: options.KubeconfigPath = None,
-    context: options.HostContext = None,
-    kubefed_namespace: options.SystemNamespace = SYSTEM_NAMESPACE,
-    dry_run: options.DryRun = False,
+    recursive: files.Recursive = False,
 ) -> None:
     """Wrap an object on the host, or those in files, so that every member gets it."""
     if filenames:
-        from kubefed_py.admin.federate_files import federate_files
+        from kubefed_py.federate.files import federate_files
 
         if type_name is not None:
             raise KubeFedError("-f takes no TYPE or NAME; repeat -f for each file")
+        if overwrite:
+            raise KubeFedError("-f only prints, and asks no host; drop --overwrite")
         if enable_type or contents or skip:
-            output.note("warning: -f only prints what is in the files; -t, -c and -s are ignored")
-        manifests = files.read(filenames)
+            output.warn("-f only prints what is in the files; -t, -c and -s are ignored")
+        manifests = files.read(filenames, recursive)
         wrapped = federate_files(manifests, namespace, with_dependencies=with_dependencies)
         output.dump_objects(wrapped, form)
         files.finish(manifests)
@@ -71,24 +74,25 @@ def federate(
         raise KubeFedError("--enable-type writes and --output only prints; pass one of them")
     skipped = [part.strip() for each in skip or [] for part in each.split(",") if part.strip()]
     request = live.FederateRequest(type_name, name, namespace, contents, skipped, with_dependencies)
-    host = options.Host(kubeconfig, context, kubefed_namespace, dry_run)
     if form:
-        prepared = host.run(lambda plane: live.prepare(plane, request))
+        prepared = host.run(live.prepare, request)
         output.dump_objects([each.manifest for each in prepared], form)
     else:
-        host.run(lambda plane: live.federate(plane, request, enable_types=enable_type))
+        host.run(live.federate, request, enable_types=enable_type, overwrite=overwrite)
 
 
 @app.command()
-def convert(filenames: files.Filenames = None, form: Printed = None) -> None:
+def convert(
+    filenames: files.Filenames = None, recursive: files.Recursive = False, form: Printed = None
+) -> None:
     """Print manifests of KubeFed's older API groups, of Flux and of Kyverno as ours."""
-    from kubefed_py.cleanup.rules import kyverno
+    from kubefed_py.cleanup import kyverno
+    from kubefed_py.delivery import flux
     from kubefed_py.delivery.models import FLUX_GROUP
-    from kubefed_py.delivery.rules import flux
+    from kubefed_py.federate import upgrade
     from kubefed_py.manifests import conversion
-    from kubefed_py.rules import upgrade
 
-    manifests = files.read(filenames)
+    manifests = files.read(filenames, recursive)
     converters = {
         **upgrade.CONVERTERS,
         **dict.fromkeys(kyverno.GROUPS, kyverno.convert),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kubefed_py.cli.output import note
+from kubefed_py.cli.output import note, warn
 from kubefed_py.cli.running import FAILURE
 from kubefed_py.errors import KubeFedError
 
@@ -19,36 +19,53 @@ Filenames = Annotated[
         "--filename", "-f", metavar="PATH", help="A file, a folder, or - for stdin. Repeatable."
     ),
 ]
+Recursive = Annotated[
+    bool, typer.Option("--recursive", "-R", help="Also read the subfolders of each -f folder.")
+]
 
 
-def read(filenames: Sequence[str] | None) -> "Manifests":
+def read(
+    filenames: Sequence[str] | None, recursive: bool, *, allow_empty: bool = True
+) -> "Manifests":
+    """Return the documents of each -f. Errors in them are collected, and not raised."""
     from kubefed_py.manifests.reader import Manifests
 
     if not filenames:
         raise KubeFedError("name a file, a folder or - with -f")
-    return Manifests.read(filenames)
+    return Manifests.read(filenames, recursive=recursive, allow_empty=allow_empty)
 
 
-def finish(manifests: "Manifests", failure: int = FAILURE) -> None:
+def read_checked(filenames: Sequence[str] | None, recursive: bool) -> "Manifests":
+    """Return the documents of each -f, with our own kinds checked. No -f may be empty."""
+    from kubefed_py.admin.crds import FEATURE_RULES, feature_crds
+    from kubefed_py.preview.own_kinds import check_own_kinds
+
+    manifests = read(filenames, recursive, allow_empty=False)
+    check_own_kinds(manifests, FEATURE_RULES, feature_crds)
+    return manifests
+
+
+def finish(manifests: "Manifests") -> None:
     """Print the warnings and errors, and exit if there are errors. Print the results first."""
     _report(manifests)
     if manifests.errors:
-        raise typer.Exit(failure)
+        raise typer.Exit(FAILURE)
     if not manifests.documents:
-        note("warning: the input holds no objects")
+        warn("the input holds no objects")
 
 
 @contextmanager
-def reported_on_failure(manifests: "Manifests") -> Iterator[None]:
-    """A fault in the files is often the cause of a later one, such as an unknown member."""
+def reported_on_failure(manifests: "Manifests | None") -> Iterator[None]:
+    """Print the files' errors if the block fails, since they are often the cause."""
     try:
         yield
     except KubeFedError:
-        _report(manifests)
+        if manifests:
+            _report(manifests)
         raise
 
 
 def _report(manifests: "Manifests") -> None:
-    for level, complaints in (("warning", manifests.warnings), ("error", manifests.errors)):
-        for complaint in sorted(complaints, key=lambda each: (each.source, each.line or 0)):
-            note(f"{level}: {complaint}")
+    for level, messages in (("warning", manifests.warnings), ("error", manifests.errors)):
+        for message in sorted(messages, key=lambda each: (each.source, each.line or 0)):
+            note(f"{level}: {message}")

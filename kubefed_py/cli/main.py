@@ -4,7 +4,6 @@ import typer
 
 from kubefed_py import __version__
 from kubefed_py.cli import (
-    brakes,
     cleanup,
     delivery,
     federate,
@@ -12,31 +11,29 @@ from kubefed_py.cli import (
     migrate,
     orphaning,
     overview,
+    pause,
     preview,
     removals,
     rollout,
     sandbox,
     types,
     validate,
-    wait,
 )
-from kubefed_py.cli.output import say
+from kubefed_py.cli.output import note, say
 from kubefed_py.cli.running import STYLE, run
+from kubefed_py.kube import warnings
+from kubefed_py.objects import Json, dig
 
-app = typer.Typer(
-    help="Manage a fleet of clusters from one host.",
-    **STYLE,
-)
+app = typer.Typer(help="Manage a fleet of clusters from one host.", **STYLE)
 app.add_typer(membership.app)
 app.add_typer(migrate.app)
 app.add_typer(types.app)
 app.add_typer(orphaning.app, name="orphaning-deletion")
 app.add_typer(overview.app)
-app.add_typer(wait.app)
 app.add_typer(federate.app)
 app.add_typer(preview.app)
 app.add_typer(validate.app)
-app.add_typer(brakes.app)
+app.add_typer(pause.app)
 app.add_typer(removals.app, name="removals")
 app.add_typer(rollout.app, name="rollout")
 app.add_typer(cleanup.app, name="cleanup")
@@ -51,7 +48,22 @@ def version() -> None:
 
 
 def main() -> None:
-    run(app, "kubefedctl")
+    with warnings.heard_by(_warn, _may_hold_secret):
+        run(app, "kubefedctl")
+
+
+def _warn(text: str) -> None:
+    note(f"Warning: {text}")
+
+
+def _may_hold_secret(reply: Json) -> bool:
+    """Whether the object is marked as sensitive, or the reply cannot show that it is not."""
+    from kubefed_py.api import names
+    from kubefed_py.api.federated import is_sensitive
+
+    # A copy does not carry its federated object's mark.
+    is_copy = dig(reply, "metadata", "labels", names.MANAGED_LABEL) is not None
+    return is_copy or is_sensitive(reply) or not dig(reply, "metadata", "name")
 
 
 if __name__ == "__main__":

@@ -4,41 +4,41 @@ from typing import Annotated, Literal
 
 import typer
 
-from kubefed_py.api.names import SYSTEM_NAMESPACE
-from kubefed_py.cli import forecasts
-from kubefed_py.cli.options import DryRun, Host, HostContext, KubeconfigPath, SystemNamespace
+from kubefed_py.cli.options import Commands, HostOptions
 from kubefed_py.errors import KubeFedError
 
-app = typer.Typer()
+app = Commands()
 
-_Name = Annotated[str, typer.Argument(help="The member's name.")]
+_Name = Annotated[str, typer.Argument(help="The member's name, or a context to derive it from.")]
 _ClusterContext = Annotated[str | None, typer.Option(help="The member's context, if not its name.")]
 _HostName = Annotated[
     str | None, typer.Option(help="The host's name in the member's account, if not its context.")
 ]
 
 
-@app.command()
+@app.host_command(with_dry_run=True)
 def init(
+    host: HostOptions,
     scope: Annotated[
         Literal["Cluster", "Namespaced"] | None,
         typer.Option(help="Federate every namespace (the default), or only the control plane's."),
     ] = None,
-    kubeconfig: KubeconfigPath = None,
-    context: HostContext = None,
-    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
-    dry_run: DryRun = False,
+    tenant_roles: Annotated[
+        bool,
+        typer.Option(
+            "--tenant-roles", help="Also install the roles that the chart has for tenants."
+        ),
+    ] = False,
 ) -> None:
     """Prepare a host: namespace, CRDs, default types and KubeFedConfig. Safe to rerun."""
     from kubefed_py.admin import install
-    from kubefed_py.features import feature_crds
 
-    host = Host(kubeconfig, context, kubefed_namespace, dry_run)
-    host.run(lambda plane: install.init(plane, scope, feature_crds()))
+    host.run(install.init, scope, tenant_roles=tenant_roles)
 
 
-@app.command()
+@app.host_command(with_dry_run=True)
 def join(
+    host: HostOptions,
     name: _Name,
     cluster_context: _ClusterContext = None,
     host_cluster_name: _HostName = None,
@@ -48,6 +48,12 @@ def join(
     api_endpoint: Annotated[
         str | None, typer.Option(help="Where the controller reaches it, if not where you do.")
     ] = None,
+    proxy_url: Annotated[
+        str | None, typer.Option(help="The controller's proxy, if not yours. Empty for none.")
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option(help="Try the stored connection, and undo the join if it fails.")
+    ] = True,
     secret_name: Annotated[
         str | None, typer.Option(help="The host's Secret for its token.")
     ] = None,
@@ -57,15 +63,11 @@ def join(
             help="Refuse, or update, any existing object. By default, update only our own."
         ),
     ] = None,
-    kubeconfig: KubeconfigPath = None,
-    context: HostContext = None,
-    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
-    dry_run: DryRun = False,
 ) -> None:
     """Add a member. Safe to rerun; a failed join is rolled back."""
-    from kubefed_py.admin import join as joining
+    from kubefed_py.admin import join
 
-    request = joining.JoinRequest(
+    request = join.JoinRequest(
         name,
         context=cluster_context,
         host_name=host_cluster_name,
@@ -73,19 +75,24 @@ def join(
         api_endpoint=api_endpoint,
         secret_name=secret_name,
         error_on_existing=error_on_existing,
+        proxy_url=proxy_url,
+        verify=verify,
     )
-    host = Host(kubeconfig, context, kubefed_namespace, dry_run)
-    host.run(lambda plane: joining.join(plane, request))
-    if dry_run:
-        from kubefed_py.admin.diff import diff_join
+    host.run(join.join, request)
+    if host.dry_run:
+        from kubefed_py.cli import diffs
+        from kubefed_py.controlplane.contexts import identify
+        from kubefed_py.preview.diff import diff_join
 
-        forecast = host.run(lambda p: diff_join(p, name, cluster_context or name, request.labels))
-        forecasts.show_all(forecast)
-        forecasts.show_notes(forecast)
+        member, its_context = host.run(identify, name, cluster_context)
+        result = host.run(diff_join, member, its_context, request.labels)
+        diffs.show_all(result)
+        diffs.show_notes(result)
 
 
-@app.command()
+@app.host_command(with_dry_run=True)
 def unjoin(
+    host: HostOptions,
     name: _Name,
     cluster_context: _ClusterContext = None,
     host_cluster_name: _HostName = None,
@@ -99,27 +106,22 @@ def unjoin(
             help="Delete its copies, unless data or what is not ours would go.",
         ),
     ] = False,
-    kubeconfig: KubeconfigPath = None,
-    context: HostContext = None,
-    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
-    dry_run: DryRun = False,
 ) -> None:
     """Remove a member and what `join` created. Its copies stay, unless you ask."""
-    from kubefed_py.admin import unjoin as leaving
+    from kubefed_py.admin import unjoin
 
-    Host(kubeconfig, context, kubefed_namespace, dry_run).run(
-        lambda plane: leaving.unjoin(
-            plane,
-            name,
-            context=cluster_context,
-            host_name=host_cluster_name,
-            force=force,
-            delete_resources=delete_resources,
-        )
+    host.run(
+        unjoin.unjoin,
+        name,
+        context=cluster_context,
+        host_name=host_cluster_name,
+        force=force,
+        delete_resources=delete_resources,
     )
 
 
 def _labels(text: str) -> dict[str, str]:
+    """Return the labels in `k=v,...`."""
     labels = {}
     for pair in filter(None, map(str.strip, text.split(","))):
         key, equals, value = pair.partition("=")
@@ -129,16 +131,9 @@ def _labels(text: str) -> dict[str, str]:
     return labels
 
 
-@app.command()
-def detach(
-    kubeconfig: KubeconfigPath = None,
-    context: HostContext = None,
-    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
-    dry_run: DryRun = False,
-) -> None:
-    """Drop our finalizers on the host, once the controller has stopped. Members keep all."""
-    from kubefed_py.admin.detach import detach as operation
-    from kubefed_py.features import FEATURE_FINALIZERS
+@app.host_command(with_dry_run=True)
+def detach(host: HostOptions) -> None:
+    """Drop our finalizers, and leave copies to other tools, once the controller has stopped."""
+    from kubefed_py.admin.detach import detach
 
-    host = Host(kubeconfig, context, kubefed_namespace, dry_run)
-    host.run(lambda plane: operation(plane, FEATURE_FINALIZERS))
+    host.run(detach)

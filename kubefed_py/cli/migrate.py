@@ -1,30 +1,21 @@
 """`migrate` and `migrate-back`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from kubefed_py.api.names import SYSTEM_NAMESPACE
-from kubefed_py.cli import forecasts
-from kubefed_py.cli.options import (
-    AllowedPlugins,
-    DryRun,
-    Host,
-    HostContext,
-    KubeconfigPath,
-    SystemNamespace,
-)
+from kubefed_py.cli.options import AllowedPlugins, Commands, HostOptions
 from kubefed_py.cli.output import say
 from kubefed_py.errors import KubeFedError
 
-app = typer.Typer()
+app = Commands()
 
 
-@app.command()
+@app.host_command()
 def migrate(
-    kubeconfig: KubeconfigPath = None,
-    context: HostContext = None,
-    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
+    host: HostOptions,
+    *,
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", help="Also list what would change in members; write nothing."),
@@ -32,33 +23,28 @@ def migrate(
     allowed_plugins: AllowedPlugins = None,
 ) -> None:
     """Take a host over from KubeFed: upgrade its CRDs and retire its webhooks. Safe to rerun."""
-    from kubefed_py.admin import migrate as migrating
-    from kubefed_py.admin.diff import DiffRequest, diff
-    from kubefed_py.features import feature_crds
+    from kubefed_py.cli import diffs
+    from kubefed_py.migration.migrate import migrate
+    from kubefed_py.preview.diff import DiffRequest, diff
 
-    host = Host(kubeconfig, context, kubefed_namespace, dry_run, allowed_plugins)
-    host.run(lambda plane: migrating.migrate(plane, feature_crds()))
+    host = replace(host, dry_run=dry_run, allowed_plugins=allowed_plugins)
+    host.run(migrate)
     if not dry_run:
         return
     # With the stored credentials, since it is the controller that has to get in.
-    forecast = host.run(lambda plane: diff(plane, DiffRequest(member_contexts=None)))
-    forecasts.show(forecast.findings())
-    say(forecasts.summary(forecast))
-    if forecast.unreachable:
-        causes = "".join(f"\n  {name}: {why}" for name, why in sorted(forecast.unreachable.items()))
+    result = host.run(diff, DiffRequest(member_contexts=None))
+    diffs.show(result.findings())
+    say(diffs.summary(result))
+    if result.unreachable:
+        causes = "".join(f"\n  {name}: {why}" for name, why in sorted(result.unreachable.items()))
         raise KubeFedError(
             f"the list is incomplete, as these members could not be checked:{causes}"
         )
 
 
-@app.command()
-def migrate_back(
-    kubeconfig: KubeconfigPath = None,
-    context: HostContext = None,
-    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
-    dry_run: DryRun = False,
-) -> None:
+@app.host_command(with_dry_run=True)
+def migrate_back(host: HostOptions) -> None:
     """Rewrite a host's objects so that KubeFed can run again and change nothing. Safe to rerun."""
-    from kubefed_py.admin.migrate_back import migrate_back as operation
+    from kubefed_py.migration.migrate_back import migrate_back
 
-    Host(kubeconfig, context, kubefed_namespace, dry_run).run(operation)
+    host.run(migrate_back)

@@ -12,23 +12,31 @@ _Colouring = Callable[[str], str | None]
 
 
 class Format(StrEnum):
+    """What `-o` takes."""
+
     JSON = "json"
     YAML = "yaml"
 
 
 def plain(text: str) -> str:
-    """Show control characters instead of sending them."""
+    """Return the text with its control characters escaped."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def say(text: str, colour: str | None = None) -> None:
+    """Print a line of results to stdout."""
     sys.stdout.write(f"{_coloured(plain(text), colour)}\n")
 
 
 def note(text: str) -> None:
+    """Print a line of progress, a warning or an error to stderr."""
     sys.stderr.write(f"{plain(text)}\n")
+
+
+def warn(text: str) -> None:
+    note(f"warning: {text}")
 
 
 def emit(text: str) -> None:
@@ -43,12 +51,12 @@ def dump(value: Any, form: Format) -> None:
     emit(to_json(value) if form is Format.JSON else to_yaml(value))
 
 
-def dump_objects(objects: Sequence[Any], form: Format | None = None) -> None:
-    """Print what `kubectl apply -f -` takes: YAML documents, or a List in JSON."""
+def dump_objects(objects: Sequence[Any], form: Format | None = None, **fields: Any) -> None:
+    """Print what `kubectl apply -f -` takes: YAML documents, or in JSON a List with `fields`."""
     from kubefed_py.manifests.writer import to_yaml_stream
 
     if form is Format.JSON:
-        dump({"apiVersion": "v1", "kind": "List", "items": objects}, form)
+        dump({"apiVersion": "v1", "kind": "List", **fields, "items": objects}, form)
     else:
         emit(to_yaml_stream(objects))
 
@@ -56,13 +64,14 @@ def dump_objects(objects: Sequence[Any], form: Format | None = None) -> None:
 def table(
     header: Sequence[str], rows: Sequence[Sequence[str]], colour_of: _Colouring = lambda _: None
 ) -> None:
-    """Aligned as kubectl does it, and never cut, so that it can be piped."""
+    """Print a table, aligned as kubectl does it. No cell is cut, so that it can be piped."""
     sys.stdout.writelines(f"{line}\n" for line in aligned(header, rows, colour_of))
 
 
 def aligned(
     header: Sequence[str], rows: Sequence[Sequence[str]], colour_of: _Colouring
 ) -> Iterator[str]:
+    """Yield the lines of a table, the header first."""
     lines = [[" ".join(plain(cell).split()) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

@@ -1,28 +1,25 @@
-"""`clusters` and `status`."""
+"""`clusters`, `status` and `wait`."""
 
 from typing import Annotated
 
 import typer
 
-from kubefed_py.api.names import SYSTEM_NAMESPACE
-from kubefed_py.cli import options, output, statuses
+from kubefed_py.cli import files, options, output, statuses
+from kubefed_py.cli.options import Commands, HostOptions
 
-app = typer.Typer()
+app = Commands()
 
 
-@app.command()
+@app.host_command()
 def clusters(
+    host: HostOptions,
     selector: options.LabelQuery = "",
     form: options.Output = None,
-    kubeconfig: options.KubeconfigPath = None,
-    context: options.HostContext = None,
-    kubefed_namespace: options.SystemNamespace = SYSTEM_NAMESPACE,
 ) -> None:
     """List the members, and why any is not ready."""
     from kubefed_py.admin import overview
 
-    host = options.Host(kubeconfig, context, kubefed_namespace)
-    members = host.run(lambda plane: overview.clusters(plane, selector))
+    members = host.run(overview.clusters, selector)
     if form:
         output.dump(members, form)
     elif not members:
@@ -33,7 +30,7 @@ def clusters(
                 member["name"],
                 ",".join(filter(None, [str(member["ready"]), member["restriction"]])),
                 member["kubernetesVersion"] or "-",
-                member["apiEndpoint"],
+                member["apiEndpoint"] or "-",
                 ",".join(f"{key}={value}" for key, value in member["labels"].items()) or "-",
             ]
             for member in members
@@ -47,8 +44,9 @@ def clusters(
                 output.say(f"\n{member['name']}: {why}")
 
 
-@app.command()
+@app.host_command()
 def status(
+    host: HostOptions,
     target: Annotated[str | None, typer.Argument(metavar="[KIND[/NAME]]")] = None,
     name: Annotated[str | None, typer.Argument(hidden=True)] = None,
     namespace: options.Namespace = None,
@@ -56,13 +54,10 @@ def status(
     selector: options.LabelQuery = "",
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
     form: options.Output = None,
-    kubeconfig: options.KubeconfigPath = None,
-    context: options.HostContext = None,
-    kubefed_namespace: options.SystemNamespace = SYSTEM_NAMESPACE,
 ) -> None:
     """Show federated objects by member, with their health and the cause of each failure."""
     from kubefed_py.admin import overview
-    from kubefed_py.admin.plane import ControlPlane
+    from kubefed_py.controlplane.plane import ControlPlane
 
     async def show(plane: ControlPlane) -> None:
         where = "" if all_namespaces else namespace or plane.default_namespace
@@ -76,7 +71,31 @@ def status(
         elif objects:
             statuses.show(objects, all_namespaces)
         else:
-            hint = f" in namespace {where}; try -A" * bool(where)
+            hint = f" in namespace {where}; try -A" if where else ""
             output.note(f"No federated objects found{hint}.")
 
-    options.Host(kubeconfig, context, kubefed_namespace).run(show)
+    host.run(show)
+
+
+@app.host_command()
+def wait(
+    host: HostOptions,
+    targets: Annotated[list[str] | None, typer.Argument(metavar="[KIND/NAME]...")] = None,
+    filenames: files.Filenames = None,
+    recursive: files.Recursive = False,
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="When to give up.")] = "10m",
+    namespace: options.Namespace = None,
+) -> None:
+    """Wait until federated objects are healthy in every member. Fail as soon as one stalls."""
+    from kubefed_py.admin.waiting import wait
+    from kubefed_py.api.model import positive_duration, seconds
+
+    try:
+        limit = seconds(positive_duration(timeout))
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+    manifests = files.read(filenames, recursive) if filenames else None
+    with files.reported_on_failure(manifests):
+        ready = host.run(wait, targets or (), manifests, namespace, limit)
+    for each in ready:
+        output.say(f"{each} is ready")

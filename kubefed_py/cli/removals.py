@@ -5,26 +5,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kubefed_py.api.codes import HoldReason
-from kubefed_py.api.names import SYSTEM_NAMESPACE
+from kubefed_py.api.codes import HoldReason, member_cause
 from kubefed_py.cli import output
-from kubefed_py.cli.options import (
-    DryRun,
-    Host,
-    HostContext,
-    KubeconfigPath,
-    Output,
-    SystemNamespace,
-)
+from kubefed_py.cli.options import Commands, HostOptions, Output, checked_namespace
 from kubefed_py.errors import KubeFedError
 from kubefed_py.objects import Json
 
 if TYPE_CHECKING:
-    from kubefed_py.admin.removals import Selection
+    from kubefed_py.features.removals.commands import RemovalFilter
 
-app = typer.Typer(help="Removals that wait for a person.", no_args_is_help=True)
+app = Commands(help="Removals that wait for a person.", no_args_is_help=True)
 
-_OnlyNamespace = Annotated[str, typer.Option("--namespace", "-n", help="Only those in this one.")]
+_OnlyNamespace = Annotated[
+    str,
+    typer.Option("--namespace", "-n", callback=checked_namespace, help="Only those in this one."),
+]
 _Targets = Annotated[
     list[str] | None,
     typer.Argument(metavar="[MEMBER] [KIND/NAME]...", help="A member, and only these objects."),
@@ -46,87 +41,74 @@ _HEADINGS: dict[str, str] = {
 _EXPLAINED_BY_MESSAGE = (HoldReason.UNKNOWN_MEMBER, HoldReason.CONTENTS_HELD, HoldReason.DATA)
 
 
-@app.command("list")
+@app.host_command("list")
 def list_removals(
+    host: HostOptions,
     targets: _Targets = None,
     namespace: _OnlyNamespace = "",
     form: Output = None,
-    kubeconfig: KubeconfigPath = None,
-    context: HostContext = None,
-    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
 ) -> None:
     """List the held removals by cause, with what each would delete."""
-    from kubefed_py.admin.removals import held_removals
+    from kubefed_py.features.removals.commands import held_removals
 
-    selection = _selection(targets, namespace, every=True)
-    host = Host(kubeconfig, context, kubefed_namespace)
-    rows = host.run(lambda plane: held_removals(plane, selection))
+    rows = host.run(held_removals, _selection(targets, namespace, every=True))
     _show(rows, form)
     if rows and not form:
         output.note("\nUndo the change, or run `kubefedctl removals approve` or `removals keep`.")
 
 
-@app.command()
+@app.host_command(with_dry_run=True)
 def approve(
+    host: HostOptions,
     targets: _Targets = None,
     every: _Every = False,
     namespace: _OnlyNamespace = "",
     form: Output = None,
-    kubeconfig: KubeconfigPath = None,
-    context: HostContext = None,
-    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
-    dry_run: DryRun = False,
 ) -> None:
     """Let held removals go, with what is listed for them now."""
-    from kubefed_py.admin.removals import approve_removals
+    from kubefed_py.features.removals.commands import approve_removals
 
-    selection = _selection(targets, namespace, every)
-    host = Host(kubeconfig, context, kubefed_namespace, dry_run)
-    rows = host.run(lambda plane: approve_removals(plane, selection))
+    rows = host.run(approve_removals, _selection(targets, namespace, every))
     _show(rows, form)
-    _count(rows, "approved", dry_run)
+    _count(rows, "approved", host.dry_run)
 
 
-@app.command()
+@app.host_command(with_dry_run=True)
 def keep(
+    host: HostOptions,
     targets: _Targets = None,
     every: _Every = False,
     namespace: _OnlyNamespace = "",
     form: Output = None,
-    kubeconfig: KubeconfigPath = None,
-    context: HostContext = None,
-    kubefed_namespace: SystemNamespace = SYSTEM_NAMESPACE,
-    dry_run: DryRun = False,
 ) -> None:
     """Leave the copies in place, unmanaged. A deletion that waits then ends."""
-    from kubefed_py.admin.removals import keep_copies
+    from kubefed_py.features.removals.commands import keep_copies
 
-    selection = _selection(targets, namespace, every)
-    host = Host(kubeconfig, context, kubefed_namespace, dry_run)
-    rows = host.run(lambda plane: keep_copies(plane, selection))
+    rows = host.run(keep_copies, _selection(targets, namespace, every))
     if form or not rows:
         _show(rows, form)
     else:
         output.say("\n".join(map(_subject, rows)))
-    _count(rows, "kept", dry_run)
+    _count(rows, "kept", host.dry_run)
 
 
-def _count(rows: list[Json], deed: str, dry_run: bool) -> None:
+def _count(rows: list[Json], verb: str, dry_run: bool) -> None:
     if rows:
-        output.note(f"{len(rows)} {deed}{' (dry run)' if dry_run else ''}")
+        output.note(f"{len(rows)} {verb}{' (dry run)' if dry_run else ''}")
 
 
-def _selection(targets: list[str] | None, namespace: str, every: bool) -> "Selection":
-    from kubefed_py.admin.removals import Selection
+def _selection(targets: list[str] | None, namespace: str, every: bool) -> "RemovalFilter":
+    from kubefed_py.features.removals.commands import RemovalFilter
 
     if targets and "/" not in targets[0]:
-        return Selection(targets[0], namespace, targets[1:])
+        return RemovalFilter(targets[0], namespace, targets[1:])
     if not every:
         raise KubeFedError("name a member, or pass --all")
-    return Selection(None, namespace, targets or ())
+    return RemovalFilter(None, namespace, targets or ())
 
 
 def _show(rows: list[Json], form: output.Format | None) -> None:
+    """Print the held removals, grouped by reason."""
     if form:
         output.dump(rows, form)
         return
@@ -146,7 +128,7 @@ def _show(rows: list[Json], form: output.Format | None) -> None:
 
 
 def _subject(row: Json) -> str:
-    """The arguments that name this removal."""
+    """Return the arguments that name this removal on the command line."""
     home = f" -n {row['namespace']}" if row["namespace"] else ""
     return f"{row['cluster']} {row['kind']}/{row['name']}{home}"
 
@@ -161,6 +143,6 @@ def _show_one(row: Json) -> None:
     if unlisted := loss.get("unlisted"):
         details.append(f"cannot list {', '.join(unlisted)}")
     if not details and row["reason"] in _EXPLAINED_BY_MESSAGE:
-        details.append(row["message"].removeprefix(f"{row['cluster']}: "))
+        details.append(member_cause(row["cluster"], row["message"]))
     for detail in details:
         output.say(f"    {detail}")

@@ -1,5 +1,6 @@
 """Running a command: its exit code, and errors without tracebacks."""
 
+import io
 import os
 import sys
 import traceback
@@ -24,6 +25,9 @@ STYLE: dict[str, Any] = {
 
 
 def run(app: typer.Typer, name: str, failure: int = FAILURE) -> NoReturn:
+    """Run a program on `sys.argv`, and exit. An error is printed, and exits with `failure`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, in an ASCII locale
     command = typer.main.get_command(app)
     arguments = respell(sys.argv[1:], command)
     # To `diff`, 1 means that there are differences.

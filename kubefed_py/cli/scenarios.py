@@ -1,21 +1,92 @@
-"""From `-f` and the host's flags to a scenario."""
+"""Building a preview's scenario from `-f` and the host's flags."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from kubefed_py.cli.options import Host
+import typer
+
+from kubefed_py.cli.options import HostOptions
+from kubefed_py.cli.output import note
 
 if TYPE_CHECKING:
-    from kubefed_py.admin.scenario import Scenario
+    from kubefed_py.controlplane.plane import ControlPlane
     from kubefed_py.manifests.reader import Manifests
+    from kubefed_py.preview.scenario import Expansion, Scenario
+
+SourceRoots = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--source-root",
+        metavar="[NAME=]DIR",
+        help="A FleetKustomization's checkout, if not the one that holds its file. Repeatable.",
+    ),
+]
 
 
-def offline(manifests: "Manifests", host: Host, namespace: str | None) -> "Scenario":
-    """The kubeconfig is read only for its namespace, and need not exist."""
-    from kubefed_py.admin.scenario import Scenario
+def expand(
+    manifests: "Manifests",
+    host: HostOptions,
+    namespace: str | None,
+    source_roots: list[str] | None,
+    *,
+    offline: bool,
+) -> "Expansion":
+    """Add the build of each FleetKustomization to `manifests`, and return its side effects."""
+    from kubefed_py.preview.scenario import Expansion, is_kustomization
+
+    builds = any(is_kustomization(each.obj) for each in manifests.documents)
+    if not builds and (offline or not manifests.build_notes):
+        return Expansion()
+    import asyncio
+
+    from kubefed_py.delivery.preview import expansion
+    from kubefed_py.sandbox import binaries
+
+    kustomize = cache(lambda: str(asyncio.run(binaries.kustomize(note))))
+    default = _default_namespace(host, namespace)
+    request = expansion.ExpansionRequest(manifests, default, source_roots or (), kustomize)
+    if offline:
+        return asyncio.run(expansion.expand(None, request))
+    return host.run(expansion.expand, request)
+
+
+def show_notes(expansion: "Expansion") -> None:
+    """Print the prunes and take-overs, for a command whose results have no place for them."""
+    for each in expansion.findings:
+        note(f"note: {each.kind} {each.key} is {each.effect}: {'; '.join(each.details)}")
+    for text in expansion.notes:
+        note(f"note: {text}")
+
+
+def offline(manifests: "Manifests", host: HostOptions, namespace: str | None) -> "Scenario":
+    """Return the scenario of the files alone."""
+    from kubefed_py.preview.scenario import Scenario
+
+    return Scenario.offline(manifests, _default_namespace(host, namespace), host.kubefed_namespace)
+
+
+def load(manifests: "Manifests", host: HostOptions, namespace: str | None) -> "Scenario":
+    """Return the files on top of the host, or alone if they hold the fleet or nothing at all."""
+    from kubefed_py.preview.scenario import holds_fleet
+
+    if holds_fleet(manifests) or not manifests.documents:
+        return offline(manifests, host, namespace)
+    from kubefed_py.preview import stored
+
+    async def read(plane: "ControlPlane") -> "Scenario":
+        scenario = await stored.scenario(plane, manifests, namespace)
+        return replace(scenario, snapshot=await stored.with_rollouts(plane, scenario.snapshot))
+
+    return host.run(read)
+
+
+def _default_namespace(host: HostOptions, namespace: str | None) -> Callable[[], str]:
+    """Return a function that gives the default namespace. The kubeconfig need not exist."""
 
     @cache
-    def default_namespace() -> str:
+    def default() -> str:
         from kubefed_py.kube.connection import CredentialsError
         from kubefed_py.kube.kubeconfig import Kubeconfig
 
@@ -26,15 +97,4 @@ def offline(manifests: "Manifests", host: Host, namespace: str | None) -> "Scena
                 raise
             return "default"
 
-    return Scenario.offline(manifests, default_namespace, host.namespace)
-
-
-def load(manifests: "Manifests", host: Host, namespace: str | None) -> "Scenario":
-    """Offline if the input holds the fleet, or holds nothing; otherwise on top of the host."""
-    from kubefed_py.admin.scenario import holds_fleet
-
-    if holds_fleet(manifests) or not manifests.documents:
-        return offline(manifests, host, namespace)
-    from kubefed_py.admin import stored
-
-    return host.run(lambda plane: stored.scenario(plane, manifests, namespace))
+    return default

@@ -4,8 +4,9 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 
-from kubefed_py.api.codes import Code, Reason, State
+from kubefed_py.api.codes import Code, Reason, State, member_cause
 from kubefed_py.cli import output
+from kubefed_py.errors import some_of
 from kubefed_py.objects import Json
 
 # With more members than this, one column counts them.
@@ -13,7 +14,7 @@ _MOST_COLUMNS = 8
 _MOST_CAUSES = 5
 _WAITING = (Code.WAITING_FOR_REMOVAL, Code.WAITING_FOR_ROLLOUT, Code.WAITING_FOR_DEPENDENCY)
 _COLOURS = {
-    **dict.fromkeys((*Code, *Reason, State.FAILED, "False"), "red"),
+    **dict.fromkeys((*Code, *Reason, State.FAILED, "NoMemberSelected", "False"), "red"),
     **dict.fromkeys((*_WAITING, Code.PENDING, State.PROGRESSING, "Deleting"), "yellow"),
     **dict.fromkeys(("ok", "Propagated", State.HEALTHY, "True"), "green"),
 }
@@ -29,9 +30,11 @@ def show(objects: list[Json], with_namespace: bool) -> None:
 
 
 async def follow(updates: _Updates, form: output.Format | None, with_namespace: bool) -> None:
+    """Print each update: as data, by redrawing a terminal, or as the rows that changed."""
     if form:
         async for objects in updates:
-            output.emit("---\n" * (form is output.Format.YAML))
+            if form is output.Format.YAML:
+                output.emit("---\n")
             output.dump(objects, form)
             sys.stdout.flush()
     elif sys.stdout.isatty():
@@ -41,7 +44,7 @@ async def follow(updates: _Updates, form: output.Format | None, with_namespace: 
 
 
 async def _redraw(updates: _Updates, with_namespace: bool) -> None:
-    """What does not fit on the screen is cut, so healthy objects come last."""
+    """Redraw the screen on each update. What does not fit is cut, so healthy objects come last."""
     from rich.live import Live
     from rich.text import Text
 
@@ -52,33 +55,40 @@ async def _redraw(updates: _Updates, with_namespace: bool) -> None:
 
 
 async def _append(updates: _Updates, with_namespace: bool) -> None:
-    """As with kubectl, each row that changes is printed again."""
+    """Print each row again when it changes, as kubectl does."""
     shown: dict[tuple[str, ...], list[str]] = {}
-    skipped, named = 0, 1 + with_namespace
+    name_columns = 2 if with_namespace else 1
+    is_first = True
     async for objects in updates:
         header, *body = _rows(objects, None, with_namespace)
-        rows = {tuple(row[:named]): row for row in body}
-        news = [row for name, row in rows.items() if shown.get(name) != row]
-        news += [[*name, "Deleted", "-", "-", "-"] for name in shown if name not in rows]
-        lines = list(output.aligned(header, [*news, *body], colour_of))[skipped : len(news) + 1]
-        sys.stdout.writelines(f"{line}\n" for line in lines)
+        rows = {tuple(row[:name_columns]): row for row in body}
+        changed = [row for name, row in rows.items() if shown.get(name) != row]
+        changed += [[*name, "Deleted", "-", "-", "-"] for name in shown if name not in rows]
+        # The rows that have not changed only set the widths.
+        heading, *lines = output.aligned(header, [*changed, *body], colour_of)
+        if is_first:
+            sys.stdout.write(f"{heading}\n")
+        sys.stdout.writelines(f"{line}\n" for line in lines[: len(changed)])
         sys.stdout.flush()
-        shown, skipped = rows, 1
+        shown = rows
+        is_first = False
 
 
 def _report(objects: list[Json], with_namespace: bool) -> Iterator[str]:
+    """Yield the lines of the table, and then each object's causes and warnings."""
     members = sorted({entry["name"] for obj in objects for entry in obj["clusters"]})
     columns = members if len(members) <= _MOST_COLUMNS else None
     header, *body = _rows(objects, columns, with_namespace)
     yield from output.aligned(header, body, colour_of)
     for obj in objects:
-        if lines := [*_causes(obj), *(f"warning: {warning}" for warning in obj["warnings"])]:
+        warnings = (each for each in obj["warnings"] if not obj["message"].startswith(each))
+        if lines := [*_causes(obj), *(f"warning: {warning}" for warning in warnings)]:
             place = f" in {obj['namespace']}" if obj["namespace"] else ""
             yield output.plain("\n  ".join([f"\n{obj['kind']}/{obj['name']}{place}", *lines]))
 
 
 def _rows(objects: list[Json], columns: list[str] | None, with_namespace: bool) -> list[list[str]]:
-    """Without `columns`, members are counted."""
+    """Return the header and a row for each object. Without `columns`, members are counted."""
     last = ["REPLICAS", "MEMBERS"] if columns is None else columns
     rows = [["NAMESPACE", "OBJECT", "STATE", "HEALTH", *last]]
     for obj in objects:
@@ -111,13 +121,11 @@ def _replicas(entries: list[Json]) -> str:
 
 
 def _causes(obj: Json) -> Iterator[str]:
-    """Members with one cause share a line, and failures come first."""
-    from kubefed_py.rules.conditions import some_of
-
+    """Yield why an object is not healthy. Members with one cause share a line, failures first."""
     alike = defaultdict(list)
     for entry in sorted(obj["clusters"], key=lambda entry: entry["health"] != State.FAILED):
         if entry["message"]:
-            alike[entry["message"].removeprefix(f"{entry['name']}: ")].append(entry["name"])
+            alike[member_cause(entry["name"], entry["message"])].append(entry["name"])
     if obj["healthReason"].startswith("Rollout"):
         yield f"rollout: {obj['healthMessage']}"
     if obj["message"] and not alike:

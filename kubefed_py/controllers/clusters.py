@@ -1,31 +1,31 @@
-"""Keeps the roster in step with KubeFedClusters and their Secrets, and publishes their health."""
+"""Keeps the members in step with KubeFedClusters and their Secrets, and publishes their health."""
 
 import asyncio
-import time
-from collections.abc import Container, Mapping
+from collections.abc import Container, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 from kubefed_py.api import names
-from kubefed_py.api.cluster import CLUSTERS, READ_ONLY, ClusterSpec
+from kubefed_py.api.cluster import CLUSTERS, DUPLICATE, READ_ONLY, ClusterSpec
 from kubefed_py.api.codes import ClusterReason, Code
+from kubefed_py.api.conditions import Condition
 from kubefed_py.api.config import CONFIGS
+from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.host import Host
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.informer import Informer
+from kubefed_py.kube.metadata import Annotations, annotate
 from kubefed_py.kube.store import Store, whole
 from kubefed_py.kube.workqueue import WorkQueue
 from kubefed_py.members.access import CREDENTIAL_KEYS, connection_to
-from kubefed_py.members.cluster import Cluster
-from kubefed_py.members.roster import Roster
+from kubefed_py.members.member import MemberCluster
+from kubefed_py.members.registry import MemberRegistry
+from kubefed_py.members.session import Session
 from kubefed_py.objects import Json, Key, dig
-from kubefed_py.rules import removals
-from kubefed_py.rules.readiness import Probe, Remark, cluster_status, is_ready, why_read_only
-from kubefed_py.rules.redact import publishable
-from kubefed_py.rules.shards import Notes
-from kubefed_py.rules.stamps import Stamp, is_paused
+from kubefed_py.redact import publishable
+from kubefed_py.status.cluster import Probe, cluster_status, is_ready, why_read_only
+from kubefed_py.status.stamps import Stamp, is_paused, is_second_name
 from kubefed_py.telemetry import metrics
 from kubefed_py.telemetry.logs import log
 
@@ -33,18 +33,19 @@ _STATES = ("ready", "notready", "offline")
 
 
 class ClusterController:
-    """The members' `HostView`."""
+    """Runs a member for each KubeFedCluster. To the members, it is the `HostView`."""
 
-    def __init__(self, host: Host) -> None:
-        self.config, self.guard, self.shard = host.config, host.guard, host.shard
+    def __init__(self, host: Host, features: Sequence[Feature]) -> None:
+        self.config, self.shard = host.config, host.shard
         self.system_namespace, self.served_namespace = host.system_namespace, host.served_namespace
-        self.roster = Roster(self)
+        self.registry = MemberRegistry(self)
         self.synced = asyncio.Event()
-        """Set once the roster names every member. No member need have answered."""
+        """Set once the member registry names every member. No member need have answered."""
         self._host = host
+        self._features = features
         self._reports: WorkQueue[str] = WorkQueue("kubefedcluster", self._report, workers=4)
-        self._clusters: Store[Json] = Store(whole, self._cluster_changed, self.roster.resume)
-        self._configs: Store[Json] = Store(whole, self._config_changed, self.roster.resume)
+        self._clusters: Store[Json] = Store(whole, self._cluster_changed, self.registry.resume)
+        self._configs: Store[Json] = Store(whole, self._config_changed, self.registry.resume)
         self._secrets: Store[Json] = Store(_credentials, self._secret_changed)
 
     async def run(self) -> None:
@@ -67,7 +68,7 @@ class ClusterController:
                     self._enrol(key)
         finally:
             self._reports.close()
-            await self.roster.stop()
+            await self.registry.stop()
 
     @property
     def identity(self) -> str:
@@ -75,7 +76,7 @@ class ClusterController:
 
     @property
     def joined(self) -> Container[str]:
-        return self.roster.clusters
+        return self.registry.clusters
 
     @property
     def is_current(self) -> bool:
@@ -88,31 +89,32 @@ class ClusterController:
 
     def is_claiming(self, member: str) -> bool:
         # The annotation names the identity, so that one in a backup claims nothing.
-        return bool(self._annotation(member, names.CLAIM_ANNOTATION) == self.identity)
+        return self.annotation(member, names.CLAIM_ANNOTATION) == self.identity
 
-    def recent_removals(self, member: str) -> int:
-        record = self._annotation(member, names.RECENT_REMOVALS_ANNOTATION)
-        return removals.recent_count(record, time.time())
-
-    async def record_removals(self, member: str, count: int) -> None:
-        record = self._annotation(member, names.RECENT_REMOVALS_ANNOTATION)
-        record = removals.with_removals(record, count, time.time())
-        changes = {names.RECENT_REMOVALS_ANNOTATION: record}
-        if self.shard.count > 1:  # in one write, so that no shard counts them twice or not at all
-            notes = self.notes(member)
-            left = max(notes.own.removals - count, 0)
-            changes[names.SHARD_NOTES_ANNOTATION] = notes.text_with(removals=left)
-        await self._annotate(member, changes)
-
-    def notes(self, member: str) -> Notes:
-        return Notes.read(self._annotation(member, names.SHARD_NOTES_ANNOTATION), self.shard)
-
-    async def note_removals(self, member: str, poll: int, tally: removals.Tally) -> None:
-        text = self.notes(member).text_with(poll=poll, **tally._asdict())
-        await self._annotate(member, {names.SHARD_NOTES_ANNOTATION: text})
-
-    def member_changed(self, member: str) -> None:
+    def cluster_changed(self, member: str) -> None:
         self._reports.add(member)
+        for feature in self._features:
+            feature.cluster_changed(member)
+
+    def session_started(self, session: Session) -> None:
+        for feature in self._features:
+            feature.session_started(session)
+
+    def session_ended(self, session: Session) -> None:
+        for feature in self._features:
+            feature.session_ended(session)
+
+    def annotation(self, member: str, name: str) -> str | None:
+        """Return an annotation of the member's KubeFedCluster."""
+        cluster = self._clusters.items.get(self._key(member))
+        value: str | None = dig(cluster, "metadata", "annotations", name)
+        return value
+
+    async def annotate(self, member: str, changes: Annotations) -> None:
+        """Annotate the member's KubeFedCluster. Raise ConflictError if our view of it is stale."""
+        key = self._key(member)
+        version = self._clusters.items[key]["metadata"]["resourceVersion"]
+        self._clusters.wrote(await annotate(self._host.client, CLUSTERS, key, version, changes))
 
     @property
     def _stored_config(self) -> Json | None:
@@ -121,17 +123,8 @@ class ClusterController:
     def _key(self, name: str) -> Key:
         return Key(self.system_namespace, name)
 
-    def _annotation(self, member: str, name: str) -> Any:
-        return dig(self._clusters.items.get(self._key(member)), "metadata", "annotations", name)
-
-    async def _annotate(self, member: str, changes: Mapping[str, str | None]) -> None:
-        key = self._key(member)
-        version = self._clusters.items[key]["metadata"]["resourceVersion"]
-        patch = {"metadata": {"annotations": changes, "resourceVersion": version}}
-        self._clusters.wrote(await self._host.client.patch(CLUSTERS, key, patch))
-
     def _config_changed(self, _key: Key, _old: Json | None, _new: Json | None) -> None:
-        for cluster in self.roster.clusters.values():
+        for cluster in self.registry.clusters.values():
             cluster.refresh()
 
     def _cluster_changed(self, key: Key, _old: Json | None, _new: Json | None) -> None:
@@ -146,12 +139,12 @@ class ClusterController:
     def _enrol(self, key: Key) -> None:
         if cluster := self._clusters.items.get(key):
             labels = cluster["metadata"].get("labels") or {}
-            self.roster.put(key.name, labels, self._access(cluster))
+            self.registry.put(key.name, labels, self._access(cluster))
         else:
-            self.roster.remove(key.name)
+            self.registry.remove(key.name)
             log.info("member left", member=key.name)
             metrics.forget_member(key.name)
-        metrics.JOINED_CLUSTERS.set(len(self.roster.clusters))
+        metrics.JOINED_CLUSTERS.set(len(self.registry.clusters))
 
     def _access(self, cluster: Json) -> Connection | Probe:
         try:
@@ -162,39 +155,38 @@ class ClusterController:
             return Probe(ClusterReason.CONFIG_MALFORMED, publishable(str(error)))
 
     async def _report(self, name: str) -> None:
-        cluster, member = self._clusters.items.get(self._key(name)), self.roster.clusters.get(name)
+        cluster, member = (
+            self._clusters.items.get(self._key(name)),
+            self.registry.clusters.get(name),
+        )
         if cluster is None or member is None or (verdict := member.health) is None:
             return
         offline = verdict.reason is ClusterReason.NOT_REACHABLE
         for state, value in zip(_STATES, (verdict.ready, not verdict.ready, offline), strict=True):
             metrics.CLUSTER_STATE.labels(state, name).set(value)
-        notes, paused = self.notes(name), self.is_paused(name)
-        if self.shard.is_first:
-            remarks = _remarks(member)
-            # The condition tells `kubefedctl pause` that writes have stopped.
-            was_shown = Code.PAUSED in (why_read_only(cluster) or ())
-            if not (was_shown or notes.others_have_paused):
-                remarks = [each for each in remarks if each.reason != Code.PAUSED]
-            await self._publish(cluster, member, verdict, remarks)
-        elif notes.own.paused != paused:
-            await self._annotate(
-                name, {names.SHARD_NOTES_ANNOTATION: notes.text_with(paused=paused)}
-            )
+        if not self.shard.is_first:
+            return
+        abnormal = _abnormal_conditions(member)
+        # The condition tells `kubefedctl pause` that writes have stopped.
+        was_shown = Code.PAUSED in (why_read_only(cluster) or ())
+        if not (was_shown or all(feature.has_paused(name) for feature in self._features)):
+            abnormal = {kind: why for kind, why in abnormal.items() if why.reason != Code.PAUSED}
+        await self._publish(cluster, member, verdict, abnormal)
 
     async def _publish(
-        self, cluster: Json, member: Cluster, verdict: Probe, remarks: list[Remark]
+        self, cluster: Json, member: MemberCluster, verdict: Probe, abnormal: dict[str, Condition]
     ) -> None:
         key, name = Key.of(cluster), member.name
         old, uid = cluster.get("status") or {}, cluster["metadata"]["uid"]
-        status = cluster_status(old, verdict, datetime.now(UTC), remarks, member.topology)
+        status = cluster_status(old, verdict, datetime.now(UTC), abnormal, member.topology)
         if status == old:
             stamped = member.stamp_refusal or member.stamp == Stamp(self.identity, name)
             if stamped and self.is_claiming(name):
-                await self._annotate(name, {names.CLAIM_ANNOTATION: None})
+                await self.annotate(name, {names.CLAIM_ANNOTATION: None})
             return
         self._clusters.wrote(await self._host.client.set_status(CLUSTERS, key, uid, status))
-        for _, reason, message in remarks:
-            self._host.events.warn(CLUSTERS, key, uid, reason, message)
+        for why in abnormal.values():
+            self._host.events.warn(CLUSTERS, key, uid, why.reason, why.message)
         if not verdict.ready:
             malformed = verdict.reason is ClusterReason.CONFIG_MALFORMED
             reason = "MalformedClusterConfig" if malformed else "RetrievingClusterHealthFailed"
@@ -203,18 +195,23 @@ class ClusterController:
             log.info("member is ready", member=name)
 
 
-def _remarks(member: Cluster) -> list[Remark]:
-    remarks = []
+def _abnormal_conditions(member: MemberCluster) -> dict[str, Condition]:
+    """Return, by type, the conditions that a member has only while something is amiss."""
+    abnormal = {}
     if (restriction := member.restriction) and restriction.code:
-        remarks.append(Remark(READ_ONLY, restriction.code, f"{member.name}: {restriction.message}"))
+        abnormal[READ_ONLY] = Condition(restriction.code, f"{member.name}: {restriction.message}")
+    ours, found = Stamp(member.host.identity, member.name), member.stamp
+    if found and is_second_name(ours, found, member.host.joined):
+        message = f"{member.name}: is the same cluster as the member {found.member}"
+        abnormal[DUPLICATE] = Condition("SameCluster", message)
     if member.stamp_refusal:
         risk = "a second host or name could write to it unnoticed"
         message = f"{member.name}: {member.stamp_refusal}, so {risk}"
-        remarks.append(Remark("Unstamped", "StampForbidden", message))
-    return remarks
+        abnormal["Unstamped"] = Condition("StampForbidden", message)
+    return abnormal
 
 
 def _credentials(secret: Json, _: Json | None) -> Json:
-    """The namespace holds other Secrets too, some of them large."""
+    """Return only a Secret's credentials. The namespace holds others too, some of them large."""
     data = secret.get("data") or {}
     return {name: data[name] for name in CREDENTIAL_KEYS if name in data}

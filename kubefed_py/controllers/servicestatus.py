@@ -1,33 +1,35 @@
 """Keeps a FederatedServiceStatus beside each FederatedService."""
 
-import asyncio
-
-from kubefed_py.api.servicestatus import ServiceInMember
+from kubefed_py.api.federated import ServiceInMember
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
 from kubefed_py.kube.store import Store, whole
 from kubefed_py.kube.workqueue import WorkQueue
-from kubefed_py.members.roster import Roster
+from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.objects import Json, Key, Resource
-from kubefed_py.rules.pacing import WINDOW
-from kubefed_py.rules.snapshot import Snapshot
+from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.status.pacing import WINDOW
 
 
 class ServiceStatusWriter:
+    """Collects each Service's status from the members, as KubeFed did."""
+
     def __init__(
         self,
         host: Host,
         kind: FederatedType,
         resource: Resource,
-        services: Store[Snapshot],
-        roster: Roster,
+        services: Store[FederatedObject],
+        registry: MemberRegistry,
     ) -> None:
         self._host, self._kind, self._resource = host, kind, resource
-        self._services, self._roster = services, roster
+        self._services, self._registry = services, registry
         self._stored: Store[Json] = Store(
             whole, lambda key, _old, _new: self.object_changed(key), self.members_changed
         )
-        self._queue: WorkQueue[Key] = WorkQueue("federatedservicestatus", self._write, workers=8)
+        self._queue: WorkQueue[Key] = WorkQueue(
+            "federatedservicestatus", self._write, workers=8, rest=WINDOW
+        )
 
     async def run(self) -> None:
         try:
@@ -55,15 +57,13 @@ class ServiceStatusWriter:
             return
         wanted = self._resource.manifest(key, {"ownerReferences": owners}, clusterStatus=entries)
         self._stored.wrote(await self._host.client.apply(self._resource, wanted))
-        await asyncio.sleep(WINDOW)  # changes meanwhile are gathered into one more write
 
     def _entries(self, key: Key, before: list[Json]) -> list[Json]:
         entries = []
-        for name, cluster in sorted(self._roster.clusters.items()):
+        for name, cluster in sorted(self._registry.clusters.items()):
             if cluster.is_starting(self._kind.name):
                 entries += [entry for entry in before if entry["clusterName"] == name]
             elif copies := cluster.copies(self._kind.name):
-                seen = copies.watch.seen.get(key)
-                status = (seen.report.status if seen else None) or {}
+                status = copies.remote_status(key) or {}
                 entries.append(ServiceInMember(cluster_name=name, status=status).to_json())
         return entries

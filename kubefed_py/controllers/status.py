@@ -8,16 +8,16 @@ from datetime import UTC, datetime
 from kubefed_py.api.codes import State
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
-from kubefed_py.controllers.ledger import Ledger
-from kubefed_py.kube.errors import ApiError
-from kubefed_py.kube.refusals import outlined
+from kubefed_py.controllers.plans import PlanCache
+from kubefed_py.kube.errors import NotFoundError
+from kubefed_py.kube.redaction import redacted
 from kubefed_py.kube.store import Store
-from kubefed_py.kube.workqueue import Retry, WorkQueue
-from kubefed_py.members.roster import Roster
-from kubefed_py.objects import Json, Key
-from kubefed_py.rules import news, pacing, status
-from kubefed_py.rules.snapshot import Snapshot
-from kubefed_py.rules.status import Outcome
+from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
+from kubefed_py.members.registry import MemberRegistry
+from kubefed_py.objects import Key
+from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.status import events, pacing, summary
+from kubefed_py.status.outcome import Outcome
 
 GRACE = 1.0
 """How long members get to answer before status calls them Pending."""
@@ -28,23 +28,29 @@ _WORKERS = 16
 
 @dataclass(slots=True)
 class _Wait:
+    """A status write that waits for members to answer."""
+
     since: float
     members: set[str]
     """Those that were still working, and have had no news since."""
 
 
 class StatusWriter:
+    """Gathers the members' outcomes for an object, and writes them as its status."""
+
     def __init__(
         self,
         host: Host,
         kind: FederatedType,
-        store: Store[Snapshot],
-        ledger: Ledger,
-        roster: Roster,
-        remarks: Callable[[Snapshot], tuple[str, ...]],
+        store: Store[FederatedObject],
+        plans: PlanCache,
+        registry: MemberRegistry,
+        warnings: Callable[[FederatedObject], tuple[str, ...]],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._clock = clock
         self._host, self._kind, self._store = host, kind, store
-        self._ledger, self._roster, self._remarks = ledger, roster, remarks
+        self._plans, self._registry, self._warnings = plans, registry, warnings
         self._queue: WorkQueue[Key] = WorkQueue(
             f"status/{kind.name}",
             self._write,
@@ -53,7 +59,7 @@ class StatusWriter:
         )
         self._paces: dict[Key, pacing.Pace] = {}
         self._waits: dict[Key, _Wait] = {}
-        self._schema = status.Schema.KUBEFEDS
+        self._crd_keeps_all = False
 
     def object_changed(self, key: Key, *, urgent: bool) -> None:
         if wait := self._waits.get(key):
@@ -61,7 +67,7 @@ class StatusWriter:
         self._queue.add(key, urgent=urgent)
 
     def copy_changed(self, key: Key, member: str) -> None:
-        """Only the last answer is worth a look. One for each would cost the members squared."""
+        """Queue the object when its last member answers. A look at each answer costs too much."""
         if wait := self._waits.get(key):
             wait.members.discard(member)
         if not (wait and wait.members):
@@ -74,64 +80,58 @@ class StatusWriter:
     def close(self) -> None:
         self._queue.close()
 
-    async def _write(self, key: Key) -> Retry | None:
-        now = time.monotonic()
+    async def _write(self, key: Key) -> RequeueAfter | None:
+        now = self._clock()
         if wait := self._waits.get(key):
             if (left := self._grace_left(wait, now)) > 0:
-                return Retry(left)
+                return RequeueAfter(left)
             wait.members.clear()
         obj = self._store.items.get(key)
-        entry = self._ledger.current(obj) if obj else None
-        if obj is None or entry is None or not entry.plan.reports:
+        cached = self._plans.current(obj) if obj else None
+        if obj is None or cached is None or not cached.plan.reports:
             return None
         pace = self._paces.get(key)
         if pace and (window := pace.wait(obj.generation, now)) > 0:
-            return Retry(window)
-        outcomes = self._ledger.outcomes(obj, entry)
+            return RequeueAfter(window)
+        outcomes = self._plans.outcomes(obj, cached)
         if obj.terminating and not outcomes:
             return None
         working = {name for name, outcome in outcomes.items() if outcome.in_progress}
         wait = self._waits[key] = _Wait(wait.since if wait else now, working)
         if (left := self._grace_left(wait, now)) > 0:
-            return Retry(left)
+            return RequeueAfter(left)
         del self._waits[key]
-        wanted = status.build(obj, entry.plan, outcomes, datetime.now(UTC), self._remarks(obj))
-        if self._is_stored(wanted, obj.status):
+        wanted = summary.build(obj, cached.plan, outcomes, datetime.now(UTC), self._warnings(obj))
+        self._crd_keeps_all |= summary.is_unpruned(obj.status)
+        if summary.is_stored(wanted, obj.status, crd_keeps_all=self._crd_keeps_all):
             return _when_health_lapses(outcomes)
         self._paces[key] = pacing.after_write(pace, obj.generation, now)
         try:
-            with outlined(when=obj.sensitive):
+            with redacted(when=obj.sensitive):
                 answer = await self._host.client.set_status(
                     self._kind.federated, key, obj.uid, wanted
                 )
-        except ApiError as error:
-            if error.code == 404:
-                return None
-            raise
-        if wanted.get("clusters"):
-            self._schema = status.schema_shown_by(answer["status"])
+        except NotFoundError:
+            return None
+        self._crd_keeps_all = summary.is_unpruned(answer["status"])
         self._store.wrote(answer)
-        for reason, message in news.warnings(obj.status, wanted):
+        for reason, message in events.warnings(obj.status, wanted):
             self._host.events.warn(self._kind.federated, key, obj.uid, reason, message)
         return _when_health_lapses(outcomes)
 
     def _grace_left(self, wait: _Wait, now: float) -> float:
-        """Until then, `observedGeneration` tells readers that status is not current."""
+        """Return how long to wait yet. Meanwhile `observedGeneration` shows status as stale."""
         if not wait.members:
             return 0
         waited = now - wait.since
         if waited < GRACE:
             return GRACE - waited
-        clusters = map(self._roster.clusters.get, wait.members)
+        clusters = map(self._registry.clusters.get, wait.members)
         busy = all(each and each.session and each.session.is_progressing for each in clusters)
         return min(GRACE, BUSY_GRACE - waited) if busy else 0
 
-    def _is_stored(self, wanted: Json, stored: Json) -> bool:
-        self._schema = max(self._schema, status.schema_shown_by(stored))
-        return status.as_stored(wanted, self._schema) == status.as_stored(stored, self._schema)
 
-
-def _when_health_lapses(outcomes: Mapping[str, Outcome]) -> Retry | None:
+def _when_health_lapses(outcomes: Mapping[str, Outcome]) -> RequeueAfter | None:
     healths = (each.health for each in outcomes.values() if each.state is State.PROGRESSING)
-    times = [health.fails_at for health in healths if health.fails_at]
-    return Retry(max(min(times) - time.time(), pacing.WINDOW)) if times else None
+    times = [health.lapses_at for health in healths if health.lapses_at]
+    return RequeueAfter(max(min(times) - time.time(), pacing.WINDOW)) if times else None

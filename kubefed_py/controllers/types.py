@@ -1,28 +1,27 @@
 """Starts and stops a Propagator for each FederatedTypeConfig."""
 
 import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from kubefed_py.api import names
-from kubefed_py.api.config import SCHEDULER_PREFERENCES
-from kubefed_py.api.model import InvalidError
-from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType
+from kubefed_py.api.model import FieldError, InvalidError
+from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType, why_idle
+from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.host import Host
-from kubefed_py.controllers.namespaces import NamespaceLimits
-from kubefed_py.controllers.propagation import Propagator
-from kubefed_py.controllers.scheduling import Scheduler, Target
-from kubefed_py.controllers.surroundings import Surroundings
-from kubefed_py.controllers.ties import Ties
-from kubefed_py.kube.errors import ApiError
+from kubefed_py.controllers.namespaces import NamespacePlacements
+from kubefed_py.controllers.propagation import Propagator, StartedTypes
+from kubefed_py.kube.errors import NotFoundError, TypeNotServedError
 from kubefed_py.kube.informer import Informer
+from kubefed_py.kube.metadata import set_finalizer
 from kubefed_py.kube.store import Store, whole
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.kube.workqueue import WorkQueue
-from kubefed_py.members.roster import Roster
+from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.objects import Json, Key
-from kubefed_py.rules.activation import why_idle
-from kubefed_py.rules.preference import Complaint
-from kubefed_py.rules.redact import publishable
+from kubefed_py.redact import publishable
+from kubefed_py.status.health.expressions import CelHealthCheck
 from kubefed_py.telemetry.logs import log
 
 
@@ -32,20 +31,20 @@ class _Running(NamedTuple):
 
 
 class TypeController:
-    def __init__(self, host: Host, roster: Roster) -> None:
-        self._host, self._roster = host, roster
+    """Runs each type that is enabled, and says in its FederatedTypeConfig why another is not."""
+
+    def __init__(self, host: Host, registry: MemberRegistry, features: Sequence[Feature]) -> None:
+        self.started = StartedTypes()
+        self._host = host
+        self._registry = registry
+        self._features = features
         self._configs: Store[Json] = Store(whole, self._config_changed, self._revisit_all)
         self._queue: WorkQueue[str] = WorkQueue("federatedtypeconfig", self._reconcile, workers=4)
-        self.ties = Ties(host, roster)
         self._tasks = Tasks()
         self._running: dict[str, _Running] = {}
-        self._limits: tuple[NamespaceLimits, asyncio.Task[None]] | None = None
+        self._namespaces: NamespacePlacements | None = None
+        self._namespaces_task: asyncio.Task[None] | None = None
         self._settled: set[str] = set()
-        self._scheduler = (
-            Scheduler(host, roster, self._find_target, self._schedule_changed, self._resume)
-            if host.config.enables(SCHEDULER_PREFERENCES)
-            else None
-        )
 
     @property
     def ready(self) -> bool:
@@ -55,14 +54,21 @@ class TypeController:
 
     async def run(self) -> None:
         host = self._host
-        self._tasks.start(self.ties.rollouts.run())
-        if self._scheduler:
-            self._tasks.start(self._scheduler.run())
         try:
             await Informer(host.client, TYPE_CONFIGS, self._configs, host.system_namespace).run()
         finally:
             self._queue.close()
             await self._tasks.stop()
+
+    def namespaced(self) -> list[Propagator]:
+        """Return the namespaced types that run, whether or not they have started."""
+        return [each for each, _ in self._running.values() if each.kind.target.namespaced]
+
+    def resume(self) -> None:
+        """Act on a change in the health of a watch that namespaced types depend on."""
+        self._revisit_all()
+        for propagator in self.namespaced():
+            propagator.resume()
 
     def _config_changed(self, key: Key, _old: Json | None, _new: Json | None) -> None:
         self._queue.add(key.name)
@@ -75,142 +81,118 @@ class TypeController:
     async def _reconcile(self, name: str) -> None:
         if not self._configs.synced.is_set():
             return
-        self._watch_limits()
-        kind = self._decide(name)
-        await self._run_only(name, kind)
+        self._watch_namespaces()
+        try:
+            kind, message = self._runnable(name), None
+        except InvalidError as error:
+            kind, message = None, str(error)
+        propagator = await self._run_only(name, kind)
         config = self._configs.items.get(Key(self._host.system_namespace, name))
         if config is None:
             self._settled.discard(name)
             self._types_changed()
             return
-        if isinstance(kind, FederatedType):
-            propagator = self._running[name].propagator
-            message = _trouble(propagator)
+        if propagator:
+            message = _watch_failure(propagator)
             if not (propagator.started or message):
                 return  # what status says stands until we know better
-        else:
-            message = kind
         self._settled.add(name)
         self._types_changed()
         if not self._host.shard.is_first:
             return
-        collects = message is None and self._running[name].propagator.keeps_status
-        try:
-            await self._publish(config, message, collects=collects)
-        except ApiError as error:
-            if error.code != 404:
-                raise
+        runs = message is None
+        collects = bool(runs and propagator and propagator.keeps_status)
+        if runs and kind and kind.health and (invalid := CelHealthCheck.of(kind.health).error):
+            message = str(invalid)
+        with suppress(NotFoundError):
+            await self._publish(config, message, runs=runs, collects=collects)
 
     def _types_changed(self) -> None:
-        self._roster.sources.complete = self.ready
-        self.ties.types_changed()
-        if self._scheduler:
-            self._scheduler.members_changed()
+        self.started.complete = self.ready
+        for feature in self._features:
+            feature.types_changed()
 
-    def _decide(self, name: str) -> FederatedType | str:
-        """The type to run under this name, or why there is none."""
+    def _runnable(self, name: str) -> FederatedType:
+        """Return the type to run under this name. Raise InvalidError with why there is none."""
         kind = self._read(name)
-        if isinstance(kind, str):
-            return kind
-        if idle := why_idle(kind, self._host.config, has_namespaces_type=self._limits is not None):
-            return idle
+        has_namespaces_type = self._namespaces is not None
+        if idle := why_idle(kind, self._host.config, has_namespaces_type=has_namespaces_type):
+            raise InvalidError(idle)
         if not (kind.federated.namespaced or self._host.shard.is_first):
-            return "the first shard runs it"
+            raise InvalidError("the first shard runs it")
         for other, running in self._running.items():
             if other != name and running.propagator.kind.federated.name == kind.federated.name:
-                return (
-                    f"spec.federatedType: {other} already uses {kind.federated.name}; pick another"
-                )
+                taken = f"{other} already uses {kind.federated.name}; pick another"
+                raise FieldError("spec.federatedType", taken)
         return kind
 
-    def _read(self, name: str) -> FederatedType | str:
+    def _read(self, name: str) -> FederatedType:
         config = self._configs.items.get(Key(self._host.system_namespace, name))
         if config is None or "deletionTimestamp" in config["metadata"]:
-            return "it is deleted"
+            raise InvalidError("it is deleted")
+        return FederatedType.read(config)
+
+    def _watch_namespaces(self) -> None:
+        """Watch the kind of FederatedNamespace that the type `namespaces` names, and no other."""
         try:
-            return FederatedType.read(config)
-        except InvalidError as error:
-            return str(error)
-
-    def _watch_limits(self) -> None:
-        kind = self._read(NAMESPACES_TYPE)
-        wanted = None if isinstance(kind, str) else kind.federated
-        if wanted == (self._limits[0].resource if self._limits else None):
+            wanted = self._read(NAMESPACES_TYPE).federated
+        except InvalidError:
+            wanted = None
+        if wanted == (self._namespaces.resource if self._namespaces else None):
             return
-        if self._limits:
-            self._limits[1].cancel()
-            self._limits[0].store.listing()
-            self._limits = None
+        if self._namespaces and self._namespaces_task:
+            self._namespaces_task.cancel()
+            self._namespaces.store.listing()
+            self._namespaces = None
         if wanted:
-            limits = NamespaceLimits(self._host, wanted, self._limit_changed, self._resume)
-            self._limits = limits, self._tasks.start(limits.run())
+            self._namespaces = NamespacePlacements(
+                self._host, wanted, self._namespace_changed, self.resume
+            )
+            self._namespaces_task = self._tasks.start(self._namespaces.run())
 
-    def _namespaced(self) -> list[Propagator]:
-        return [each for each, _ in self._running.values() if each.kind.target.namespaced]
-
-    def _limit_changed(self, namespace: str) -> None:
-        for propagator in self._namespaced():
+    def _namespace_changed(self, namespace: str) -> None:
+        for propagator in self.namespaced():
             propagator.namespace_changed(namespace)
 
-    def _schedule_changed(self, key: Key) -> None:
-        for propagator in self._namespaced():
-            propagator.revisit(key)
-
-    def _resume(self) -> None:
-        self._revisit_all()
-        for propagator in self._namespaced():
-            propagator.resume()
-
-    def _find_target(self, kind: str, key: Key) -> Target | Complaint | None:
-        if not self.ready:
-            return None
-        of_kind = [each for each in self._namespaced() if each.kind.federated.kind == kind]
-        for propagator in of_kind:
-            if not propagator.started:
-                return None
-            if obj := propagator.store.items.get(key):
-                return Target(propagator, obj, propagator.surroundings.limit(key))
-        if of_kind:
-            return Complaint("TargetNotFound", f"there is no {kind} named {key.name}; create it")
-        cure = "name an enabled kind that has replicas, such as FederatedDeployment"
-        return Complaint("InvalidTargetKind", f"spec.targetKind: {kind} is not propagated; {cure}")
-
-    async def _run_only(self, name: str, kind: FederatedType | str) -> None:
-        surroundings = Surroundings()
-        if isinstance(kind, FederatedType) and kind.target.namespaced and self._limits:
-            surroundings = Surroundings(self._limits[0], self._scheduler)
+    async def _run_only(self, name: str, kind: FederatedType | None) -> Propagator | None:
+        """Return the propagator of `kind`, having stopped any other that ran under this name."""
+        namespaces = self._namespaces if kind and kind.target.namespaced else None
         if running := self._running.get(name):
-            if (running.propagator.kind, running.propagator.surroundings) == (kind, surroundings):
-                return
+            if (running.propagator.kind, running.propagator.namespaces) == (kind, namespaces):
+                return running.propagator
             running.task.cancel()
             await asyncio.wait([running.task])
             del self._running[name]
             log.info("type stopped", type=name)
             self._revisit_all()
-        if isinstance(kind, FederatedType):
-            propagator = Propagator(
-                self._host,
-                kind,
-                self._roster,
-                surroundings,
-                self.ties,
-                lambda: self._queue.add(name),
-            )
-            self._running[name] = _Running(propagator, self._tasks.start(propagator.run()))
-            log.info("type started", type=name)
+        if kind is None:
+            return None
+        propagator = Propagator(
+            self._host,
+            kind,
+            self._registry,
+            namespaces,
+            self._features,
+            self.started,
+            lambda: self._queue.add(name),
+        )
+        self._running[name] = _Running(propagator, self._tasks.start(propagator.run()))
+        log.info("type started", type=name)
+        return propagator
 
-    async def _publish(self, config: Json, message: str | None, *, collects: bool) -> None:
+    async def _publish(
+        self, config: Json, message: str | None, *, runs: bool, collects: bool
+    ) -> None:
         client, key, metadata = self._host.client, Key.of(config), config["metadata"]
-        finalizers = metadata.get("finalizers") or []
-        others = [each for each in finalizers if each != names.TYPE_CONFIG_FINALIZER]
         deleted = "deletionTimestamp" in metadata
-        if deleted == (others != finalizers):
-            wanted = others if deleted else [*others, names.TYPE_CONFIG_FINALIZER]
-            patch = {"finalizers": wanted, "resourceVersion": metadata["resourceVersion"]}
-            self._configs.wrote(await client.patch(TYPE_CONFIGS, key, {"metadata": patch}))
+        written = await set_finalizer(
+            client, TYPE_CONFIGS, config, names.TYPE_CONFIG_FINALIZER, present=not deleted
+        )
+        if written:
+            self._configs.wrote(written)
         status = {
             "observedGeneration": metadata["generation"],
-            "propagationController": "NotRunning" if message else "Running",
+            "propagationController": "Running" if runs else "NotRunning",
             "statusController": "Running" if collects else "NotRunning",
         }
         stored = dict(config.get("status") or {})
@@ -221,13 +203,11 @@ class TypeController:
             self._configs.wrote(await client.set_status(TYPE_CONFIGS, key, metadata["uid"], status))
 
 
-def _trouble(propagator: Propagator) -> str | None:
-    watched = [
-        (propagator.kind.federated, propagator.store.error),
-        *propagator.surroundings.errors(),
-    ]
-    for resource, error in watched:
-        if isinstance(error, ApiError) and error.type_missing:
+def _watch_failure(propagator: Propagator) -> str | None:
+    """Return why a watch that the type's plans depend on fails, if one does."""
+    for watch in propagator.plans.watches:
+        resource, error = watch.resource, watch.error
+        if isinstance(error, TypeNotServedError):
             return f"the host does not serve {resource.name} {resource.version}; install its CRD"
         if error:
             return f"cannot watch {resource.name}: {error}"

@@ -1,4 +1,4 @@
-"""Decides when each FleetKustomization gets a pass."""
+"""Decides when each FleetKustomization is reconciled, and when it gets a new run."""
 
 import math
 import random
@@ -12,28 +12,30 @@ from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.controllers.host import Host
-from kubefed_py.controllers.records import Owner
-from kubefed_py.controllers.rollouts import Rollouts
-from kubefed_py.delivery.artifact import Artifact
-from kubefed_py.delivery.builder import Builder
-from kubefed_py.delivery.handovers import Handovers
+from kubefed_py.delivery import results
+from kubefed_py.delivery.apply import ownership
+from kubefed_py.delivery.apply.transfers import Transfers
+from kubefed_py.delivery.kustomize.builder import Builder
 from kubefed_py.delivery.models import (
     KUSTOMIZATIONS,
     REQUEST_ANNOTATION,
     KustomizationSpec,
     NotYetError,
-    Reason,
+    RunReason,
     StepError,
 )
-from kubefed_py.delivery.rules import custody, verdicts
-from kubefed_py.delivery.rules.verdicts import Verdict
-from kubefed_py.delivery.run import Context, Delivery, Pass
+from kubefed_py.delivery.prune import deletion
+from kubefed_py.delivery.results import RunResult
+from kubefed_py.delivery.run import Delivery, DeliveryContext, Reconciliation
 from kubefed_py.delivery.settings import Settings
+from kubefed_py.delivery.source.artifact import Artifact
+from kubefed_py.features.rollout.controller import Rollouts
+from kubefed_py.features.rollout.storage import Owner
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.tasks import Tasks
-from kubefed_py.kube.workqueue import Retry, WorkQueue
-from kubefed_py.objects import Json, Key, Resource, dig
+from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
+from kubefed_py.objects import Json, Key, Resource, dig, hash_of_spec
 
 _WORKERS = 16
 _JITTER = 0.05
@@ -42,39 +44,51 @@ _POLL_RANGE = (0.25, 15.0)
 
 
 class _Summary(NamedTuple):
+    """What the informer keeps of a FleetKustomization."""
+
     trigger: tuple[object, ...]
     source: tuple[object, ...]
     needs: frozenset[Key]
+    reads: frozenset[Key]
+    """The dependencies that have a `readyExpr`, to which any change may matter."""
+    version: str
+    """Never read. It makes every change an event, for the `readyExpr` of others."""
     ready_at: str | None
     """The revision, while it is ready."""
     disposable: bool
     rollout: tuple[Owner, str | None] | None
-    """If it has a record: itself as the owner, and how it is steered."""
+    """If it has a rollout: itself as the owner, and the annotation that has the rollout's spec."""
 
     @classmethod
     def read(cls, obj: Json, _: "_Summary | None" = None) -> "_Summary":
         metadata = obj["metadata"]
-        request = dig(metadata, "annotations", REQUEST_ANNOTATION)
-        notes = metadata.get("annotations") or {}
+        annotations = metadata.get("annotations") or {}
+        request = annotations.get(REQUEST_ANNOTATION)
         owner = Owner(KUSTOMIZATIONS, Key.of(obj), metadata["uid"])
+        reads = frozenset(
+            Key(each.get("namespace") or metadata["namespace"], each["name"])
+            for each in obj["spec"].get("dependsOn") or []
+            if each.get("readyExpr")
+        )
+        # A readyExpr can read these through `self`.
+        self_metadata = (metadata.get("labels"), annotations) if reads else None
         return cls(
-            (metadata["uid"], metadata["generation"], request),
-            verdicts.source_of(obj),
-            frozenset(
-                Key(each.get("namespace") or metadata["namespace"], each["name"])
-                for each in obj["spec"].get("dependsOn") or []
-            ),
-            dig(obj, "status", "lastAppliedRevision") if verdicts.is_ready(obj) else None,
-            custody.is_disposable(obj),
-            (owner, notes.get(names.STEERING_ANNOTATION))
-            if names.RECORD_ANNOTATION in notes
+            (metadata["uid"], metadata["generation"], hash_of_spec(obj), request, self_metadata),
+            results.source_of(obj),
+            deletion.dependencies(obj),
+            reads - {owner.key},
+            metadata["resourceVersion"],
+            dig(obj, "status", "lastAppliedRevision") if results.is_ready(obj) else None,
+            ownership.is_disposable(obj),
+            (owner, annotations.get(names.STEERING_ANNOTATION))
+            if names.RECORD_ANNOTATION in annotations
             else None,
         )
 
 
 @dataclass
-class _Memory:
-    """Losing it costs one run."""
+class _LastRun:
+    """What the controller remembers of a FleetKustomization. Losing it costs one run."""
 
     trigger: tuple[object, ...] = ()
     """That of the last run."""
@@ -82,14 +96,20 @@ class _Memory:
     may_be_pruning: bool = True
     disposable: bool | None = None
     """What all its objects are known to have inherited."""
+    checked_inventory: int | None = None
+    """Listing all that has the owner's labels is costly, so it is done only when this differs."""
     ran_at: float = 0
+    rollout_changed_at: float = 0
+    """When its rollout last changed."""
     jitter: float = 1
     longest_pause: float = math.inf
     delivery: Delivery | None = None
-    verdict: Verdict | None = None
+    result: RunResult | None = None
 
 
 class DeliveryController:
+    """Watches FleetKustomizations, their sources and the enabled types, and queues their runs."""
+
     def __init__(self, host: Host, rollouts: Rollouts, settings: Settings) -> None:
         self._host = host
         self._store: Store[_Summary] = Store(_Summary.read, self._changed)
@@ -97,21 +117,21 @@ class DeliveryController:
         self._queue: WorkQueue[Key] = WorkQueue(
             "fleetkustomization", self._reconcile, workers=_WORKERS, tenant_of=lambda k: k.namespace
         )
-        self._handovers = Handovers(self._siblings, self._wake)
-        self._context = Context(
+        self._tasks = Tasks()
+        self._transfers = Transfers(self._tasks, self._wake)
+        self._context = DeliveryContext(
             host,
             settings,
             Builder(settings),
             rollouts,
             self._enabled_types,
             self._follow,
-            self._handovers,
+            self._transfers,
         )
-        self._memories: dict[Key, _Memory] = {}
+        self._last_runs: dict[Key, _LastRun] = {}
         self._owners: dict[Key, Key] = {}
         self._followed: set[Resource] = set()
-        self._tasks = Tasks()
-        rollouts.records.subscribe(self._record_changed)
+        rollouts.states.subscribe(self._rollout_changed)
 
     async def run(self) -> None:
         host = self._host
@@ -129,7 +149,7 @@ class DeliveryController:
         return [kind for kind in self._types.items.values() if kind and kind.propagates]
 
     def _follow(self, resource: Resource) -> None:
-        """Only once a source is found, so that a host without Flux sees no failing watch."""
+        """Watch a type of Flux source. Not done at the start, as a host may have no Flux."""
         if resource not in self._followed:
             self._followed.add(resource)
             store: Store[Artifact | None] = Store(
@@ -150,6 +170,7 @@ class DeliveryController:
             self._context.rollouts.owner_changed(rollout[0])
         if new and new.ready_at and not (old and old.ready_at == new.ready_at):
             self._wake([other for other, each in self._store.items.items() if key in each.needs])
+        self._wake([other for other, each in self._store.items.items() if key in each.reads])
 
     def _source_changed(self, kind: str, source: Key, *_: object) -> None:
         self._wake([k for k, each in self._store.items.items() if each.source == (kind, *source)])
@@ -157,49 +178,48 @@ class DeliveryController:
     def _type_changed(self, *_: object) -> None:
         self._wake(list(self._store.items))
 
-    def _record_changed(self, record: Key) -> None:
-        if record in self._owners:
-            self._queue.add(self._owners[record])
-
-    def _siblings(self, key: Key) -> set[Key]:
-        neighbours = {k: v for k, v in self._store.items.items() if k.namespace == key.namespace}
-        own = neighbours.pop(key, None)
-        return {other for other, each in neighbours.items() if own and each.source == own.source}
-
-    def _wake(self, keys: Collection[Key]) -> None:
-        for key in keys:
-            self._memories.setdefault(key, _Memory()).is_woken = True
+    def _rollout_changed(self, rollout: Key) -> None:
+        if key := self._owners.get(rollout):
+            self._last_runs.setdefault(key, _LastRun()).rollout_changed_at = time.monotonic()
             self._queue.add(key)
 
-    async def _reconcile(self, key: Key) -> Retry | None:
-        with self._handovers.answering(key):
-            return await self._pass(key)
+    def _wake(self, keys: Collection[Key]) -> None:
+        """Give these a new run, whether or not one is due."""
+        for key in keys:
+            self._last_runs.setdefault(key, _LastRun()).is_woken = True
+            self._queue.add(key)
 
-    async def _pass(self, key: Key) -> Retry | None:
+    async def _reconcile(self, key: Key) -> RequeueAfter | None:
         # Read afresh: the inventory in a cache that lags would lose objects.
         obj = (
             await self._host.client.find(KUSTOMIZATIONS, key) if key in self._store.items else None
         )
-        record = self._context.rollouts.key_of(KUSTOMIZATIONS, key)
+        rollout = self._context.rollouts.key_of(KUSTOMIZATIONS, key)
         if obj is None:
-            self._memories.pop(key, None)
-            self._owners.pop(record, None)
+            self._last_runs.pop(key, None)
+            self._owners.pop(rollout, None)
             self._context.builder.forget(key)
-            self._handovers.forget(key)
+            self._transfers.forget(key)
             return None
-        self._owners[record] = key
-        memory, current = self._memories.setdefault(key, _Memory()), Pass(self._context, obj)
+        self._owners[rollout] = key
+        last = self._last_runs.setdefault(key, _LastRun())
+        current = Reconciliation(self._context, obj, last.checked_inventory)
         try:
-            is_passed_on = await _heed_disposable(current, memory)
+            is_passed_on = await _sync_disposable(current, last)
             if "deletionTimestamp" in obj["metadata"]:
-                return await _wind_up(current, obj, memory)
-            await current.guard(needed=True)
-            is_settled = await _heed_prune(current, memory) and is_passed_on
-            pause = min(await _attend(current, obj, memory), math.inf if is_settled else _SOON)
-            return Retry(pause) if pause < math.inf else None
+                return await _finalize(current, obj, last)
+            await current.state.set_finalizer(present=True)
+            is_settled = await _stop_pruning_if_off(current, last) and is_passed_on
+            is_whole = await _complete_undo(current)
+            pause = min(await _run_if_due(current, obj, last), math.inf if is_settled else _SOON)
+            if not is_whole or (last.delivery is None and await _resume_pruning(current)):
+                pause = min(pause, _backoff(last.rollout_changed_at))
+            return RequeueAfter(pause) if pause < math.inf else None
         except Exception:
-            memory.is_woken = True
+            last.is_woken = True
             raise
+        finally:
+            last.checked_inventory = current.state.checked_inventory
 
 
 def _read_type(config: Json, _: FederatedType | None) -> FederatedType | None:
@@ -209,107 +229,151 @@ def _read_type(config: Json, _: FederatedType | None) -> FederatedType | None:
         return None
 
 
-def _is_triggered(obj: Json, memory: _Memory) -> bool:
+def _is_triggered(obj: Json, last: _LastRun) -> bool:
+    """Whether anything has asked for a run since the last call."""
     trigger = _Summary.read(obj).trigger
-    is_new = memory.is_woken or trigger != memory.trigger
-    memory.trigger, memory.is_woken = trigger, False
+    is_new = last.is_woken or trigger != last.trigger
+    last.trigger, last.is_woken = trigger, False
     return is_new
 
 
-async def _wind_up(current: Pass, obj: Json, memory: _Memory) -> Retry | None:
-    if _is_triggered(obj, memory):
-        memory.ran_at = time.monotonic()
+async def _finalize(current: Reconciliation, obj: Json, last: _LastRun) -> RequeueAfter | None:
+    if _is_triggered(obj, last):
+        last.ran_at = time.monotonic()
     try:
-        verdict = await current.wind_up()
+        result = await current.finalizer.finalize()
     except StepError as error:
-        verdict = current.failure(error)
-    if verdict is None:
-        await current.guard(needed=False)
+        result = current.failure(error)
+    if result is None:
+        await current.state.set_finalizer(present=False)
         return None
-    await current.report(verdict)
-    return Retry(_poll_after(memory))
+    await current.report(result)
+    return RequeueAfter(_poll_after(last))
 
 
-async def _heed_disposable(current: Pass, memory: _Memory) -> bool:
-    """The annotation is passed on even if no run can be made. False if that must be tried again."""
-    if memory.disposable != current.disposable:
-        memory.disposable = None
+async def _sync_disposable(current: Reconciliation, last: _LastRun) -> bool:
+    """Pass the annotation on, even if no run can be made. Return False to be called again."""
+    if last.disposable != current.disposable:
+        last.disposable = None
         try:
             await current.pass_on_disposable()
         except StepError as error:
             message = f"cannot keep {names.DISPOSABLE_ANNOTATION} in step on its objects: {error}"
-            current.warn(Reason.RECONCILIATION_FAILED, message)
+            current.warn(RunReason.RECONCILIATION_FAILED, message)
             return False
-        memory.disposable = current.disposable
+        last.disposable = current.disposable
     return True
 
 
-async def _heed_prune(current: Pass, memory: _Memory) -> bool:
-    """Switching `prune` off acts even if no run can. False if that must be tried again."""
-    if memory.may_be_pruning and not current.custody.prune:
+async def _stop_pruning_if_off(current: Reconciliation, last: _LastRun) -> bool:
+    """Act on `prune: false`, even if no run can be made. Return False to be called again."""
+    if last.may_be_pruning and not current.state.lifecycle.prune:
         try:
-            await current.stop_pruning()
+            await current.pruner.stop()
         except StepError as error:
             if not isinstance(error, NotYetError):
-                current.warn(Reason.PRUNE_FAILED, f"cannot call off any pruning: {error}")
+                current.warn(RunReason.PRUNE_FAILED, f"cannot call off any pruning: {error}")
             return False
-    memory.may_be_pruning = current.custody.prune
+    last.may_be_pruning = current.state.lifecycle.prune
     return True
 
 
-async def _attend(current: Pass, obj: Json, memory: _Memory) -> float:
-    """Return the seconds until the next pass."""
-    if current.custody.suspend:
+async def _complete_undo(current: Reconciliation) -> bool:
+    """Bring back what an undo needs, even without a run. Return False to be called again."""
+    try:
+        return await current.bring_back()
+    except StepError as error:
+        current.warn(RunReason.RECONCILIATION_FAILED, f"cannot bring back what was pruned: {error}")
+        return False
+
+
+async def _resume_pruning(current: Reconciliation) -> bool:
+    """Go on pruning, as a rollout's members wait for that. Return whether there is more to do."""
+    try:
+        return await current.pruner.resume()
+    except StepError as error:
+        current.warn(RunReason.PRUNE_FAILED, str(error))
+        return True
+
+
+async def _run_if_due(current: Reconciliation, obj: Json, last: _LastRun) -> float:
+    """Start or follow up a run, and return the seconds until the next reconcile."""
+    if current.state.lifecycle.suspend:
         # The run that is under way may finish.
-        if memory.verdict is None or memory.verdict.failed:
-            memory.delivery = None
-        await _follow_up(current, memory)
-        return _poll_after(memory) if memory.delivery else math.inf
+        if last.result is None or last.result.failed:
+            last.delivery = None
+        await _follow_up(current, last)
+        return _poll_after(last) if last.delivery else math.inf
     try:
         spec = KustomizationSpec.read(obj)
     except InvalidError as error:
-        memory.delivery = None
-        await current.report(Verdict(Reason.INVALID_SPEC, str(error)))
+        last.delivery = None
+        await current.report(RunResult(RunReason.INVALID_SPEC, str(error)))
         return math.inf
-    was_ready = memory.verdict is not None and memory.verdict.reason is Reason.SUCCEEDED
-    has_relapsed = was_ready and spec.rollout is not None and not current.is_rolled_out
-    if _is_triggered(obj, memory) or has_relapsed or _until_due(spec, memory) <= 0:
-        earlier, memory.delivery, memory.longest_pause = memory.delivery, None, math.inf
+    was_ready = last.result is not None and last.result.reason is RunReason.SUCCEEDED
+    is_rolling_again = was_ready and spec.rollout is not None and not current.is_rolled_out
+    if (
+        _is_triggered(obj, last)
+        or is_rolling_again
+        or _is_interrupted(last)
+        or _until_due(spec, last) <= 0
+    ):
+        earlier = last.delivery
+        last.delivery = None
+        last.longest_pause = math.inf
         try:
-            memory.delivery = await current.deliver(spec, earlier)
+            last.delivery = await current.deliver(spec, earlier)
         except StepError as error:
-            memory.verdict = current.failure(error)
-            memory.longest_pause = _SOON if isinstance(error, NotYetError) else math.inf
-            await current.report(memory.verdict)
-        memory.ran_at, memory.jitter = time.monotonic(), 1 + random.uniform(-_JITTER, _JITTER)
-    await _follow_up(current, memory)
-    pause = max(_until_due(spec, memory), 0)
-    return min(pause, _poll_after(memory)) if memory.delivery else pause
+            last.result = current.failure(error)
+            last.longest_pause = _SOON if isinstance(error, NotYetError) else math.inf
+            await current.report(last.result)
+        last.ran_at = time.monotonic()
+        last.jitter = 1 + random.uniform(-_JITTER, _JITTER)
+    await _follow_up(current, last)
+    pause = max(_until_due(spec, last), 0)
+    return min(pause, _poll_after(last)) if last.delivery else pause
 
 
-async def _follow_up(current: Pass, memory: _Memory) -> None:
-    if (delivery := memory.delivery) is None:
+def _is_interrupted(last: _LastRun) -> bool:
+    """Whether the last run has left something unwritten that may now be written."""
+    if last.delivery:
+        return last.delivery.needs_run
+    return last.result is not None and last.result.reason is RunReason.PROGRESSING
+
+
+async def _follow_up(current: Reconciliation, last: _LastRun) -> None:
+    if (delivery := last.delivery) is None:
         await current.report(None)
         return
     try:
-        memory.verdict = await current.follow_up(delivery)
+        last.result = await current.follow_up(delivery)
     except StepError as error:
-        memory.verdict = current.failure(error)
-    await current.report(memory.verdict, delivery.generation)
-    if memory.verdict.reason is Reason.SUCCEEDED:
-        memory.delivery = None
+        last.result = current.failure(error)
+    await current.report(last.result, delivery.generation)
+    if last.result.reason is RunReason.SUCCEEDED and not delivery.is_pruning:
+        last.delivery = None
 
 
-def _until_due(spec: KustomizationSpec, memory: _Memory) -> float:
-    failed = memory.verdict is not None and memory.verdict.failed
-    pause = min(spec.pause(failed=failed) * memory.jitter, memory.longest_pause)
-    return memory.ran_at + pause - time.monotonic()
+def _until_due(spec: KustomizationSpec, last: _LastRun) -> float:
+    """Return the seconds until the interval, or the retry interval, has passed."""
+    failed = last.result is not None and last.result.failed
+    pause = min(spec.pause(failed=failed) * last.jitter, last.longest_pause)
+    return last.ran_at + pause - time.monotonic()
 
 
-def _poll_after(memory: _Memory) -> float:
-    """Often at first, as most waits are short."""
+def _poll_after(last: _LastRun) -> float:
+    """Return the seconds after which to look again at what a run waits for."""
+    if (delivery := last.delivery) is None:
+        return _backoff(last.ran_at)
+    if delivery.needs_run:
+        return _POLL_RANGE[0]
+    if delivery.is_pruning:
+        return _backoff(max(last.ran_at, last.rollout_changed_at))
+    # A rollout tells us when it changes.
+    return _POLL_RANGE[1] if delivery.since is None else _backoff(delivery.since)
+
+
+def _backoff(began: float) -> float:
+    """Return a pause that grows with the wait, as most waits are short."""
     soonest, latest = _POLL_RANGE
-    began = memory.delivery.since if memory.delivery else memory.ran_at
-    if began is None:  # a rollout's record tells us when it changes
-        return latest
     return min(max((time.monotonic() - began) / 4, soonest), latest)

@@ -1,5 +1,7 @@
 """FleetKustomization: Flux's Kustomization, with a placement and a rollout."""
 
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -7,22 +9,23 @@ from pydantic import Field
 
 from kubefed_py.api import names
 from kubefed_py.api.crds import column, condition_path, crd_of, schema_of
-from kubefed_py.api.federated import READY, Condition, Placement
-from kubefed_py.api.model import Duration, InvalidError, Model, field_path, seconds
+from kubefed_py.api.federated import READY, PlacementSpec, StatusCondition
+from kubefed_py.api.model import Duration, FieldError, Model, field_path, lost_field, seconds
 from kubefed_py.api.rollout import RolloutSpec
-from kubefed_py.delivery.rules.fields import lost_field
+from kubefed_py.delivery import expressions
+from kubefed_py.delivery.expressions import CustomHealthCheck
+from kubefed_py.delivery.ignoring import MOST_RULES, IgnoreRule, IgnoreRules, TargetSelector
 from kubefed_py.errors import KubeFedError
-from kubefed_py.objects import Json, Resource
-from kubefed_py.rules.placement import Choice
-from kubefed_py.rules.waves import Strategy
+from kubefed_py.objects import Json, Key, Resource, dig
+from kubefed_py.plan.placement import Placement
 
 KUSTOMIZATIONS = Resource(
-    names.FLEET_GROUP, names.FLEET_VERSION, "fleetkustomizations", "FleetKustomization"
+    names.FLEET_GROUP, names.FLEET_VERSION, names.KUSTOMIZATION_PLURAL, "FleetKustomization"
 )
 FLUX_GROUP = "kustomize.toolkit.fluxcd.io"
 SOURCE_GROUP = "source.toolkit.fluxcd.io"
 
-FINALIZER = "fleet.kubefed.io/delivery"
+FINALIZER = names.DELIVERY_FINALIZER
 REQUEST_ANNOTATION = "reconcile.fluxcd.io/requestedAt"
 # On what is delivered: whose it is, and which of its labels and annotations were written for it.
 NAME_LABEL = "fleet.kubefed.io/name"
@@ -34,6 +37,23 @@ EMPTIED_ANNOTATION = "fleet.kubefed.io/before-pruning"
 INHERITED_ANNOTATION = "fleet.kubefed.io/before-disposable"
 # Who delivered an object that now has no owner.
 FORMER_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-by"
+# The next owner of an object that was let go, until a run has taken it over.
+NEXT_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-for"
+# On a FederatedNamespace that was there before a build had it.
+ADOPTED_ANNOTATION = "fleet.kubefed.io/adopted"
+# The controller's own, which come along when a federated object is saved from a host.
+CONTROLLER_ANNOTATIONS = (
+    *names.MEMBER_ANNOTATIONS,
+    names.PRUNED_FROM_ANNOTATION,
+    names.RECORD_ANNOTATION,
+    names.RELEASED_BY_ANNOTATION,
+    names.STEERING_ANNOTATION,
+    names.TAKEN_OVER_ANNOTATION,
+    EMPTIED_ANNOTATION,
+    FORMER_OWNER_ANNOTATION,
+    INHERITED_ANNOTATION,
+    NEXT_OWNER_ANNOTATION,
+)
 
 RECONCILING = "Reconciling"
 HEALTHY = "Healthy"
@@ -49,8 +69,8 @@ _Interval = Annotated[
 ]
 
 
-class Reason(StrEnum):
-    """Flux's reasons, and then ours."""
+class RunReason(StrEnum):
+    """The reasons of a FleetKustomization's conditions: Flux's, and then ours."""
 
     SUCCEEDED = "ReconciliationSucceeded"
     PROGRESSING = "Progressing"
@@ -67,37 +87,63 @@ class Reason(StrEnum):
 
 
 class StepError(KubeFedError):
-    """Ends a run."""
+    """A step has failed, which ends the run with this reason."""
 
-    def __init__(self, reason: Reason, message: str) -> None:
+    def __init__(self, reason: RunReason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 
 
 class NotYetError(StepError):
-    """Something has yet to appear, and is looked for sooner than a long retryInterval would."""
+    """Something has yet to appear. The run is retried sooner than a long retryInterval would."""
 
 
 class RefusedError(StepError):
-    """The host has said no, and will again."""
+    """The host has refused a request, and would refuse it again."""
+
+
+@contextmanager
+def failing_as(reason: RunReason, prefix: str = "") -> Iterator[None]:
+    """Turn any of our errors into a StepError with this reason."""
+    try:
+        yield
+    except StepError:
+        raise
+    except KubeFedError as error:
+        raise StepError(reason, f"{prefix}{error}") from None
 
 
 class LocalReference(Model):
+    """An object in the same namespace."""
+
     name: _Name
 
 
-class Reference(LocalReference):
+class NamespacedReference(LocalReference):
+    """An object, by name and namespace."""
+
     namespace: _Namespace | None = None
     """The default is the FleetKustomization's own."""
 
 
-class SourceReference(Reference):
-    kind: Literal["GitRepository", "OCIRepository", "Bucket"]
+class DependencyReference(NamespacedReference):
+    """A FleetKustomization that must be ready first."""
+
+    ready_expr: str | None = None
+    """CEL over dep and self that says when it is ready, in place of the usual check."""
+
+
+class SourceReference(NamespacedReference):
+    """A Flux source."""
+
+    kind: Literal["GitRepository", "OCIRepository", "Bucket", "ExternalArtifact"]
     api_version: str | None = None
     """Not used."""
 
 
 class GitReference(Model):
+    """Which commit to deliver."""
+
     commit: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = None
     """A full hash. It beats the fields below, each of which beats the next."""
     name: str | None = None
@@ -106,33 +152,29 @@ class GitReference(Model):
     """The highest tag in this range, such as `>=1.2 <2`."""
     tag: str | None = None
     branch: str | None = None
-    """The default is master."""
+    """The default is master, or else the repository's default branch."""
 
 
 class Git(Model):
+    """A Git repository."""
+
     url: Annotated[str, Field(pattern="^(https?|ssh)://")]
     ref: GitReference | None = None
     secret_ref: LocalReference | None = None
-    """Has username and password, bearerToken or ca.crt; or for SSH, identity and known_hosts."""
-
-
-class Target(Model):
-    group: str | None = None
-    version: str | None = None
-    kind: str | None = None
-    name: str | None = None
-    namespace: str | None = None
-    label_selector: str | None = None
-    annotation_selector: str | None = None
+    """Has the keys of a Flux GitRepository's Secret, such as username and password."""
 
 
 class Patch(Model):
+    """A kustomize patch, and the objects that it applies to."""
+
     patch: str
     """The text of a strategic merge patch or a JSON Patch."""
-    target: Target | None = None
+    target: TargetSelector | None = None
 
 
 class Image(Model):
+    """A new name, tag or digest for an image."""
+
     name: str
     new_name: str | None = None
     new_tag: str | None = None
@@ -141,24 +183,44 @@ class Image(Model):
 
 
 class CommonMetadata(Model):
+    """Labels and annotations for every object."""
+
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
 
 
 class VariableSource(LocalReference):
+    """A ConfigMap or Secret whose keys are variables."""
+
     kind: Literal["ConfigMap", "Secret"]
     optional: bool = False
     """Take a missing one for empty."""
 
 
 class PostBuild(Model):
+    """Variables to fill into the built manifests."""
+
     substitute: dict[str, str] | None = None
     """Values for ${name}. They beat those of substituteFrom."""
     substitute_from: list[VariableSource] | None = None
     """In this namespace. A later one beats an earlier one."""
 
+    def variables(
+        self, read: Iterable[tuple[VariableSource, Mapping[str, str]]]
+    ) -> tuple[dict[str, str], set[str]]:
+        """Return the variables, and the names that a Secret has, given each source's data."""
+        variables: dict[str, str] = {}
+        secret: set[str] = set()
+        for source, data in read:
+            variables |= data
+            if source.kind == "Secret":
+                secret.update(data)
+        return variables | (self.substitute or {}), secret
 
-class HealthCheck(Model):
+
+class HealthCheckReference(Model):
+    """An object that must be healthy."""
+
     api_version: str = "apps/v1"
     kind: str
     name: _Name
@@ -166,15 +228,21 @@ class HealthCheck(Model):
 
 
 class SecretKey(LocalReference):
+    """A key of a Secret in the same namespace."""
+
     key: str | None = None
     """The default is value, or else value.yaml."""
 
 
 class KubeconfigReference(Model):
+    """A kubeconfig, which names the one member to deliver to."""
+
     secret_ref: SecretKey
 
 
 class Decryption(Model):
+    """Flux's settings for encrypted files."""
+
     provider: str
     secret_ref: LocalReference | None = None
 
@@ -191,30 +259,42 @@ class Recipe(Model):
     patches: list[Patch] | None = None
     """Applied after the kustomization's own."""
     images: list[Image] | None = None
-    """Each replaces the kustomization's entry of that name."""
+    """Each is merged by field into the kustomization's entry of that name."""
     components: list[str] | None = None
     """Folders, relative to path."""
+    ignore_missing_components: bool = False
+    """Skip those of components that the source lacks."""
     common_metadata: CommonMetadata | None = None
     """Set on every copy, but never on selectors or pod templates."""
 
 
-class Custody(Model):
+class LifecycleSpec(Model):
     """All of the spec that a deletion needs. The CRD admits no invalid value for these."""
 
     prune: bool
-    """Delete what has left the build, and everything when this object is deleted."""
+    """Delete what has left the build."""
+    deletion_policy: Literal["MirrorPrune", "Delete", "WaitForTermination", "Orphan"] | None = None
+    """What becomes of all that was delivered when this is deleted. The default follows prune."""
     suspend: bool = False
     """Start no new run."""
     service_account_name: _Name | None = None
     """The account in this namespace as which objects are written on the host."""
 
+    @property
+    def prunes_on_deletion(self) -> bool:
+        if self.suspend or self.deletion_policy == "Orphan":
+            return False
+        return self.prune or self.deletion_policy in ("Delete", "WaitForTermination")
 
-class KustomizationSpec(Recipe, Custody):
+
+class KustomizationSpec(Recipe, LifecycleSpec):
+    """A folder of a source, how to build it, and where to deliver it."""
+
     source_ref: SourceReference | None = None
     """A Flux source."""
     git: Git | None = None
     """In place of sourceRef: a repository that is fetched without Flux."""
-    placement: Placement | None = None
+    placement: PlacementSpec | None = None
     """Which members receive the build."""
     kube_config: KubeconfigReference | None = None
     """In place of placement: the joined member whose server this kubeconfig names."""
@@ -226,7 +306,7 @@ class KustomizationSpec(Recipe, Custody):
     """The pause after a failure. The default is interval."""
     timeout: _Interval | None = None
     """For a fetch, a build or a wait. The default is 30s less than interval. Never under 30s."""
-    depends_on: list[Reference] | None = None
+    depends_on: list[DependencyReference] | None = None
     """FleetKustomizations that must be ready first."""
     post_build: PostBuild | None = None
     allow_empty: bool = False
@@ -235,38 +315,46 @@ class KustomizationSpec(Recipe, Custody):
     """Replace a copy when an immutable field changes."""
     wait: bool = False
     """Be ready only when every object is healthy in every member. It beats healthChecks."""
-    health_checks: list[HealthCheck] | None = None
+    health_checks: list[HealthCheckReference] | None = None
     """Federated objects that must be healthy, each named by its own kind or that of its copies."""
+    health_check_exprs: list[CustomHealthCheck] | None = None
+    """How to judge the copies of the delivered objects, by kind."""
+    ignore: Annotated[list[IgnoreRule], Field(max_length=MOST_RULES)] | None = None
+    """Fields that are the member's once a copy exists."""
     decryption: Decryption | None = None
     """Refused, since Federated* objects are no place for decrypted secrets."""
 
     @classmethod
     def read(cls, obj: Json) -> "KustomizationSpec":
-        """Raises InvalidError, also for what no single field shows."""
+        """Return the object's spec. Raises InvalidError, also for fields that conflict."""
         spec = cls.parse(obj.get("spec"))
         if len(obj["metadata"]["name"]) > _LONGEST_LABEL:
-            raise InvalidError(
-                f"metadata.name: becomes a label; use up to {_LONGEST_LABEL} characters"
+            raise FieldError(
+                "metadata.name", f"becomes a label; use up to {_LONGEST_LABEL} characters"
             )
         if spec.decryption:
-            raise InvalidError(
-                "spec.decryption: is not supported, as the host's Federated* objects would hold "
-                "the decrypted secrets; deliver a SealedSecret or an ExternalSecret instead"
+            raise FieldError(
+                "spec.decryption",
+                "is not supported, as the host's Federated* objects would hold "
+                "the decrypted secrets; deliver a SealedSecret or an ExternalSecret instead",
             )
         _require_one(sourceRef=spec.source_ref, git=spec.git)
         _require_one(placement=spec.placement, kubeConfig=spec.kube_config)
         if spec.rollout:
-            Strategy.read(spec.rollout)
-        if spec.placement and Choice.read(spec.placement).is_blank:
-            raise InvalidError("spec.placement: has neither clusters nor clusterSelector; set one")
+            spec.rollout.check_waves()
+        if spec.placement and Placement.read(spec.placement).is_blank:
+            raise FieldError("spec.placement", "has neither clusters nor clusterSelector; set one")
+        IgnoreRules(spec.ignore or [])
+        ready = [each.ready_expr for each in spec.depends_on or []]
+        expressions.check(spec.health_check_exprs or [], ready)
         return spec
 
     @classmethod
     def read_strictly(cls, obj: Json) -> "KustomizationSpec":
-        """For a file, from which the host would silently drop an unknown field."""
+        """Like `read`, but refuse an unknown field, which the host would silently drop."""
         spec = cls.read(obj)
         if lost := lost_field(obj["spec"], spec.to_json(), ("spec",)):
-            raise InvalidError(f"{field_path(lost)}: is no field of a {KUSTOMIZATIONS.kind}")
+            raise FieldError(field_path(lost), f"is no field of a {KUSTOMIZATIONS.kind}")
         return spec
 
     @property
@@ -274,40 +362,44 @@ class KustomizationSpec(Recipe, Custody):
         return Recipe.parse(self.to_json())
 
     @property
-    def patience(self) -> float:
-        """The timeout in seconds."""
+    def timeout_seconds(self) -> float:
         wanted = seconds(self.timeout) if self.timeout else seconds(self.interval) - 30
         return max(wanted, _SHORTEST_TIMEOUT)
 
     def pause(self, *, failed: bool) -> float:
-        """Seconds until the next run."""
+        """Return the seconds until the next run."""
         return max(seconds((failed and self.retry_interval) or self.interval), 1)
 
 
 def _require_one(**fields: Model | None) -> None:
-    first, second = fields
     given = [name for name, value in fields.items() if value is not None]
     if not given:
-        raise InvalidError(f"spec: has neither {first} nor {second}; set one")
+        raise FieldError("spec", f"has neither {' nor '.join(fields)}; set one")
     if len(given) > 1:
-        raise InvalidError(f"spec: has both {first} and {second}; keep one")
+        raise FieldError("spec", f"has both {' and '.join(fields)}; keep one")
 
 
 class InventoryEntry(Model):
+    """One delivered object."""
+
     id: str
     """<namespace>_<name>_<group>_<kind> of a Federated* object."""
     v: str
 
 
-class Inventory(Model):
+class StoredInventory(Model):
+    """The objects that were delivered."""
+
     entries: list[InventoryEntry]
 
 
 class KustomizationStatus(Model):
+    """What was last delivered, and how that went."""
+
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
     """The last generation that was ready."""
-    conditions: list[Condition] | None = None
-    inventory: Inventory | None = None
+    conditions: list[StatusCondition] | None = None
+    inventory: StoredInventory | None = None
     last_attempted_revision: str | None = None
     last_applied_revision: str | None = None
     last_handled_reconcile_at: str | None = None
@@ -326,3 +418,24 @@ def delivery_crd() -> Json:
             column("Status", condition_path(READY, "message")),
         ],
     )
+
+
+def flux_option(obj: Json | None, name: str) -> list[object]:
+    """Return the values of Flux's label and annotation of this name, such as `prune`."""
+    fields = ("labels", "annotations")
+    return [dig(obj, "metadata", field, f"{FLUX_GROUP}/{name}") for field in fields]
+
+
+def has_flux_option(federated: Json | None, name: str, value: str) -> bool:
+    """Whether a federated object or its template sets Flux's option to this value."""
+    found = flux_option(federated, name) + flux_option(dig(federated, "spec", "template"), name)
+    return value.lower() in (str(each).lower() for each in found)
+
+
+def owner_labels(owner: Key) -> dict[str, str]:
+    """Return the labels of the objects that this FleetKustomization has delivered."""
+    return {NAME_LABEL: owner.name, NAMESPACE_LABEL: owner.namespace}
+
+
+def owner_selector(owner: Key) -> str:
+    return ",".join(f"{name}={value}" for name, value in owner_labels(owner).items())

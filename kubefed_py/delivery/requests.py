@@ -2,17 +2,17 @@
 
 from datetime import UTC, datetime
 
-from kubefed_py.admin.plane import ControlPlane
 from kubefed_py.api.federated import READY
+from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.models import KUSTOMIZATIONS, REQUEST_ANNOTATION
-from kubefed_py.delivery.rules.verdicts import current_condition
+from kubefed_py.delivery.results import current_condition
 from kubefed_py.errors import KubeFedError
-from kubefed_py.kube.polling import poll
+from kubefed_py.kube.tasks import poll
 from kubefed_py.objects import Json, Key, dig
 
 
 async def reconcile(plane: ControlPlane, key: Key, timeout: float) -> str:
-    """Return what the run says of its success, or raise what it says of its failure."""
+    """Request a run, and return its message. Raises KubeFedError if it fails or times out."""
     client, what = plane.client, f"{KUSTOMIZATIONS.kind} {key}"
     obj = await client.find(KUSTOMIZATIONS, key)
     if obj is None:

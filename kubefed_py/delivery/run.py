@@ -1,61 +1,58 @@
-"""One pass over one FleetKustomization.
+"""The steps of a FleetKustomization's run.
 
-A run delivers a revision. What follows is waiting: for the rollout, for pruning and for health.
-That takes further passes, so that no worker ever sits idle.
+`deliver` gets a revision's manifests and writes them. `follow_up` then waits: for the rollout, for
+pruning and for health. That takes further reconciles, so that no worker ever sits idle.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import partial
 
-import orjson
-
-from kubefed_py.api import names
 from kubefed_py.api.federated import READY
-from kubefed_py.api.rollout import Phase, Progress
+from kubefed_py.api.rollout import FleetRolloutStatus, Phase
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
-from kubefed_py.controllers.records import Owner
-from kubefed_py.controllers.rollouts import Offer, Rollouts
-from kubefed_py.delivery.artifact import Artifact
-from kubefed_py.delivery.builder import Builder
-from kubefed_py.delivery.git import Commit
-from kubefed_py.delivery.handovers import Handovers
+from kubefed_py.delivery import results
+from kubefed_py.delivery.apply import ownership
+from kubefed_py.delivery.apply.compiling import enabled_type
+from kubefed_py.delivery.apply.inventory import Address, Objects
+from kubefed_py.delivery.apply.listings import Listings
+from kubefed_py.delivery.apply.rollout import RolloutClient
+from kubefed_py.delivery.apply.transfers import Transfers
+from kubefed_py.delivery.apply.writer import ChangeSet, HostWriter
 from kubefed_py.delivery.inputs import Inputs
+from kubefed_py.delivery.kustomize.builder import Builder
+from kubefed_py.delivery.loader import ManifestLoader
 from kubefed_py.delivery.models import (
-    FINALIZER,
     KUSTOMIZATIONS,
-    REQUEST_ANNOTATION,
-    Custody,
-    HealthCheck,
+    HealthCheckReference,
     KustomizationSpec,
-    NotYetError,
-    PostBuild,
-    Reason,
+    LifecycleSpec,
+    RunReason,
     StepError,
+    failing_as,
 )
-from kubefed_py.delivery.rules import custody, inventory, verdicts
-from kubefed_py.delivery.rules.compiling import Compiler, Item, enabled_type
-from kubefed_py.delivery.rules.inventory import Inventory
-from kubefed_py.delivery.rules.masking import masked
-from kubefed_py.delivery.rules.substitution import Built
-from kubefed_py.delivery.rules.verdicts import Verdict
+from kubefed_py.delivery.postbuild import member_variables
+from kubefed_py.delivery.prune.finalizer import Finalizer
+from kubefed_py.delivery.prune.pruner import (
+    AWAITING_OTHERS,
+    Pruner,
+    awaiting_builds,
+    awaiting_moves,
+)
+from kubefed_py.delivery.results import RunResult
 from kubefed_py.delivery.settings import Settings
-from kubefed_py.delivery.writer import Address, Writer, inventory_of
-from kubefed_py.errors import KubeFedError
-from kubefed_py.kube.builtin import SERVICE_ACCOUNTS
-from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.rules import releases
-from kubefed_py.rules.conditions import some_of
+from kubefed_py.delivery.state import KustomizationState
+from kubefed_py.features.rollout.controller import Rollouts
+from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.redact import masked
 
 
 @dataclass(frozen=True)
-class Context:
-    """What all passes share."""
+class DeliveryContext:
+    """What all reconciles share."""
 
     host: Host
     settings: Settings
@@ -64,12 +61,12 @@ class Context:
     types: Callable[[], list[FederatedType]]
     follow: Callable[[Resource], None]
     """Starts watching a type of Flux source."""
-    handovers: Handovers
+    transfers: Transfers
 
 
-@dataclass
+@dataclass(eq=False)
 class Delivery:
-    """A build that is written, and not yet done."""
+    """A run whose objects are written, and which has yet to roll out, prune or become healthy."""
 
     spec: KustomizationSpec
     generation: int
@@ -78,270 +75,287 @@ class Delivery:
     checks: list[Address]
     release: dict[str, bytes] = field(repr=False)
     secrets: list[str] = field(repr=False)
-    stragglers: list[Address] = field(default_factory=list)
+    not_ready: list[Address] = field(default_factory=list)
+    terminating: list[Address] = field(default_factory=list)
+    suspended: list[Address] = field(default_factory=list)
+    """Those whose `spec.suspend` was set by hand."""
+    is_pruning: bool = False
+    needs_run: bool = False
+    """An object that was being deleted has gone, and can be made anew."""
     since: float | None = None
     """When the wait began that the timeout limits. A rollout has deadlines of its own."""
 
+    @property
+    def is_overdue(self) -> bool:
+        return self.since is not None and time.monotonic() - self.since > self.spec.timeout_seconds
 
-class Pass:
-    def __init__(self, context: Context, obj: Json) -> None:
-        self._context, self._host, self._obj = context, context.host, obj
-        self._key, self._generation = Key.of(obj), obj["metadata"]["generation"]
-        self._status: Json = dict(obj.get("status") or {})
+
+class Reconciliation:
+    """One reconcile of a FleetKustomization. Its steps raise StepError.
+
+    `checked` is the previous one's `state.checked_inventory`.
+    """
+
+    def __init__(self, context: DeliveryContext, obj: Json, checked: int | None = None) -> None:
+        self._context = context
+        self._host = host = context.host
+        self._key = Key.of(obj)
         self._secrets: list[str] = []
-        self.custody = Custody.parse(obj["spec"])
-        self.disposable = custody.is_disposable(obj)
-        self._account = Key(
-            self._key.namespace,
-            self.custody.service_account_name or context.settings.default_service_account,
+        self.disposable = ownership.is_disposable(obj)
+        name = LifecycleSpec.parse(obj["spec"]).service_account_name
+        account = Key(self._key.namespace, name or context.settings.default_service_account)
+        client = host.client.acting_as(f"system:serviceaccount:{account.namespace}:{account.name}")
+        listings = Listings(host, context.types())
+        self._inputs = Inputs(host, context.settings, obj, context.follow)
+        self._writer = HostWriter(
+            host, client, self._key, self.disposable, listings.types, context.transfers, listings
         )
-        user = f"system:serviceaccount:{self._account.namespace}:{self._account.name}"
-        self._record = context.rollouts.key_of(KUSTOMIZATIONS, self._key)
-        self._writer = Writer(
-            self._host,
-            self._host.client.acting_as(user),
-            self._key,
-            self.disposable,
-            context.types(),
-            context.handovers,
-            self._progress,
-            self.warn,
-        )
+        self._rollout = RolloutClient(context.rollouts, obj, self._writer)
+        self.state = KustomizationState(self._writer, obj, checked)
+        other = partial(Reconciliation, context)
+        self.pruner = Pruner(self._writer, self.state, self._rollout, self.warn, other)
+        self.finalizer = Finalizer(self.state, self._writer, self.pruner, account, context.settings)
 
     async def deliver(self, spec: KustomizationSpec, earlier: Delivery | None) -> Delivery:
-        """Raises StepError. Nothing is written to an object until all can be."""
-        inputs = Inputs(self._host, self._context.settings, self._obj)
-        source = await self._source(spec, inputs)
-        await inputs.check_dependencies(spec.depends_on or [], source.revision)
-        is_known = self._status.get("lastAttemptedRevision") == source.revision
-        if not (is_known and verdicts.current_condition(self._obj, READY)):
-            self._status["lastAttemptedRevision"] = source.revision
-            self._say(Verdict(Reason.PROGRESSING, f"building {source.revision}"), self._generation)
-            await self._save()
-        with failing_as(Reason.RECONCILIATION_FAILED):
-            placement = await inputs.placement(spec)
-        variables, secret = await inputs.variables(spec.post_build or PostBuild())
-        self._secrets = [value.replace("\n", "") for value in variables.values()]
-        built = await self._context.builder.build(
-            self._key, source, spec.recipe, variables, spec.patience
-        )
-        record = str(self._record) if spec.rollout else None
-        items = await self._compile(spec, placement, record, secret, built)
-        checks = [] if spec.wait else list(map(self._checked, spec.health_checks or []))
-        stored, wrote = await self._write(items)
-        release = {
-            releases.reference(item.kind, item.key): releases.content(obj["spec"])
-            for item in items
-            if record
-            and (obj := stored.get(Address.of(item)))
-            and dig(obj, "metadata", "annotations", names.RELEASED_BY_ANNOTATION) == record
-        }
-        checks = [a for a in (stored if spec.wait else checks) if self._writer.has_copies(a)]
-        delivery = Delivery(
-            spec, self._generation, source.revision, list(stored), checks, release, self._secrets
-        )
-        if earlier and not wrote and earlier.generation == self._generation:
-            delivery.since = earlier.since
-        return delivery
+        """Start a run: get the manifests, and write them. No object is written until all can be."""
+        loader = ManifestLoader(self._inputs, self._context.builder, spec, self._writer.types)
+        self._secrets = loader.secrets
+        source = await loader.resolve()
+        await self._inputs.check_dependencies(spec.depends_on or [], source.revision)
+        await self._report_attempt(source.revision)
+        placement = await self._inputs.placement(spec)
+        built = await loader.load(source, placement, self._rollout.key)
+        if spec.post_build is None:
+            await self._check_member_variables(built)
+        return await self._write(spec, source.revision, built, earlier)
 
-    async def follow_up(self, delivery: Delivery) -> Verdict:
-        """Raises StepError."""
-        spec, self._secrets = delivery.spec, delivery.secrets
-        if verdict := self._await_claims(delivery):
-            delivery.since = delivery.since or time.monotonic()
-            return verdict
-        # Objects that are to stay must have left the rollout before it would remove their copies.
-        doomed = await self._let_go(delivery.addresses)
-        if verdict := self._roll_out(delivery):
-            delivery.since = None
-            return verdict
+    async def follow_up(self, delivery: Delivery) -> RunResult:
+        """Take a written run further, and return how it stands."""
+        spec = delivery.spec
+        self._secrets = delivery.secrets
         delivery.since = delivery.since or time.monotonic()
-        overdue = time.monotonic() - delivery.since > spec.patience
-        if verdict := await self._prune(delivery.addresses, doomed, overdue=overdue):
-            return verdict
-        if verdict := await self._check_health(delivery, overdue=overdue):
-            return verdict
-        self._status["lastAppliedRevision"] = delivery.revision
-        checked = spec.wait or bool(spec.health_checks)
-        return Verdict(Reason.SUCCEEDED, f"Applied revision: {delivery.revision}", checked)
-
-    async def wind_up(self) -> Verdict | None:
-        """For a deleted FleetKustomization. None when it may go. Raises StepError."""
-        if not (listed := inventory.read(self._status)):
-            return None
-        if await self._host.client.find(SERVICE_ACCOUNTS, self._account) is None:
-            gone = f"the ServiceAccount {self._account} is gone, so the delivered objects stay"
-            self.warn(Reason.PRUNE_FAILED, gone)
-        elif self.custody.prune and not self.custody.suspend:
-            return await self._prune([], await self._let_go([]), overdue=False)
-        else:
-            await self._writer.abandon(listed)
-        return None
-
-    async def stop_pruning(self) -> None:
-        """Let go of what is on its way out. It needs no build. Raises StepError."""
-        listed = inventory.read(self._status)
-        if doomed := await self._writer.being_pruned(listed):
-            await self._writer.let_go(doomed, (), prune=False)
-            self._list({entry: v for entry, v in listed.items() if entry not in doomed})
+        await self.state.recover_inventory()
+        result = await self._finish(delivery)
+        if result is None or result.reason is RunReason.SUCCEEDED:
+            self.state.status["lastAppliedRevision"] = delivery.revision
+            checked = spec.wait or bool(spec.health_checks)
+            applied = RunResult(
+                RunReason.SUCCEEDED, f"Applied revision: {delivery.revision}", checked
+            )
+            result = results.joined(applied, result) or applied
+            delivery.since = None
+        return results.noting_suspended(result, list(map(str, delivery.suspended)))
 
     async def pass_on_disposable(self) -> None:
-        """Raises StepError."""
-        await self._writer.pass_on_disposable(inventory.read(self._status))
+        """Make all that is owned as disposable as the owner is."""
+        await self.state.recover_inventory()
+        await self._writer.pass_on_disposable(await self._writer.owned(self.state.inventory))
+
+    async def bring_back(self) -> bool:
+        """Give an undo the objects that were pruned. It needs no build.
+
+        Return False while one of them is still being deleted.
+        """
+        if self._rollout.phase != Phase.UNDONE:
+            return True
+        await self.state.recover_inventory()
+        with failing_as(RunReason.RECONCILIATION_FAILED):
+            spec = KustomizationSpec.parse(self.state.obj["spec"])
+        wanted = self._rollout.to_bring_back(await self._inputs.placement(spec))
+        live = await self._writer.read(wanted, RunReason.RECONCILIATION_FAILED)
+        missing = {address: obj for address, obj in wanted.items() if live[address] is None}
+        await self._apply(ChangeSet(dict.fromkeys(missing), missing, set()))
+        ours = {a: obj for a, obj in live.items() if obj and ownership.owner_of(obj) == self._key}
+        await self._writer.edit_each(ours, lambda _, obj: ownership.restored(obj))
+        return not any(map(ownership.is_terminating, ours.values()))
+
+    async def may_write(self, address: Address, live: Json) -> bool:
+        """Whether this FleetKustomization's account may write the object."""
+        return await self._writer.may_write(address, live)
+
+    async def build_latest(self) -> tuple[str, set[Address]]:
+        """Return the source's revision, and the objects that it builds. Nothing is written."""
+        with failing_as(RunReason.INVALID_SPEC):
+            spec = KustomizationSpec.read(self.state.obj)
+        loader = ManifestLoader(self._inputs, self._context.builder, spec, self._writer.types)
+        try:
+            with failing_as(RunReason.BUILD_FAILED):
+                source = await loader.resolve()
+                built = await loader.load(source, None, self._rollout.key)
+        finally:
+            if not self._host.shard.owns(self._key.namespace):
+                self._context.builder.forget(self._key)
+        return source.revision, set(built)
 
     @property
     def is_rolled_out(self) -> bool:
-        stage = self._context.rollouts.records.stage(self._record)
-        return stage is not None and stage.progress.phase == Phase.COMPLETE
+        return self._rollout.phase == Phase.COMPLETE
 
-    async def guard(self, *, needed: bool) -> None:
-        """Add or remove the finalizer."""
-        metadata = self._obj["metadata"]
-        finalizers = metadata.get("finalizers") or []
-        if needed != (FINALIZER in finalizers):
-            others = [each for each in finalizers if each != FINALIZER]
-            lock = {"resourceVersion": metadata["resourceVersion"]}
-            patch = {"metadata": {"finalizers": others + [FINALIZER] * needed, **lock}}
-            self._obj = await self._host.client.patch(KUSTOMIZATIONS, self._key, patch)
+    def failure(self, error: StepError) -> RunResult:
+        return RunResult(error.reason, masked(str(error), self._secrets))
 
-    def failure(self, error: StepError) -> Verdict:
-        return Verdict(error.reason, masked(str(error), self._secrets))
-
-    def warn(self, reason: Reason, message: str) -> None:
-        uid, message = self._obj["metadata"]["uid"], masked(message, self._secrets)
+    def warn(self, reason: RunReason, message: str) -> None:
+        uid, message = self.state.obj["metadata"]["uid"], masked(message, self._secrets)
         self._host.events.warn(KUSTOMIZATIONS, self._key, uid, reason.value, message)
 
-    async def report(self, verdict: Verdict | None, generation: int | None = None) -> None:
-        """The end of a pass. Without a verdict, the conditions stay."""
-        if verdict:
-            before, generation = self._status.get("conditions"), generation or self._generation
-            self._say(verdict, generation)
-            if verdict.failed and self._status["conditions"] != before:
-                self.warn(verdict.reason, verdict.message)
-        if request := dig(self._obj, "metadata", "annotations", REQUEST_ANNOTATION):
-            self._status["lastHandledReconcileAt"] = request
-        await self._save()
+    async def report(self, result: RunResult | None, generation: int | None = None) -> None:
+        """End the reconcile by storing the status. Without a result, the conditions stay."""
+        state = self.state
+        if result:
+            before = state.status.get("conditions")
+            state.set_result(result, generation or state.generation)
+            if result.failed and state.status["conditions"] != before:
+                self.warn(result.reason, result.message)
+        if state.request:
+            state.status["lastHandledReconcileAt"] = state.request
+        await state.save()
 
-    async def _source(self, spec: KustomizationSpec, inputs: Inputs) -> Artifact | Commit:
-        if spec.source_ref:
-            return await inputs.artifact(spec.source_ref, self._context.follow)
-        assert spec.git
-        repository = await inputs.repository(spec.git)
-        return await self._context.builder.resolve(self._key, repository, spec.patience)
+    async def _report_attempt(self, revision: str) -> None:
+        """Say that a build has begun, unless status is already about this revision and spec."""
+        state = self.state
+        is_known = state.status.get("lastAttemptedRevision") == revision
+        if not (is_known and results.current_condition(state.obj, READY)):
+            state.status["lastAttemptedRevision"] = revision
+            state.set_result(
+                RunResult(RunReason.PROGRESSING, f"building {revision}"), state.generation
+            )
+            await state.save()
 
-    async def _compile(
-        self,
-        spec: KustomizationSpec,
-        placement: Json | None,
-        record: str | None,
-        secret_variables: set[str],
-        built: bytes,
-    ) -> list[Item]:
-        type_of = partial(enabled_type, self._writer.types)
-        compiler = Compiler(type_of, placement, self._key, spec.force, record, secret_variables)
-        objects = await asyncio.to_thread(lambda: list(map(Built.read, orjson.loads(built))))
-        self._secrets += {value for each in objects for value in each.derived}
-        with failing_as(Reason.RECONCILIATION_FAILED):
-            items = await asyncio.to_thread(compiler.compile, objects)
-        if not items and spec.prune and not spec.allow_empty and inventory.read(self._status):
+    async def _check_member_variables(self, built: Objects) -> None:
+        """Without a postBuild, stop before members get a variable's name in place of its value."""
+        objects = list(built.values())
+        if not (literal := await asyncio.to_thread(member_variables.left_as_text, objects)):
+            return
+        # A generated name changes with the content, so what has left the build counts too.
+        addresses = {*self.state.inventory, *built}
+        found = await self._writer.read(addresses, RunReason.RECONCILIATION_FAILED)
+        owned = [obj for obj in found.values() if obj and ownership.owner_of(obj) == self._key]
+        if member_variables.were_filled_in(owned, objects):
+            raise StepError(RunReason.BUILD_FAILED, member_variables.needs_post_build(literal))
+
+    async def _write(
+        self, spec: KustomizationSpec, revision: str, built: Objects, earlier: Delivery | None
+    ) -> Delivery:
+        """Write the objects on the host, and return what is left to wait for."""
+        named = [] if spec.wait else list(map(self._address_of, spec.health_checks or []))
+        changes = await self._writer.dry_run(built)
+        await self.state.recover_inventory()
+        if not built and spec.prune and not spec.allow_empty and self.state.inventory:
             cure = "set spec.allowEmpty if that is meant"
-            raise StepError(Reason.BUILD_FAILED, f"the empty build would prune everything; {cure}")
-        return items
+            raise StepError(
+                RunReason.BUILD_FAILED, f"the empty build would prune everything; {cure}"
+            )
+        if spec.rollout:
+            await self._rollout.record_what_runs(spec.rollout, self.state.inventory)
+        stored = await self._apply(changes)
+        is_repeat = earlier and earlier.generation == self.state.generation and not changes.changing
+        return Delivery(
+            spec,
+            self.state.generation,
+            revision,
+            addresses=list(stored),
+            checks=list(filter(self._writer.has_copies, stored if spec.wait else named)),
+            release=self._rollout.release_of(built, stored) if spec.rollout else {},
+            secrets=self._secrets,
+            terminating=[a for a, obj in stored.items() if ownership.is_terminating(obj)],
+            suspended=[a for a, obj in stored.items() if ownership.is_suspended_by_hand(obj)],
+            since=earlier.since if earlier and is_repeat else None,
+        )
 
-    def _checked(self, check: HealthCheck) -> Address:
-        with failing_as(Reason.HEALTH_CHECK_FAILED, "spec.healthChecks: "):
+    def _address_of(self, check: HealthCheckReference) -> Address:
+        with failing_as(RunReason.HEALTH_CHECK_FAILED, "spec.healthChecks: "):
             kind = enabled_type(self._writer.types, check.to_json())
         namespace = check.name if kind.is_namespace else check.namespace or self._key.namespace
-        return Address(kind.federated, Key(namespace * kind.federated.namespaced, check.name))
+        return Address(
+            kind.federated, Key(namespace if kind.federated.namespaced else "", check.name)
+        )
 
-    async def _write(self, items: list[Item]) -> tuple[dict[Address, Json], bool]:
-        """What the host now holds of `items`, and whether that took a write."""
-        rehearsal = await self._writer.rehearse(items)
-        present = [address for address, live in rehearsal.live.items() if live]
+    async def _apply(self, changes: ChangeSet) -> Objects:
+        present = [address for address, live in changes.live.items() if live]
         # Listed before they are written, so that no crash can lose track of one.
-        listed = inventory_of([*present, *map(Address.of, rehearsal.changing)])
-        self._list(inventory.read(self._status) | listed)
-        await self._save()
-        stored = await self._writer.apply(rehearsal)
-        return {address: obj for address, obj in stored.items() if obj}, bool(rehearsal.changing)
+        self.state.set_inventory([*self.state.inventory, *present, *changes.changing])
+        await self.state.save()
+        return await self._writer.apply(changes)
 
-    def _stale(self, kept: list[Address]) -> Inventory:
-        current = inventory_of(kept)
-        return {e: v for e, v in inventory.read(self._status).items() if e not in current}
+    async def _finish(self, delivery: Delivery) -> RunResult | None:
+        """Roll out, prune and check health. Return what is awaited, or None when all is done.
 
-    def _await_claims(self, delivery: Delivery) -> Verdict | None:
-        """The commit that took an object out of this build may have put it into another."""
-        if not (self.custody.prune and self._stale(delivery.addresses)):
-            return None
-        build = delivery.revision, delivery.generation
-        if awaited := self._context.handovers.awaited(self._key, build):
-            others = some_of(sorted(key.name for key in awaited))
-            return Verdict(Reason.PROGRESSING, f"pruning waits for a run of {others}")
-        return None
+        The result is a success if pruning waits only for a dependant.
+        """
+        pruner = self.pruner
+        prune = self.state.lifecycle.prune
+        kept = delivery.addresses
+        stale = await pruner.read(self.state.stale(kept))
+        delivery.is_pruning = bool(stale)
+        wanted = await pruner.wanted_by_others(stale, delivery.revision, delivery) if prune else {}
+        if wanted is None:
+            return AWAITING_OTHERS
 
-    async def _let_go(self, kept: list[Address]) -> dict[Address, Json]:
-        in_use = {address.key.namespace for address in kept}
-        doomed = await self._writer.let_go(self._stale(kept), in_use, prune=self.custody.prune)
-        self._list(inventory_of([*kept, *doomed]))
-        return doomed
+        # Objects that are to stay must have left the rollout before it would remove their copies.
+        candidates = await pruner.let_go(stale, kept, prune=prune)
+        moves = await pruner.moves(kept, candidates)
+        self.state.set_inventory([*kept, *candidates, *moves])
+        # A commit to the same source may well have both moved the file and broken the build.
+        awaited = {k: w for k, w in wanted.items() if w.shares_source or not delivery.is_overdue}
+        undecided, builds = awaiting_builds(candidates, awaited, overdue=delivery.is_overdue)
 
-    async def _prune(
-        self, kept: list[Address], doomed: dict[Address, Json], *, overdue: bool
-    ) -> Verdict | None:
-        left = await self._writer.prune(doomed)
-        self._list(inventory_of([*kept, *left]))
-        return verdicts.pruning({str(a): obj for a, obj in left.items()}, overdue=overdue)
+        # The waves do not wait for another FleetKustomization, which may be waiting for them.
+        deferred = awaiting_moves(candidates, moves)
+        rollout, progress = await self._roll_out(delivery, candidates, undecided | deferred)
+        if rollout:
+            undecided |= deferred
+            delivery.since = None
+            if progress is None:
+                return rollout
 
-    async def _check_health(self, delivery: Delivery, *, overdue: bool) -> Verdict | None:
-        """Only the stragglers are polled. Once they are ready, all must still be."""
-        for addresses in (delivery.stragglers, delivery.checks):
-            found = await self._writer.read(addresses, Reason.HEALTH_CHECK_FAILED)
-            delivery.stragglers = [a for a, obj in found.items() if not verdicts.is_ready(obj)]
-            if delivery.stragglers:
-                return verdicts.health({str(a): obj for a, obj in found.items()}, overdue=overdue)
-        return None
+        left, pruned = await pruner.prune(
+            candidates,
+            kept,
+            moves,
+            rollout=progress,
+            undecided=undecided,
+            overdue=delivery.is_overdue,
+        )
+        delivery.is_pruning = bool(left)
+        self.state.set_inventory([*kept, *left, *moves] if left else kept)
 
-    def _progress(self) -> Progress:
-        if stage := self._context.rollouts.records.stage(self._record):
-            return stage.progress
-        raise NotYetError(Reason.PROGRESSING, "the host's FleetRollouts have yet to be read")
+        deleted = await self._await_termination(delivery)
+        if rollout:  # it alone says whether the release has failed
+            whole = results.joined(rollout, deleted, builds, pruned)
+            return whole and whole._replace(reason=rollout.reason)
+        health = await self._check_health(delivery)
+        return results.joined(deleted, health, builds, pruned)
 
-    def _roll_out(self, delivery: Delivery) -> Verdict | None:
-        """None once every member has this build."""
-        rollouts, strategy = self._context.rollouts, delivery.spec.rollout
-        metadata = self._obj["metadata"]
-        mark = dig(metadata, "annotations", names.RECORD_ANNOTATION)
-        if strategy or mark or rollouts.records.get(self._record):
-            owner = Owner(KUSTOMIZATIONS, self._key, metadata["uid"])
-            rollouts.offer(Offer(owner, strategy, delivery.release, delivery.revision))
-        if strategy is None:
-            return None
-        stage = rollouts.records.stage(self._record)
-        verdict = verdicts.rollout(stage, metadata["uid"], delivery.release)
-        # The record quotes members.
-        return verdict and verdict._replace(message=masked(verdict.message, self._secrets))
+    async def _roll_out(
+        self, delivery: Delivery, candidates: Objects, undecided: Collection[Address]
+    ) -> tuple[RunResult | None, FleetRolloutStatus | None]:
+        """Return what the rollout waits for, and its progress if members are moving to this build.
 
-    def _list(self, entries: Inventory) -> None:
-        self._status["inventory"] = inventory.stored(entries)
-
-    def _say(self, verdict: Verdict, generation: int) -> None:
-        self._status = verdicts.with_verdict(self._status, verdict, generation, datetime.now(UTC))
-
-    async def _save(self) -> None:
-        if self._status != self._obj.get("status"):
-            uid = self._obj["metadata"]["uid"]
-            stored = await self._host.client.set_status(
-                KUSTOMIZATIONS, self._key, uid, self._status
+        `candidates` is brought up to date.
+        """
+        client = self._rollout
+        strategy = delivery.spec.rollout
+        release = delivery.release
+        if strategy and candidates and not client.has_undone(release):
+            candidates |= await client.mark_as_pruned(
+                {a: v for a, v in candidates.items() if a not in undecided}
             )
-            # The rest stays as this pass found it: a later request is for a later pass.
-            self._obj = {**self._obj, "status": stored["status"]}
+        result = client.submit(strategy, release, delivery.revision, candidates)
+        # The rollout's status quotes members.
+        result = result and result._replace(message=masked(result.message, self._secrets))
+        return result, client.progress_towards(release) if strategy else None
 
+    async def _await_termination(self, delivery: Delivery) -> RunResult | None:
+        found = await self._writer.read(delivery.terminating, RunReason.RECONCILIATION_FAILED)
+        delivery.needs_run = not all(map(ownership.is_terminating, found.values()))
+        return results.terminating(list(map(str, found)), overdue=delivery.is_overdue)
 
-@contextmanager
-def failing_as(reason: Reason, prefix: str = "") -> Iterator[None]:
-    try:
-        yield
-    except StepError:
-        raise
-    except KubeFedError as error:
-        raise StepError(reason, f"{prefix}{error}") from None
+    async def _check_health(self, delivery: Delivery) -> RunResult | None:
+        """Return what is unhealthy. Only that is polled; once it is ready, all must still be."""
+        overdue = delivery.is_overdue
+        for addresses in (delivery.not_ready, delivery.checks):
+            found = await self._writer.read(addresses, RunReason.HEALTH_CHECK_FAILED)
+            delivery.not_ready = [a for a, obj in found.items() if not results.is_ready(obj)]
+            if delivery.not_ready:
+                return results.health({str(a): obj for a, obj in found.items()}, overdue=overdue)
+        return None

@@ -6,6 +6,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Settings:
+    """What the controller's flags say about delivery."""
+
     default_service_account: str = "default"
     allows_cross_namespace: bool = False
     kustomize: str = "kustomize"

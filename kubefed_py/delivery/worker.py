@@ -1,15 +1,16 @@
 """One build in a process of its own, which can be limited and killed, and holds up nothing."""
 
+import json
 import sys
 from pathlib import Path
 
 import orjson
 
 from kubefed_py.api.model import InvalidError
-from kubefed_py.delivery.archive import unpack
-from kubefed_py.delivery.build import build
-from kubefed_py.delivery.models import Reason, Recipe
-from kubefed_py.delivery.tree import Tree
+from kubefed_py.delivery.kustomize.build import build
+from kubefed_py.delivery.models import Recipe, RunReason
+from kubefed_py.delivery.source.archive import unpack
+from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
 from kubefed_py.objects import Json
 
@@ -18,27 +19,27 @@ REFUSED = 3
 
 
 def answer(request: Json) -> tuple[int, object]:
-    """The exit code and the output."""
-    archive, reason = Path(request["archive"]), Reason.ARTIFACT_FAILED
+    """Build what the request says, and return the exit code and the output."""
+    archive, reason = Path(request["archive"]), RunReason.ARTIFACT_FAILED
     root, recipe = archive.with_name("source"), Recipe.parse(request["recipe"])
     try:
         unpack(archive, root)
         tree = Tree(root, filtered=request["filtered"])
         tree.folder(recipe.path)
-        reason = Reason.BUILD_FAILED
-        return 0, list(map(tuple, build(tree, recipe, request["variables"], request["kustomize"])))
+        reason = RunReason.BUILD_FAILED
+        return 0, build(tree, recipe, request["variables"], request["kustomize"])
     except KubeFedError as error:
         # What is wrong with the source stays so. A full disk may not.
-        message, lasts = str(error), isinstance(error, InvalidError)
+        message, is_permanent = str(error), isinstance(error, InvalidError)
     except OSError as error:
-        message, lasts = f"the build cannot use its files: {error.strerror}", False
+        message, is_permanent = f"the build cannot use its files: {error.strerror}", False
     except (MemoryError, RecursionError):
-        message, lasts = "the source is too large, or nests too deeply; split it", True
+        message, is_permanent = "the source is too large, or nests too deeply; split it", True
     message = message.encode(errors="replace").decode()
-    return REFUSED, {"reason": reason, "lasts": lasts, "message": message}
+    return REFUSED, {"reason": reason, "is_permanent": is_permanent, "message": message}
 
 
 if __name__ == "__main__":
-    code, output = answer(orjson.loads(sys.stdin.buffer.read()))
-    sys.stdout.buffer.write(orjson.dumps(output))
+    code, output = answer(json.loads(sys.stdin.buffer.read()))
+    sys.stdout.buffer.write(orjson.dumps(output, default=tuple))
     sys.exit(code)

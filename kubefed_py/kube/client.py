@@ -2,21 +2,28 @@
 
 import copy
 import random
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Any, Self
 
 import orjson
+from kubernetes_asyncio.client import ApiClient
 
-from kubefed_py.kube import replies
+from kubefed_py.kube import replies, warnings
 from kubefed_py.kube.connection import Connection
-from kubefed_py.kube.discretion import discreet
-from kubefed_py.kube.errors import ApiError, InvalidReplyError, TooLargeError
-from kubefed_py.kube.paths import ApiPath
-from kubefed_py.kube.ratelimit import TokenBucket
-from kubefed_py.kube.transport import LARGEST_OBJECT, Params, Transport
-from kubefed_py.kube.wire import decode, encode_for_apply
+from kubefed_py.kube.errors import (
+    ApiError,
+    ExpiredError,
+    InvalidReplyError,
+    NotFoundError,
+    TooLargeError,
+)
+from kubefed_py.kube.flowcontrol import LONGEST_WAIT, TokenBucket
+from kubefed_py.kube.redaction import without_quotations
+from kubefed_py.kube.transport import LARGEST_OBJECT, Params, Request, Transport
+from kubefed_py.kube.wire import ApiPath, decode, encode_for_apply
 from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.redact import SECRET_KINDS
 
 OPENED = "OPENED"
 """The first event of every watch. It says that the server has accepted the request."""
@@ -29,12 +36,17 @@ _WATCH_SLACK = 30
 
 
 class Client:
-    """One API server. Every method raises RequestError on failure."""
+    """The Kubernetes verbs for one API server. Every method raises RequestError on failure."""
 
     def __init__(
-        self, connection: Connection, manager: str, limit: TokenBucket | None = None
+        self,
+        target: Connection | ApiClient,
+        manager: str,
+        limit: TokenBucket | None = None,
+        longest_wait: float = LONGEST_WAIT,
     ) -> None:
-        self.transport = Transport(connection, limit)
+        """`manager` is the field manager. A `Retry-After` is cut to `longest_wait` seconds."""
+        self.transport = Transport(target, limit, longest_wait)
         self._manager = manager
 
     async def __aenter__(self) -> Self:
@@ -47,7 +59,7 @@ class Client:
         await self.transport.close()
 
     def acting_as(self, user: str) -> Self:
-        """A client that impersonates `user`, for as long as this one is open."""
+        """Return a client that impersonates `user`, for as long as this one is open."""
         other = copy.copy(self)
         other.transport = self.transport.acting_as(user)
         return other
@@ -56,25 +68,21 @@ class Client:
         self, path: str, params: Params | None = None, headers: Params | None = None
     ) -> Json:
         """GET any path that answers with JSON."""
-        answer = await self.transport.request(
-            "GET", path, params, headers=headers, most=_LARGEST_PAGE
-        )
-        reply = self._decode(answer, _LARGEST_PAGE)
+        request = Request("GET", path, params, headers=headers)
+        reply = self._decode(await self.transport.send(request, _LARGEST_PAGE), _LARGEST_PAGE)
         self._check(replies.shape_at(path), reply)
         return reply
 
     async def get(self, resource: Resource, key: Key) -> Json:
-        reply = self._decode(await self.transport.request("GET", resource.path(key)))
+        reply = await self._send(resource, Request("GET", resource.path(key)))
         return self._object(resource, replies.StoredObject, reply, key.name)
 
     async def find(self, resource: Resource, key: Key) -> Json | None:
         """Like `get`, but None if the object or its whole type is absent."""
         try:
             return await self.get(resource, key)
-        except ApiError as error:
-            if error.code == 404:
-                return None
-            raise
+        except NotFoundError:
+            return None
 
     async def pages(
         self,
@@ -83,31 +91,56 @@ class Client:
         selector: str = "",
         *,
         metadata_only: bool = False,
+        start_over: Callable[[], None] | None = None,
     ) -> AsyncIterator[Json]:
-        """List a page at a time. Items get the `apiVersion` and `kind` that lists leave out."""
-        limit, params = _PAGE_SIZE, {"labelSelector": selector}
-        headers = {"Accept": _METADATA_LIST} if metadata_only else None
+        """List a page at a time. Items get the `apiVersion` and `kind` that lists leave out.
+
+        If the continue token expires, the list is read again in one piece, as client-go's pager
+        does, and only the items not yet given follow. A caller that needs the state at a single
+        version passes `start_over`, which must forget the pages so far, and then gets every item.
+        """
         path = resource.collection(namespace)
+        headers = {"Accept": _METADATA_LIST} if metadata_only else None
+        given: set[Key] = set()
+        limit, token, expiry = _PAGE_SIZE, "", None
         while True:
+            size = "" if expiry else str(limit)
+            params = {"limit": size, "labelSelector": selector, "continue": token}
             try:
-                page = await self.read(path, {"limit": str(limit), **params}, headers)
+                page = await self.read(path, {k: v for k, v in params.items() if v}, headers)
             except TooLargeError:
+                if expiry:
+                    raise expiry from None
                 if not (limit := limit // 10):
                     raise
                 continue
+            except ExpiredError as error:
+                if expiry or not token:
+                    raise
+                token, expiry = "", error
+                if start_over:
+                    start_over()
+                continue
             page["items"] = [_typed(resource, item) for item in page.get("items") or ()]
+            if expiry:
+                page["items"] = [item for item in page["items"] if Key.of(item) not in given]
+            elif not start_over:
+                given.update(map(Key.of, page["items"]))
             yield page
-            if not (token := page["metadata"].get("continue")):
+            if not (following := page["metadata"].get("continue")):
                 return
-            if token == params.get("continue"):
+            if following == token:
                 raise InvalidReplyError(self.transport.server)
-            params["continue"] = token
+            token = following
 
     async def items(
         self, resource: Resource, namespace: str = "", selector: str = ""
     ) -> list[Json]:
-        pages = self.pages(resource, namespace, selector)
-        return [item async for page in pages for item in page["items"]]
+        """Return all the objects of a type, as they were at one moment."""
+        found: list[Json] = []
+        async for page in self.pages(resource, namespace, selector, start_over=found.clear):
+            found += page["items"]
+        return found
 
     async def watch(
         self, resource: Resource, version: str, namespace: str = "", selector: str = ""
@@ -135,7 +168,7 @@ class Client:
         return await self._write(resource, "PUT", path, orjson.dumps(obj), "json", dry_run)
 
     async def apply(self, resource: Resource, obj: Json, *, dry_run: bool = False) -> Json:
-        """A forced server-side apply."""
+        """Send a forced server-side apply."""
         path, body = resource.path(Key.of(obj)), encode_for_apply(obj)
         return await self._write(
             resource, "PATCH", path, body, "apply-patch+yaml", dry_run, force="true"
@@ -144,33 +177,33 @@ class Client:
     async def patch(
         self, resource: Resource, key: Key, patch: Json | list[Json], subresource: str = ""
     ) -> Json:
-        """A merge patch if `patch` is a map, a JSON Patch if it is a list."""
+        """Send a merge patch if `patch` is a map, and a JSON Patch if it is a list."""
         form = "json-patch+json" if isinstance(patch, list) else "merge-patch+json"
         path = f"{resource.path(key)}/{subresource}" if subresource else resource.path(key)
         return await self._write(resource, "PATCH", path, orjson.dumps(patch), form)
 
-    async def set_status(self, resource: Resource, key: Key, uid: str, status: Json) -> Json:
-        """Replace the whole status, unless another object has taken the name."""
-        patch: list[Json] = [
-            {"op": "test", "path": "/metadata/uid", "value": uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]
+    async def set_status(
+        self, resource: Resource, key: Key, uid: str, status: Json, *, version: str = ""
+    ) -> Json:
+        """Replace the whole status, unless another object has taken the name.
+
+        With a `version`, raise ConflictError if the object has changed in any way since then.
+        """
+        if version:
+            lock = {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
+        else:
+            lock = {"op": "test", "path": "/metadata/uid", "value": uid}
+        patch: list[Json] = [lock, {"op": "add", "path": "/status", "value": status}]
         return await self.patch(resource, key, patch, "status")
 
     async def delete(self, resource: Resource, key: Key, **options: Any) -> Json | None:
         """Return the object if it lingers, a Status if it went, and None if it was absent."""
         body = orjson.dumps({"propagationPolicy": "Background", **options})
-        headers = {"Content-Type": "application/json"}
+        path, headers = resource.path(key), {"Content-Type": "application/json"}
         try:
-            with discreet(resource):
-                answer = await self.transport.request(
-                    "DELETE", resource.path(key), None, body, headers
-                )
-        except ApiError as error:
-            if error.code == 404:
-                return None
-            raise
-        reply = self._decode(answer)
+            reply = await self._send(resource, Request("DELETE", path, None, body, headers))
+        except NotFoundError:
+            return None
         if reply.get("kind") == "Status":
             self._check(replies.Success, reply)
             return reply
@@ -190,12 +223,27 @@ class Client:
         if dry_run:
             params["dryRun"] = "All"
         headers = {"Content-Type": f"application/{form}"}
-        with discreet(resource):
-            answer = await self.transport.request(method, path, params, body, headers)
+        reply = await self._send(resource, Request(method, path, params, body, headers))
         shape: type[replies.Object] = replies.NamedObject if dry_run else replies.StoredObject
         if method == "POST" and (resource.kind == "Binding" or resource.kind.endswith("Review")):
             shape = replies.Object  # these are never stored
-        return self._object(resource, shape, self._decode(answer), ApiPath.parse(path).name)
+        return self._object(resource, shape, reply, ApiPath.parse(path).name)
+
+    async def _send(self, resource: Resource, request: Request) -> Json:
+        """Return the reply to a request for one object, and pass on the server's warnings.
+
+        Every write passes here, so no refusal quotes a Secret.
+        """
+        reply: Json = {}
+        try:
+            reply = self._decode(await self.transport.send(request))
+        except ApiError as error:
+            if request.method != "GET":
+                error.args = (without_quotations(str(error), resource),)
+            raise
+        finally:
+            warnings.pass_on(request.warnings, reply, secret=resource.kind in SECRET_KINDS)
+        return reply
 
     def _event(self, resource: Resource, event: Json) -> tuple[str, Json]:
         match event:
@@ -206,7 +254,7 @@ class Client:
                 return "BOOKMARK", obj
             # A 404 would go unconfirmed here. If the type has gone, the next list says so.
             case {"type": "ERROR", "object": {"code": int(code)} as status} if code != 404:
-                raise ApiError(code, status)
+                raise ApiError.from_status(code, status)
         raise InvalidReplyError(self.transport.server)
 
     def _object(

@@ -14,11 +14,13 @@ _NO_CHECK_TIME = 0x200000
 
 
 class CredentialsError(KubeFedError):
-    """A kubeconfig, a Secret or a certificate cannot be used."""
+    """A kubeconfig, a Secret, a certificate or a proxy variable cannot be used."""
 
 
 @dataclass(frozen=True, repr=False)
 class Credential:
+    """An Authorization header, a client certificate, or both, and when to fetch the next."""
+
     authorization: str | None
     certificate: bytes | None = None
     key: bytes | None = None
@@ -32,6 +34,7 @@ class Issuer(Protocol):
 
 
 def bearer(token: str) -> str:
+    """Return the Authorization header for a token."""
     if not (token.isascii() and token.isprintable()):
         raise CredentialsError("the token holds characters that no token has; store it again")
     return f"Bearer {token}"
@@ -39,7 +42,10 @@ def bearer(token: str) -> str:
 
 @dataclass(frozen=True)
 class Connection:
-    """Equal connections need no new client, so everything is held by value."""
+    """An API server's address, how to verify it, and our credentials for it.
+
+    Everything is held by value, so that equal connections need no new client.
+    """
 
     server: str
     ca: bytes | None = field(default=None, repr=False)
@@ -59,6 +65,7 @@ class Connection:
         bearer(self.token or "")
 
     def tls(self) -> ssl.SSLContext:
+        """Return a new TLS context. The library's own cannot skip single checks."""
         # Not create_default_context: since Python 3.13 it refuses the CAs of many real clusters.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = self.verify and self.verify_name

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import math
-import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +34,7 @@ class Renewal:
         return result
 
     def refused(self, credential: Credential) -> None:
+        """Forget a credential that got a 401, unless it has been replaced already."""
         if self._credential is credential:
             self._credential = None
 
@@ -48,20 +48,6 @@ class Renewal:
         except CredentialsError as error:
             return error  # not raised, as everyone who asked may have left
         return self._credential
-
-
-@dataclass(frozen=True)
-class TokenFile:
-    path: Path
-
-    async def issue(self) -> Credential:
-        try:
-            token = self.path.read_text(errors="replace").strip()
-        except OSError as error:
-            raise CredentialsError(f"{self.path}: {error.strerror}") from None
-        if not token:
-            raise CredentialsError(f"{self.path} holds no token")
-        return Credential(bearer(token), renew_at=time.time() + _RENEW_AFTER)
 
 
 @dataclass(frozen=True)
@@ -85,7 +71,7 @@ class IdToken:
 
 
 def _expiry(jwt: str) -> float:
-    """When a token expires. One that does not say is left for the server to judge."""
+    """Return when a token expires. One that does not say is left for the server to judge."""
     try:
         _, claims, _ = jwt.split(".")
         expiry = dig(decode(base64.urlsafe_b64decode(f"{claims}==")), "exp")
@@ -95,13 +81,16 @@ def _expiry(jwt: str) -> float:
 
 
 @dataclass(frozen=True)
-class LegacyUser:
-    """A kubeconfig user with a password, or an auth provider other than `oidc`."""
+class LoadedUser:
+    """A kubeconfig user whom the library's loader handles: a token file, a password or `gcp`.
+
+    The loader reads a file only once, so each credential takes a new one.
+    """
 
     user: Json = field(repr=False)
 
     async def issue(self) -> Credential:
-        # This library takes 40 MB and half a second to import.
+        # Offline commands read kubeconfigs, and the library takes half a second to import.
         from kubernetes_asyncio.client import Configuration
         from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
@@ -112,25 +101,34 @@ class LegacyUser:
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         }
         loaded = Configuration()
+        source = self.user.get("tokenFile", "its user")
         try:
             await KubeConfigLoader(config, "it").load_and_set(loaded)
+        except OSError as error:
+            raise CredentialsError(f"{error.filename or source}: {error.strerror}") from None
         except Exception as error:  # the library lets through whatever providers raise
-            raise CredentialsError(str(error) or type(error).__name__) from None
-        if not (header := str(loaded.api_key.get("BearerToken", "")).strip()):
-            raise CredentialsError("its user gives no token")
+            raise CredentialsError(f"{source}: {str(error) or type(error).__name__}") from None
+        scheme, _, token = str(loaded.api_key.get("BearerToken", "")).partition(" ")
+        if not (token := token.strip()):
+            raise CredentialsError(f"{source} gives no token")
+        header = bearer(token) if scheme == "Bearer" else f"{scheme} {token}"
         return Credential(header, renew_at=time.time() + _RENEW_AFTER)
 
 
 def in_cluster(account: Path = POD_ACCOUNT) -> Connection:
-    """The library's loader cannot be told to read the token again after a 401."""
-    host = os.environ.get("KUBERNETES_SERVICE_HOST", "")
-    port = os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
+    """Return the connection of a pod to its own cluster, as its ServiceAccount."""
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import ConfigException, load_incluster_config
+
+    token, ca = account / "token", account / "ca.crt"
+    loaded = Configuration()
     try:
-        ca = (account / "ca.crt").read_bytes()
-    except OSError as error:
+        load_incluster_config(loaded, token_filename=str(token), cert_filename=str(ca))
+        trusted = ca.read_bytes()
+    except (ConfigException, OSError) as error:
         raise CredentialsError(
-            f"cannot use the pod's ServiceAccount: {error.filename}: {error.strerror}; "
+            f"cannot use the pod's ServiceAccount in {account}: {str(error).rstrip('.')}; "
             "mount its token, or pass --kubeconfig"
         ) from None
-    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Connection(server, ca=ca, issuer=TokenFile(account / "token"))
+    # The library's own refresh cannot be told to read the token again after a 401.
+    return Connection(str(loaded.host), ca=trusted, issuer=LoadedUser({"tokenFile": str(token)}))

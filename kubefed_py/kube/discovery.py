@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.client import Client
@@ -11,13 +11,8 @@ from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.replies import ApiGroupList, ApiResourceList, ApiVersions, Reply, check
 from kubefed_py.objects import Json, Resource
 
-_AGGREGATED = {
-    "Accept": ",".join(
-        f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
-        for version in ("v2", "v2beta1")
-    )
-    + ",application/json"
-}
+_FORM = "application/json;g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
+_AGGREGATED = {"Accept": f"{_FORM.format('v2')},{_FORM.format('v2beta1')},application/json"}
 
 
 class _Kind(Reply):
@@ -47,6 +42,10 @@ class _Group(Reply):
     metadata: _GroupName
     versions: list[_Version] | None = None
 
+    @property
+    def has_failed(self) -> bool:
+        return any(version.freshness == "Stale" for version in self.versions or ())
+
 
 class _Groups(Reply):
     kind: Literal["APIGroupDiscoveryList"]
@@ -55,6 +54,8 @@ class _Groups(Reply):
 
 @dataclass(frozen=True)
 class Served:
+    """One version of a type that a server serves, with the names that it answers to."""
+
     resource: Resource
     singular: str
     short_names: tuple[str, ...]
@@ -71,19 +72,25 @@ class Served:
         return word in self.names and qualifier in ("", self.resource.group)
 
 
-async def discover(client: Client) -> list[Served]:
+class Discovery(NamedTuple):
+    """What a server's discovery lists, and which groups it could not list."""
+
+    served: list[Served]
     """Every type in every version."""
+    failed_groups: set[str]
+    """The groups whose own server did not answer, so that `served` may lack their types."""
+
+
+async def survey(client: Client) -> Discovery:
+    """Return the served types and the failed groups, both from the same answers."""
     core, others = await asyncio.gather(_groups(client, "/api"), _groups(client, "/apis"))
-    return [served for group in (*core, *others) for served in _read(group)]
+    served = [each for group in (*core, *others) for each in _read(group)]
+    return Discovery(served, {group.metadata.name for group in others if group.has_failed})
 
 
-async def failed_groups(client: Client) -> set[str]:
-    """The groups whose own server did not answer, so that `discover` may lack their types."""
-    return {
-        group.metadata.name
-        for group in await _groups(client, "/apis")
-        if any(version.freshness == "Stale" for version in group.versions or ())
-    }
+async def discover(client: Client) -> list[Served]:
+    """Return every type that the server serves, in every version."""
+    return (await survey(client)).served
 
 
 def resolve(served: Iterable[Served], name: str, version: str | None = None) -> Served:
@@ -109,15 +116,14 @@ async def _groups(client: Client, path: str) -> list[_Group]:
     if reply.get("kind") == "APIVersions":
         versions = {"": check(ApiVersions, reply, server).versions}
     elif reply.get("kind") == "APIGroupList":
-        groups = check(ApiGroupList, reply, server).groups
-        versions = {each.name: [v.version for v in each.versions or ()] for each in groups}
+        versions = check(ApiGroupList, reply, server).versions
     else:
         return check(_Groups, reply, server).items
     return await asyncio.gather(*(_ask_group(client, *each) for each in versions.items()))
 
 
 async def _ask_group(client: Client, name: str, versions: list[str]) -> _Group:
-    """Before Kubernetes 1.27, each version of each group takes a request."""
+    """Return a group's types with a request for each version, as before Kubernetes 1.27."""
     found: list[Json] = []
     for version in versions:
         try:

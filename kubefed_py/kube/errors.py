@@ -1,9 +1,21 @@
-"""The ways in which a request fails."""
+"""The errors of a request, with a class for each answer that a caller may act on.
 
-import orjson
+`ApiError.from_status` is the only place that reads a Status's code or text to tell them apart.
+"""
+
+import re
+from typing import NamedTuple
 
 from kubefed_py.errors import KubeFedError
+from kubefed_py.kube.wire import decode
 from kubefed_py.objects import Json, maps_in
+
+# For these failures an API server gives no reason or cause of their own, but only text.
+_RBAC_DENIAL = re.compile(r"cannot \w+ resource")
+_IMMUTABLE = re.compile(r"immutable|may not change|cannot change|updates to .* are forbidden")
+_FIELD_MANAGER = re.compile(
+    r"typed patch object|not declared in schema|failed to (convert|prune)|resourceVersion", re.I
+)
 
 
 class RequestError(KubeFedError):
@@ -33,57 +45,184 @@ class TooLargeError(InvalidReplyError):
     """The reply was longer than we are willing to hold."""
 
 
+class Cause(NamedTuple):
+    """One field that the server refused."""
+
+    path: str
+    """Such as `spec.ports[0].name`."""
+    reason: str
+    """Such as `FieldValueRequired`."""
+
+
 class ApiError(RequestError):
-    """The server said no. A 404 is always the API server's own, never a gateway's."""
+    """The server answered with an error. `kind` and `name` are those of the object it blames."""
 
     def __init__(self, code: int, status: Json) -> None:
-        super().__init__(_texts(status).get("message") or f"HTTP {code}")
+        super().__init__(_text(status, "message") or f"HTTP {code}")
         self.code = code
-        self.reason = _texts(status).get("reason", "")
         details = status.get("details")
-        self.details: Json = {**_texts(details)}
-        if isinstance(details, dict) and (causes := maps_in(details.get("causes"))):
-            self.details["causes"] = [_texts(cause) for cause in causes]
+        if not isinstance(details, dict):
+            details = {}
+        self.reason = _text(status, "reason")
+        self.kind = _text(details, "kind")
+        self.name = _text(details, "name")
+        self.causes = [
+            Cause(_text(cause, "field"), _text(cause, "reason"))
+            for cause in maps_in(details.get("causes"))
+            if _text(cause, "field")
+        ]
 
-    @classmethod
-    def from_response(cls, code: int, body: bytes) -> "ApiError":
-        try:
-            status = orjson.loads(body)
-        except orjson.JSONDecodeError:
-            status = None
+    @staticmethod
+    def from_status(code: int, status: Json) -> "ApiError":
+        """Return the error of the most specific class that fits a Status."""
+        return _class_of(ApiError(code, status))(code, status)
+
+    @staticmethod
+    def from_response(code: int, body: bytes) -> "ApiError":
+        """Like `from_status`, for a body that may be a gateway's page instead of a Status."""
+        status = decode(body)
         if not isinstance(status, dict) or status.get("kind") != "Status":
             text = " ".join(body[:500].decode(errors="replace").split())
             status = {"message": f"HTTP {code}: {text}" if text else ""}
-        return cls(code, status)
-
-    @property
-    def type_missing(self) -> bool:
-        """The server does not serve the type at all, as opposed to lacking one object."""
-        return self.code == 404 and not self.details.get("name")
-
-    @property
-    def is_lasting(self) -> bool:
-        """A list or watch is refused in a way that takes a person to cure."""
-        return self.code in (403, 404, 405)
-
-    @property
-    def namespace_missing(self) -> bool:
-        return self.code == 404 and self.details.get("kind") == "namespaces"
-
-    @property
-    def schema_mismatch(self) -> bool:
-        """An apply held unknown, repeated or mistyped fields. The server calls that a 500."""
-        return self.code == 500 and "failed to create typed patch object" in str(self)
+        return ApiError.from_status(code, status)
 
 
-class NoCredentialsError(ApiError):
-    """No request was sent, as credentials could not be had. It counts as a 401."""
+class BadRequestError(ApiError):
+    """400: the request is malformed, or an admission webhook denied it."""
+
+
+class UnauthorizedError(ApiError):
+    """401: the server does not accept our credentials."""
+
+
+class NoCredentialsError(UnauthorizedError):
+    """No request was sent, as credentials could not be had."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(401, {"message": f"no credentials: {cause}"})
 
 
-def _texts(part: object) -> dict[str, str]:
-    """The fields of a part of a Status that are strings, as all those that we read must be."""
-    fields = part.items() if isinstance(part, dict) else ()
-    return {name: value for name, value in fields if isinstance(value, str)}
+class ForbiddenError(ApiError):
+    """403: authorization or admission denied the request."""
+
+
+class MissingPermissionError(ForbiddenError):
+    """The user lacks an RBAC permission, as opposed to being denied by admission."""
+
+
+class NotFoundError(ApiError):
+    """404: the object does not exist. This is always the API server's word, never a gateway's."""
+
+
+class TypeNotServedError(NotFoundError):
+    """The server does not serve the type at all."""
+
+
+class NamespaceNotFoundError(NotFoundError):
+    """The namespace does not exist."""
+
+
+class MethodNotAllowedError(ApiError):
+    """405: the type does not support the verb."""
+
+
+class ConflictError(ApiError):
+    """409: the object is not at the version, or does not have the UID, that the request names."""
+
+
+class AlreadyExistsError(ConflictError):
+    """The name is taken. A server checks this last, after validation and admission."""
+
+
+class ExpiredError(ApiError):
+    """410: the server has dropped the version that a watch or a continue token names."""
+
+
+class RequestTooLargeError(ApiError):
+    """413: the object is larger than the server takes."""
+
+
+class UnsupportedMediaTypeError(ApiError):
+    """415: the type does not support this form of patch."""
+
+
+class InvalidObjectError(ApiError):
+    """422: the object fails validation. `causes` has the paths of the fields at fault."""
+
+
+class ImmutableFieldError(InvalidObjectError):
+    """The update changes a field that cannot be changed in place."""
+
+
+class AlreadyAllocatedError(InvalidObjectError):
+    """A port or an address is taken, and may be free in a moment."""
+
+
+class FieldManagerError(ApiError):
+    """A server-side apply could not be merged. The server calls that a 500."""
+
+
+class SchemaMismatchError(FieldManagerError):
+    """A server-side apply held unknown, repeated or mistyped fields."""
+
+
+AUTH_ERRORS = (UnauthorizedError, ForbiddenError)
+"""The server does not know us, or does not allow the request."""
+
+LASTING_ERRORS = (ForbiddenError, NotFoundError, MethodNotAllowedError)
+"""A read, list or watch is refused in a way that takes a person to cure."""
+
+APPLY_ERRORS = (
+    BadRequestError,
+    MethodNotAllowedError,
+    UnsupportedMediaTypeError,
+    InvalidObjectError,
+    FieldManagerError,
+)
+"""An apply is refused in a way that a POST or a PUT of the same content may not be."""
+
+_BY_CODE: dict[int, type[ApiError]] = {
+    400: BadRequestError,
+    401: UnauthorizedError,
+    403: ForbiddenError,
+    404: NotFoundError,
+    405: MethodNotAllowedError,
+    409: ConflictError,
+    410: ExpiredError,
+    413: RequestTooLargeError,
+    415: UnsupportedMediaTypeError,
+    422: InvalidObjectError,
+}
+
+
+def is_transient(error: Exception) -> bool:
+    """Whether the same request may well succeed later."""
+    return not isinstance(error, ApiError) or error.code in (401, 410, 429) or error.code >= 500
+
+
+def _class_of(error: ApiError) -> type[ApiError]:
+    text = str(error)
+    match error.code:
+        case 403 if _RBAC_DENIAL.search(text):
+            return MissingPermissionError
+        case 404 if not error.name:
+            return TypeNotServedError
+        case 404 if error.kind == "namespaces":
+            return NamespaceNotFoundError
+        case 409 if error.reason == "AlreadyExists":
+            return AlreadyExistsError
+        case 422 if "already allocated" in text:
+            return AlreadyAllocatedError
+        case 422 if _IMMUTABLE.search(text):
+            return ImmutableFieldError
+        case 500 if "failed to create typed patch object" in text:
+            return SchemaMismatchError
+        case 500 if _FIELD_MANAGER.search(text):
+            return FieldManagerError
+    return _BY_CODE.get(error.code, ApiError)
+
+
+def _text(part: Json, field: str) -> str:
+    """Return a field of a Status, or nothing if it is not the string that it should be."""
+    value = part.get(field)
+    return value if isinstance(value, str) else ""

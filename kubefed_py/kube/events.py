@@ -1,4 +1,4 @@
-"""Warning events that never flood and never hold up their sender."""
+"""Recording Kubernetes Events, at a limited rate and in the background."""
 
 import time
 from collections import defaultdict
@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from kubefed_py.kube.builtin import EVENTS
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import RequestError
-from kubefed_py.kube.ratelimit import TokenBucket
+from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.objects import Json, Key, Resource, timestamp
 from kubefed_py.telemetry.logs import log
@@ -19,7 +19,7 @@ _LONGEST_MESSAGE = 1024
 
 
 class Events:
-    """Each reason has its own rate limit, so that one outage cannot hide other news."""
+    """An event recorder. Each reason has its own rate limit, so one cannot hide the others."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -37,6 +37,7 @@ class Events:
         *,
         normal: bool = False,
     ) -> None:
+        """Record an event, unless it repeats a recent one or its reason is over the limit."""
         now = time.monotonic()
         if self._sent.get((uid, reason, message), 0) > now or not self._limits[reason].take():
             return

@@ -1,4 +1,4 @@
-"""Stops writes at the last moment, in every client that a piece of work uses."""
+"""The fence, which stops a process's writes once it no longer leads."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -13,7 +13,7 @@ may_write: ContextVar[Callable[[], bool]] = ContextVar("may_write", default=lamb
 
 
 class FencedBody(BytesPayload):
-    """A write's body. It asks again as it is sent, since connecting can take any time."""
+    """A request body that checks `may_write` again as it is sent, as connecting takes time."""
 
     def __init__(self, body: bytes) -> None:
         super().__init__(body)

@@ -1,4 +1,7 @@
-"""Kubeconfig files, found and merged as kubectl does it."""
+"""Kubeconfig files, found and merged as kubectl does it.
+
+The library's loader merges them in another order, and leaves private keys in temporary files.
+"""
 
 import base64
 import os
@@ -8,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from kubefed_py.kube.connection import Connection, CredentialsError, Issuer
-from kubefed_py.kube.credentials import IdToken, LegacyUser, TokenFile
+from kubefed_py.kube.credentials import IdToken, LoadedUser
 from kubefed_py.kube.plugin import Plugin
 from kubefed_py.objects import Json, dig
 
@@ -19,6 +22,8 @@ _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 
 @dataclass(frozen=True)
 class Kubeconfig:
+    """The clusters, users and contexts of one or more kubeconfig files, each by its name."""
+
     source: str
     current_context: str
     clusters: dict[str, Json] = field(repr=False)
@@ -46,7 +51,7 @@ class Kubeconfig:
 
     @classmethod
     def parse(cls, text: bytes, source: str) -> "Kubeconfig":
-        """A kubeconfig that is no file."""
+        """Read a kubeconfig from bytes. `source` names it in errors."""
         document = _parse(text, source)
         sections = {section: _entries(source, document, section) for section in _SECTIONS}
         return cls(source, str(document.get("current-context") or ""), **sections)
@@ -64,13 +69,16 @@ class Kubeconfig:
         return str(self.contexts[self.context_name(context)].get("namespace") or "default")
 
     def entries(self, context: str | None = None) -> tuple[Json, Json]:
-        """A context's cluster and user."""
+        """Return a context's cluster and user."""
         chosen = self.contexts[self.context_name(context)]
         cluster, user = str(chosen.get("cluster")), str(chosen.get("user"))
         return self.clusters.get(cluster, {}), self.users.get(user, {})
 
     async def connection(self, context: str | None = None, *, attended: bool = True) -> Connection:
-        """`attended` lets a plugin use the terminal."""
+        """Return a context's connection, with a first credential fetched.
+
+        `attended` lets a plugin use the terminal.
+        """
         connection = self.fixed_connection(context)
         try:
             issuer = _issuer(connection, *self.entries(context), attended=attended)
@@ -80,7 +88,7 @@ class Kubeconfig:
             raise CredentialsError(f"{self._where(context)}: no credentials: {error}") from None
 
     def fixed_connection(self, context: str | None = None) -> Connection:
-        """With only the credentials that the kubeconfig holds or names. Nothing is run."""
+        """Return a context's connection with only its static credentials. No plugin is run."""
         (cluster, user), where = self.entries(context), self._where(context)
         if not cluster.get("server"):
             raise CredentialsError(f"{where} has no cluster with a server; add one")
@@ -109,7 +117,7 @@ def locations() -> list[Path]:
 
 
 def cluster_info(connection: Connection, cluster: Json) -> Json:
-    """What a plugin is told under `provideClusterInfo`."""
+    """Return what a plugin is told of the cluster under `provideClusterInfo`."""
     extensions = cluster.get("extensions")
     info = {
         "server": connection.server,
@@ -125,9 +133,10 @@ def cluster_info(connection: Connection, cluster: Json) -> Json:
 
 
 def _issuer(connection: Connection, cluster: Json, user: Json, *, attended: bool) -> Issuer | None:
+    """Return the source of a user's expiring credentials, or None if it has only static ones."""
     # As in kubectl, a token file beats a token, and a token or a certificate beats a plugin.
     if user.get("tokenFile"):
-        return TokenFile(Path(user["tokenFile"]))
+        return LoadedUser({"tokenFile": user["tokenFile"]})
     if user.get("exec"):
         if connection.token or connection.certificate:
             return None
@@ -135,7 +144,7 @@ def _issuer(connection: Connection, cluster: Json, user: Json, *, attended: bool
     if dig(user, "auth-provider", "name") == "oidc":
         return IdToken(str(dig(user, "auth-provider", "config", "id-token") or "").strip())
     if user.get("auth-provider") or (user.get("username") and user.get("password")):
-        return LegacyUser(user)
+        return LoadedUser(user)
     return None
 
 
@@ -164,13 +173,13 @@ def _parse(text: bytes, file: Path | str) -> Json:
 def _entries(file: Path | str, document: Json, section: str) -> dict[str, Json]:
     body = _SECTIONS[section]
     try:
-        entries = {str(e["name"]): dict(e.get(body) or {}) for e in document.get(section) or []}
+        return {str(e["name"]): dict(e.get(body) or {}) for e in document.get(section) or []}
     except (KeyError, TypeError, ValueError):
         raise CredentialsError(f"{file}: {section} must be a list of name and {body}") from None
-    return entries
 
 
 def _anchor_paths(entry: Json, folder: Path) -> None:
+    """Make an entry's relative paths start at the kubeconfig's folder."""
     for name in FILE_FIELDS:
         if entry.get(name):
             entry[name] = str(folder / str(entry[name]))
@@ -180,6 +189,7 @@ def _anchor_paths(entry: Json, folder: Path) -> None:
 
 
 def _content(entry: Json, name: str, where: str) -> bytes | None:
+    """Return the bytes of `name-data`, or else of the file that `name` gives."""
     try:
         if data := entry.get(f"{name}-data"):
             return base64.b64decode("".join(str(data).split()), validate=True)

@@ -18,18 +18,18 @@ from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import LEASES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
-from kubefed_py.kube.errors import ApiError, RequestError
+from kubefed_py.kube.errors import ConflictError, InvalidObjectError, NotFoundError, RequestError
 from kubefed_py.kube.fence import may_write
 from kubefed_py.kube.informer import Informer
-from kubefed_py.kube.permit import Permit
 from kubefed_py.kube.store import Store, whole
+from kubefed_py.kube.tasks import Toggle
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.telemetry.logs import log
 
 RELEASE_TIMEOUT = 3
 _TRIES_PER_PERIOD = 5
 # Unlike the monotonic clock, this one runs on while the machine is suspended.
-_now = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+_boot_time = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 class LeaseLostError(KubeFedError):
@@ -38,6 +38,8 @@ class LeaseLostError(KubeFedError):
 
 @dataclass(frozen=True)
 class Timings:
+    """The periods of a leader election, in seconds."""
+
     lease: float
     """How long others wait after the last renewal that they saw."""
     renew: float
@@ -46,6 +48,7 @@ class Timings:
 
 
 def new_identity() -> str:
+    """Return a holder's identity that no other process has, not even this pod's last one."""
     return f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
 
 
@@ -54,7 +57,7 @@ def holder(lease: Json | None) -> str:
 
 
 def claim(lease: Json | None, identity: str, duration: float, now: datetime) -> Json:
-    """The spec with which `identity` takes or renews `lease`."""
+    """Return the spec with which `identity` takes or renews `lease`."""
     spec: Json = dict(dig(lease, "spec") or {})
     moment = now.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     if holder(lease) != identity:
@@ -65,8 +68,11 @@ def claim(lease: Json | None, identity: str, duration: float, now: datetime) -> 
     return spec | {"renewTime": moment, "leaseDurationSeconds": math.ceil(duration)}
 
 
-def patience(old: Json | None, new: Json | None, identity: str, usual: float) -> float:
-    """How long to wait from seeing this change. The record's times are of another's clock."""
+def wait_for_expiry(old: Json | None, new: Json | None, identity: str, usual: float) -> float:
+    """Return the seconds after seeing this change of a Lease until `identity` may take it.
+
+    The times in the record are ignored, as they are of another machine's clock.
+    """
     lease = new or old  # deleting the record does not tell its holder to stop
     if holder(lease) in ("", identity):
         return 0
@@ -75,6 +81,8 @@ def patience(old: Json | None, new: Json | None, identity: str, usual: float) ->
 
 @dataclass
 class Election:
+    """One process's part in a leader election."""
+
     connection: Connection
     manager: str
     keys: Sequence[Key]
@@ -85,6 +93,7 @@ class Election:
     """Whether others hold it with us, under the same identity. It is then never released."""
     standing_by: bool = False
     """True while another process is known to lead."""
+    clock: Callable[[], float] = _boot_time
 
     async def lead(self, work: Callable[[Key], Coroutine[Any, Any, None]]) -> None:
         """Run `work` once elected, until cancelled or LeaseLostError. It cannot write after that.
@@ -92,10 +101,10 @@ class Election:
         It gets the key of the lease, and may itself call `lead` to need a second one.
         The lease has its own thread, loop and connection, so that no work can delay a renewal.
         """
-        elected, term, stopped = Permit(), _Term(self), Future[None]()
+        elected, term, stopped = Toggle(), LeaseTerm(self), Future[None]()
         stopped.set_running_or_notify_cancel()  # so that its waiter cannot cancel it
         loop = asyncio.get_running_loop()
-        announce = partial(loop.call_soon_threadsafe, elected.grant)
+        announce = partial(loop.call_soon_threadsafe, elected.turn_on)
 
         async def fenced() -> None:
             outer = may_write.get()
@@ -105,7 +114,7 @@ class Election:
         thread = ThreadPoolExecutor(1)  # the loop's own pool is small, and others wait for it
         holding = loop.run_in_executor(thread, asyncio.run, term.run(announce, stopped))
         thread.shutdown(wait=False)
-        working = asyncio.create_task(elected.run(fenced))
+        working = asyncio.create_task(elected.run_while_on(fenced))
         try:
             await asyncio.wait([holding, working], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -119,7 +128,7 @@ class Election:
                 await holding
 
 
-class _Term:
+class LeaseTerm:
     """One wait for the lease and one spell of holding it. Its coroutines run in its own thread."""
 
     def __init__(self, election: Election) -> None:
@@ -127,17 +136,24 @@ class _Term:
         self.key = election.keys[0]
         """The lease that was last claimed."""
         self._election = election
+        self._clock = election.clock
         self._identity, self._timings = election.identity, election.timings
         self._deadline = -math.inf
         self._free_at = dict.fromkeys(election.keys, -math.inf)
         self._has_claimed = False
 
     def lasts(self) -> bool:
-        return not self.over and _now() < self._deadline
+        """Whether the Lease is certainly still ours, so that a write may be sent."""
+        return not self.over and self._clock() < self._deadline
 
     async def run(self, announce: Callable[[], object], stopped: Future[None]) -> None:
-        async with Client(self._election.connection, self._election.manager) as client:
-            holding = asyncio.create_task(self._hold(client, announce))
+        """Hold the Lease over a new connection until `stopped`, and then release it."""
+        # One long Retry-After would use up the time that a renewal has.
+        wait = self._timings.retry / _TRIES_PER_PERIOD
+        async with Client(
+            self._election.connection, self._election.manager, longest_wait=wait
+        ) as client:
+            holding = asyncio.create_task(self.hold(client, announce))
             stopping = asyncio.wrap_future(stopped)
             await asyncio.wait([holding, stopping], return_when=asyncio.FIRST_COMPLETED)
             stopping.cancel()
@@ -147,7 +163,8 @@ class _Term:
             if self._has_claimed and not self._election.shared:
                 await self._release(client)
 
-    async def _hold(self, client: Client, announce: Callable[[], object]) -> None:
+    async def hold(self, client: Client, announce: Callable[[], object]) -> None:
+        """Wait for the Lease, call `announce`, and renew it until LeaseLostError is raised."""
         news = asyncio.Event()
         store: Store[Json] = Store(whole, partial(self._observe, news), news.set)
         watch = asyncio.create_task(Informer(client, LEASES, store, self.key.namespace).run())
@@ -161,7 +178,7 @@ class _Term:
         try:
             while True:
                 # Half the deadline is left for trying again, however long the period is.
-                await asyncio.sleep(min(self._timings.retry, (self._deadline - _now()) / 2))
+                await asyncio.sleep(min(self._timings.retry, (self._deadline - self._clock()) / 2))
                 lease = await self._renew(client, lease)
         except LeaseLostError:
             self.over = True
@@ -170,8 +187,8 @@ class _Term:
     def _observe(self, news: asyncio.Event, key: Key, old: Json | None, new: Json | None) -> None:
         if key not in self._free_at or dig(old, "spec") == dig(new, "spec"):
             return
-        wait = patience(old, new, self._identity, self._timings.lease)
-        self._free_at[key] = _now() + wait
+        wait = wait_for_expiry(old, new, self._identity, self._timings.lease)
+        self._free_at[key] = self._clock() + wait
         if wait and holder(new) not in ("", holder(old)):
             self._election.standing_by = True
             log.info("standing by", lease=str(key), leader=holder(new))
@@ -181,7 +198,7 @@ class _Term:
         await store.synced.wait()
         while True:
             news.clear()
-            waits = {key: max(free_at - _now(), 0) for key, free_at in self._free_at.items()}
+            waits = {key: max(free_at - self._clock(), 0) for key, free_at in self._free_at.items()}
             key, wait = min(waits.items(), key=lambda each: each[1])
             if not wait:
                 self.key = key
@@ -190,7 +207,7 @@ class _Term:
                     async with asyncio.timeout(self._timings.renew / 2):
                         return await self._claim(client, store.items.get(self.key))
                 except (RequestError, TimeoutError) as error:
-                    if not _is_conflict(error):
+                    if not isinstance(error, ConflictError):
                         self._election.standing_by = False
                         log.warning("cannot take the lease", lease=str(self.key), error=why(error))
                 wait = self._timings.retry
@@ -201,7 +218,7 @@ class _Term:
 
     async def _renew(self, client: Client, known: Json) -> Json:
         cause, failed = "the process was paused", False
-        while (left := self._deadline - _now()) > 0:
+        while (left := self._deadline - self._clock()) > 0:
             try:
                 async with asyncio.timeout(left):
                     lease = await client.find(LEASES, self.key) if failed else known
@@ -209,13 +226,13 @@ class _Term:
                         raise self._lost(f"it was given to {holder(lease) or 'nobody'}")
                     return await self._claim(client, lease, joint=self._election.shared)
             except (RequestError, TimeoutError) as error:
-                if failed or not _is_conflict(error):
+                if failed or not isinstance(error, ConflictError):
                     await asyncio.sleep(self._timings.retry / _TRIES_PER_PERIOD)
                 cause, failed = why(error), True
         raise self._lost(f"it was not renewed within {self._timings.renew:g}s: {cause}")
 
     async def _claim(self, client: Client, lease: Json | None, *, joint: bool = False) -> Json:
-        sent, self._has_claimed = _now(), True
+        sent, self._has_claimed = self._clock(), True
         spec = claim(lease, self._identity, self._timings.lease, datetime.now(UTC))
         if lease and joint:  # naming a version would make its holders conflict with each other
             written = await self._set_if_ours(client, "renewTime", spec["renewTime"])
@@ -238,16 +255,13 @@ class _Term:
             async with asyncio.timeout(RELEASE_TIMEOUT):
                 await self._set_if_ours(client, "holderIdentity", "")
         except (RequestError, TimeoutError) as error:
-            if not (isinstance(error, ApiError) and error.code in (404, 422)):  # it is not ours
+            if not isinstance(error, NotFoundError | InvalidObjectError):  # it is not ours
                 log.warning("cannot release the lease", lease=str(self.key), error=why(error))
 
     def _lost(self, cause: str) -> LeaseLostError:
         return LeaseLostError(f"lost the Lease {self.key}: {cause}")
 
 
-def _is_conflict(error: Exception) -> bool:
-    return isinstance(error, ApiError) and error.code == 409
-
-
 def why(error: Exception) -> str:
+    """Return an error's message, or one for a TimeoutError, which has none."""
     return str(error) or "no answer came in time"

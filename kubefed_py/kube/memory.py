@@ -1,4 +1,4 @@
-"""Keeping a process that opens connections for months at the size that it needs."""
+"""Settings of the allocator and the garbage collector for a long-running process."""
 
 import ctypes
 import gc
@@ -9,17 +9,17 @@ _GLIBC_DEFAULT = 128 * 1024
 
 
 def keep_buffers_off_the_heap() -> None:
-    """Each TLS connection has a buffer of 256 KiB, of which it mostly touches one page.
+    """Make glibc map large blocks apart, so that their unused pages take no memory.
 
-    glibc maps such blocks apart until the first is freed, and then takes them from the heap, where
-    every page is dirtied sooner or later. Setting the threshold, even to its default, stops that.
+    Each TLS connection has a buffer of 256 KiB, of which it mostly touches one page. By default,
+    glibc takes such blocks from the heap once the first has been freed.
     """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _GLIBC_DEFAULT)
 
 
 def collect_garbage_in_larger_steps() -> None:
-    """By default, the objects of requests that are under way are examined over and over.
+    """Collect young objects less often, as most belong to requests that are under way.
 
     Full collections stay about as frequent, as only they free a member's ended session.
     """

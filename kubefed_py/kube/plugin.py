@@ -14,6 +14,7 @@ from subprocess import DEVNULL, PIPE
 import orjson
 
 from kubefed_py.kube.connection import Credential, CredentialsError, bearer
+from kubefed_py.kube.wire import decode
 from kubefed_py.objects import Json, dig
 
 _VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
@@ -24,7 +25,7 @@ _SHORTEST_USE = 1
 
 @dataclass(frozen=True)
 class Plugin:
-    """No error quotes what a plugin prints, as that may hold a credential."""
+    """An exec credential plugin. No error quotes its output, which may hold a credential."""
 
     command: str
     arguments: tuple[str, ...] = field(repr=False)
@@ -38,7 +39,7 @@ class Plugin:
 
     @classmethod
     def parse(cls, spec: object, cluster: Json, *, attended: bool) -> "Plugin":
-        """`spec` is a kubeconfig user's `exec`, and `cluster` is what it may ask to be told."""
+        """Read a kubeconfig user's `exec`. `cluster` is passed on under `provideClusterInfo`."""
         if not isinstance(spec, dict) or not spec.get("command"):
             raise CredentialsError("exec.command is missing")
         if spec.get("apiVersion") not in _VERSIONS:
@@ -68,9 +69,8 @@ class Plugin:
             raise self._error(f"did not finish within {_UNATTENDED_TIMEOUT}s") from None
 
     def read(self, output: bytes, now: float) -> Credential:
-        answer = None
-        with suppress(orjson.JSONDecodeError):
-            answer = orjson.loads(output)
+        """Return the credential in a plugin's output."""
+        answer = decode(output)
         if (dig(answer, "kind"), dig(answer, "apiVersion")) != ("ExecCredential", self.api_version):
             raise self._error(f"printed no ExecCredential of {self.api_version}")
         token, certificate, key, expiry = (

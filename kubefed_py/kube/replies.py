@@ -6,11 +6,11 @@ an empty list, and every reader would need its own checks.
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from kubefed_py.kube.errors import InvalidReplyError
-from kubefed_py.kube.paths import ApiPath
+from kubefed_py.kube.wire import ApiPath
 
 Text = Annotated[str, Field(min_length=1)]
 _Version = Annotated[str, Field(min_length=1, max_length=1024)]
@@ -78,6 +78,8 @@ class NamedObject(Object):
 
 
 class StoredObject(Object):
+    """Any object that a server has stored."""
+
     metadata: _StoredMetadata
 
 
@@ -87,6 +89,8 @@ class _ListMetadata(Reply):
 
 
 class ObjectList(Reply):
+    """One page of a list."""
+
     kind: str = ""
     metadata: _ListMetadata
     items: list[NamedObject] | None = None
@@ -101,19 +105,21 @@ class ObjectList(Reply):
 
 
 class Success(Reply):
+    """The Status with which a server confirms a deletion."""
+
     kind: Literal["Status"]
     status: Literal["Success"]
 
 
-class _BookmarkMetadata(Reply):
-    resource_version: _Version
-
-
 class Bookmark(Reply):
-    metadata: _BookmarkMetadata
+    """A watch event that only gives a resourceVersion."""
+
+    version: _Version = Field(validation_alias=AliasPath("metadata", "resourceVersion"))
 
 
 class ApiVersions(Reply):
+    """The reply to `/api`."""
+
     kind: Literal["APIVersions"]
     versions: list[str]
 
@@ -128,8 +134,15 @@ class _Group(Reply):
 
 
 class ApiGroupList(Reply):
+    """The reply to `/apis`."""
+
     kind: Literal["APIGroupList"]
     groups: list[_Group]
+
+    @property
+    def versions(self) -> dict[str, list[str]]:
+        """Each group's versions, best first."""
+        return {group.name: [v.version for v in group.versions or ()] for group in self.groups}
 
 
 class _Resource(Reply):
@@ -142,6 +155,8 @@ class _Resource(Reply):
 
 
 class ApiResourceList(Reply):
+    """The types of one group and version."""
+
     kind: Literal["APIResourceList"]
     group_version: str
     resources: list[_Resource] | None
@@ -162,7 +177,7 @@ class _OpenApi(Reply):
 
 
 def shape_at(path: str) -> type[Reply]:
-    """The shape of the reply to a GET of `path`."""
+    """Return the shape of the reply to a GET of `path`."""
     parts = ApiPath.parse(path)
     if parts.plural:
         return NamedObject if parts.name else ObjectList

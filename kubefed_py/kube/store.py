@@ -19,15 +19,15 @@ class Store(Sink, Generic[T]):
         self,
         read: Callable[[Json, T | None], T],
         changed: Callable[[Key, T | None, T | None], None],
-        health_changed: Callable[[], None] = lambda: None,
+        watch_changed: Callable[[], None] = lambda: None,
     ) -> None:
-        super().__init__(health_changed)
+        super().__init__(watch_changed)
         self.items: dict[Key, T] = {}
         self._versions: dict[Key, str] = {}
         self._read, self._changed = read, changed
 
     def wrote(self, obj: Json) -> None:
-        """Take the answer to our own write, so that the next decision need not await its echo."""
+        """Store the answer to our own write, without waiting for the watch to bring it."""
         if self.current and Key.of(obj) in self.items:
             self.put(obj)
 
@@ -49,12 +49,12 @@ class Store(Sink, Generic[T]):
             self.forget(key)
 
     def forget(self, key: Key) -> None:
-        """Also for our own delete, so that the next decision need not await its echo."""
+        """Drop an object, as after our own delete, without waiting for the watch to say so."""
         if key in self.items:
             del self._versions[key]
             self._changed(key, self.items.pop(key), None)
 
 
 def whole(obj: Json, _: Json | None) -> Json:
-    """A `read` that keeps the object as it is."""
+    """Return the object as it is, for a Store that keeps whole objects."""
     return obj

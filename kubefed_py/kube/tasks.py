@@ -1,8 +1,10 @@
-"""Background tasks that are stopped together, and whose crashes are never silent."""
+"""Running asyncio work: in the background, a few at a time, while a condition holds, or polled."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
+
+from kubefed_py.errors import KubeFedError
 
 T = TypeVar("T")
 
@@ -10,10 +12,11 @@ CRASHED = "a background task crashed"
 """The message with which the event loop's exception handler is told."""
 _AT_ONCE = 8
 _PER_TURN = 50
+_INTERVAL = 0.1
 
 
 class Tasks:
-    """A task's exception goes to `crashed` or, by default, to the event loop's handler."""
+    """A set of background tasks. An exception goes to `crashed`, or the event loop's handler."""
 
     def __init__(self, crashed: Callable[[BaseException], None] | None = None) -> None:
         self._crashed = crashed or _tell_loop
@@ -45,7 +48,7 @@ def _tell_loop(error: BaseException) -> None:
 
 
 async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
-    """The items, with a turn for the event loop's other work after every few."""
+    """Yield the items, letting the event loop's other work run after every few."""
     for number, item in enumerate(items, 1):
         yield item
         if number % _PER_TURN == 0:
@@ -53,7 +56,7 @@ async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:
-    """A few at a time. The first failure is raised once all the rest has ended."""
+    """Run `work` on each item, a few at a time. Raise the first failure once all have ended."""
     remaining = iter(items)
 
     async def worker() -> None:
@@ -63,3 +66,49 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -
     ends = await asyncio.gather(*(worker() for _ in range(_AT_ONCE)), return_exceptions=True)
     if failure := next(filter(None, ends), None):
         raise failure
+
+
+class Toggle:
+    """A condition that is on or off, and work that runs only while it is on. It starts off."""
+
+    def __init__(self) -> None:
+        self._on = asyncio.Event()
+        self._off = asyncio.Event()
+        self._off.set()
+
+    def turn_on(self) -> None:
+        self._off.clear()
+        self._on.set()
+
+    def turn_off(self) -> None:
+        self._on.clear()
+        self._off.set()
+
+    async def wait_until_on(self) -> None:
+        while not self._on.is_set():  # it may be off again by the time we wake
+            await self._on.wait()
+
+    async def run_while_on(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Start `work` afresh each time this is turned on, and cancel it when it is turned off."""
+        while True:
+            await self.wait_until_on()
+            async with asyncio.TaskGroup() as group:
+                task = group.create_task(work())
+                await self._off.wait()
+                task.cancel()
+
+
+async def poll(check: Callable[[], Awaitable[T | None]], timeout: float) -> T:
+    """Return the first true result of `check`. After `timeout` seconds, raise TimeoutError."""
+    async with asyncio.timeout(timeout):
+        while not (result := await check()):  # noqa: ASYNC110 - the state is remote
+            await asyncio.sleep(_INTERVAL)
+    return result
+
+
+async def until(check: Callable[[], Awaitable[T | None]], timeout: float, message: str) -> T:
+    """Like `poll`, but after `timeout` seconds raise a KubeFedError with `message`."""
+    try:
+        return await poll(check, timeout)
+    except TimeoutError:
+        raise KubeFedError(f"after {timeout:g}s, {message}") from None

@@ -1,105 +1,106 @@
-"""HTTP to one API server: TLS, proxies, credentials, timeouts, 404 and 429."""
+"""Requests to one API server, through kubernetes_asyncio's ApiClient.
+
+This adds what client-go has and the library lacks: timeouts, rate limits, retries, renewal after a
+401, replies of bounded size, and typed errors.
+
+Callers take a 404 for absence, and drop finalizers on it, so a gateway's must never pass for one.
+The API server's NotFound for an object names that object. For a type that it does not serve, it
+answers as a gateway would, so discovery must confirm that, each time: a CRD may come at any moment.
+"""
 
 import asyncio
 import copy
 import errno
 import os
 import random
-import socket
-import ssl
 import time
-import urllib.request
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Self
-from urllib.parse import urlencode
 
 import aiohttp
+from aiohttp import ClientResponse, ClientTimeout
 from aiohttp.http import HttpProcessingError
-from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
-from yarl import URL
+from kubernetes_asyncio.client import ApiClient
 
-from kubefed_py import __version__
-from kubefed_py.kube.connection import Connection, Credential, CredentialsError
-from kubefed_py.kube.credentials import Renewal
+from kubefed_py.kube.apiclient import SOCKS_ERRORS, RawApiClient
+from kubefed_py.kube.connection import Connection, CredentialsError
 from kubefed_py.kube.errors import (
     ApiError,
     InvalidReplyError,
     NoCredentialsError,
+    NotFoundError,
     TimedOutError,
     TooLargeError,
     UnreachableError,
     UntrustedError,
 )
-from kubefed_py.kube.fence import FencedBody
-from kubefed_py.kube.notfound import is_served, names_target
-from kubefed_py.kube.paths import ApiPath
-from kubefed_py.kube.ratelimit import TokenBucket
-from kubefed_py.kube.wire import decode
+from kubefed_py.kube.flowcontrol import LONGEST_WAIT, TokenBucket, next_wait
+from kubefed_py.kube.replies import ApiGroupList, ApiResourceList, ApiVersions, R, check
+from kubefed_py.kube.wire import ApiPath, decode
+from kubefed_py.objects import Resource
+from kubefed_py.redact import MASK
 
 REQUEST_TIMEOUT = 30.0
 LARGEST_OBJECT = 32 * 2**20
 """In bytes. etcd takes 1.5 MiB by default, which escaping can make six times as long."""
+_USUAL_LIMITS = ClientTimeout(total=REQUEST_TIMEOUT)
 _CONNECT_TIMEOUT = 10.0
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-_THROTTLED_TRIES = 4
 # Masking a shorter one would garble the words of the message.
 _SHORTEST_TOKEN = 8
-_LONGEST_RETRY_AFTER = 30
 _NETWORK_ERRORS = (
     aiohttp.ClientError,
     HttpProcessingError,
     OSError,
     EOFError,
     ValueError,  # an address that cannot be encoded
-    ProxyError,
-    ProxyConnectionError,
-    ProxyTimeoutError,
+    *SOCKS_ERRORS,
 )
 
 Params = Mapping[str, str]
 
 
+@dataclass(slots=True)
+class Request:
+    """One request, however often it has to be sent."""
+
+    method: str
+    path: str
+    params: Params | None = None
+    body: bytes | None = None
+    headers: Params | None = None
+    limits: ClientTimeout = _USUAL_LIMITS
+    warnings: list[str] = field(default_factory=list)
+    """Gains the `Warning` headers of each answer."""
+
+
 class Transport:
-    def __init__(self, connection: Connection, limit: TokenBucket | None = None) -> None:
-        self.server = connection.server
-        self._connection = connection
+    """Sends requests to any path of one server, and returns their bodies as bytes."""
+
+    def __init__(
+        self,
+        target: Connection | ApiClient,
+        limit: TokenBucket | None = None,
+        longest_wait: float = LONGEST_WAIT,
+    ) -> None:
+        """If `target` is an ApiClient, `close` leaves it open."""
+        self._api = RawApiClient(target)
+        self.server = self._api.server
         self._limit = limit
-        self._impersonation: Params = {}
-        self._renewal = Renewal(connection.issuer, connection.issued) if connection.issuer else None
-        self._identity: tuple[bytes, ssl.SSLContext] | None = None
-        self._last_heard: dict[aiohttp.ClientResponse, float] = {}
-        try:
-            self._base = str(URL(connection.server)).rstrip("/")
-            proxy = connection.proxy or _environment_proxy(URL(connection.server))
-            socks = proxy if proxy and proxy.startswith("socks5://") else None
-            # No pool limit: each watch holds a connection, and callers bound their own requests.
-            connector = (
-                ProxyConnector.from_url(socks, rdns=True, ssl=connection.tls(), limit=0)
-                if socks
-                else aiohttp.TCPConnector(ssl=connection.tls(), limit=0, socket_factory=_kept_alive)
-            )
-        except ValueError:
-            raise CredentialsError("the server's or the proxy's URL is not valid") from None
-        self._proxy = None if socks else proxy
-        headers = {"User-Agent": f"kubefed/{__version__}", "Accept": "application/json"}
-        self._session = aiohttp.ClientSession(
-            connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()
-        )
+        self._longest_wait = longest_wait
+        self._headers = {"Accept": "application/json"}
+        self._last_heard: dict[ClientResponse, float] = {}
 
     def acting_as(self, user: str) -> Self:
-        """Shares this one's connections, so it needs no closing."""
+        """Return a transport that impersonates `user`. It shares this one's connections."""
         other = copy.copy(self)
-        other._impersonation = {"Impersonate-User": user}
+        other._headers = {**self._headers, "Impersonate-User": user}
         return other
 
     async def close(self) -> None:
-        await self._session.close()
-        if self._renewal:
-            await self._renewal.close()
+        await self._api.close()
 
     async def request(
         self,
@@ -111,11 +112,16 @@ class Transport:
         timeout: float = REQUEST_TIMEOUT,
         most: int = LARGEST_OBJECT,
     ) -> bytes:
+        """Like `send`, for a caller that does not need the server's warnings."""
+        limits = ClientTimeout(total=timeout)
+        return await self.send(Request(method, path, params, body, headers, limits), most)
+
+    async def send(self, request: Request, most: int = LARGEST_OBJECT) -> bytes:
         """Return the body of the answer, cut off after `most` bytes."""
-        limits, began = aiohttp.ClientTimeout(total=timeout), time.monotonic()
+        began = time.monotonic()
         try:
-            with self._translated(timeout):
-                async with await self._send(method, path, params, body, headers, limits) as answer:
+            with self._translated(request.limits.total or REQUEST_TIMEOUT):
+                async with await self._open(request) as answer:
                     return await _body(answer, most)
         except TimedOutError:
             self._cut_streams(silent_since=began)
@@ -123,10 +129,10 @@ class Transport:
 
     async def lines(self, path: str, params: Params, silence: float) -> AsyncGenerator[bytes]:
         """Yield an empty line once the server answers, and then its lines."""
-        limits = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
+        limits = ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
         with self._translated(REQUEST_TIMEOUT):
             async with asyncio.timeout(REQUEST_TIMEOUT):
-                response = await self._send("GET", path, params, None, None, limits)
+                response = await self._open(Request("GET", path, params, limits=limits))
         self._last_heard[response] = time.monotonic()
         try:
             with self._translated(silence):
@@ -147,66 +153,74 @@ class Transport:
             del self._last_heard[response]
 
     def _cut_streams(self, *, silent_since: float) -> None:
-        """What swallowed a request may have swallowed them too, and a dead watch looks idle.
+        """Close the watches that have been silent since a request that timed out was sent.
 
-        TCP keepalive cannot tell, because a proxy answers it. Resuming a watch costs little.
+        A dead watch looks idle, and a proxy answers TCP keepalive. Resuming a watch costs little.
         """
         for response, heard in self._last_heard.items():
             if heard < silent_since:
                 response.close()
 
-    async def _send(
-        self,
-        method: str,
-        path: str,
-        params: Params | None,
-        body: bytes | None,
-        headers: Params | None,
-        limits: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
+    async def _open(self, request: Request) -> ClientResponse:
         """Return the successful response. Raise a 404 only if it is the API server's own."""
-        send = partial(self._exchange, method, path, params, body, headers, limits)
         for is_repeat in (False, True):
             try:
-                return await send()
-            except ApiError as error:
-                if error.code != 404 or await self._is_absent(
-                    error, method, path, limits, is_repeat
-                ):
+                return await self._exchange(request)
+            except NotFoundError as error:
+                if await self._is_absent(error, request, is_repeat):
                     raise
             # Discovery answered, so the gateway is back, or a CRD has just been established.
-            if method != "GET":
+            if request.method != "GET":
                 break
         raise self._unconfirmed()
 
-    async def _is_absent(
-        self,
-        error: ApiError,
-        method: str,
-        path: str,
-        limits: aiohttp.ClientTimeout,
-        is_repeat: bool,
-    ) -> bool:
-        """Whether a 404 means that what `path` names does not exist."""
-        target = ApiPath.parse(path)
-        if names_target(error, target):
-            return True
-        if error.details.get("name"):
-            if method in ("GET", "DELETE"):
+    async def _is_absent(self, error: ApiError, request: Request, is_repeat: bool) -> bool:
+        """Whether a 404 means that what the request names does not exist."""
+        target = ApiPath.parse(request.path)
+        if error.name:
+            is_ours = error.name == target.name
+            is_its_namespace = (error.kind, error.name) == ("namespaces", target.namespace)
+            if error.reason == "NotFound" and (is_ours or is_its_namespace):
+                return True
+            if request.method in ("GET", "DELETE"):
                 raise self._unconfirmed()
             # Admission misses another object, such as a binding's Role. Ours may well exist.
             raise ApiError(HTTPStatus.FAILED_DEPENDENCY.value, {"message": str(error)})
         if is_repeat:
             # Discovery lists no such paths as /openapi, but it was heard between the two 404s.
-            return not path.startswith("/api")
+            return not request.path.startswith("/api")
         try:
-            return not await is_served(target, partial(self._discover, limits), self.server)
+            return not await self._is_served(target, request.limits)
         except (ApiError, InvalidReplyError):
             raise self._unconfirmed() from None
 
-    async def _discover(self, limits: aiohttp.ClientTimeout, path: str) -> object:
-        async with await self._exchange("GET", path, None, None, None, limits) as answer:
-            return decode(await _body(answer, LARGEST_OBJECT))
+    async def _is_served(self, target: ApiPath, limits: ClientTimeout) -> bool:
+        """Whether discovery lists the group, version and resource that `target` names, if any.
+
+        The groups come first. They settle the usual case, a missing CRD, in one small request.
+        """
+
+        async def get(shape: type[R], path: str) -> R:
+            async with await self._exchange(Request("GET", path, limits=limits)) as answer:
+                return check(shape, decode(await _body(answer, LARGEST_OBJECT)), self.server)
+
+        if target.group:
+            versions = (await get(ApiGroupList, "/apis")).versions.get(target.group, [])
+        else:
+            versions = (await get(ApiVersions, "/api")).versions
+        if not target.version:
+            return bool(versions)
+        if target.version not in versions or not target.plural:
+            return target.version in versions
+        served = Resource(target.group, target.version, "", "")
+        listed = await get(ApiResourceList, served.root)
+        if listed.group_version != served.api_version:
+            raise InvalidReplyError(self.server)
+        wanted = f"{target.plural}/{target.subresource}".rstrip("/")
+        return any(
+            each.name == wanted and _fits_scope(target, namespaced=each.namespaced)
+            for each in listed.resources or ()
+        )
 
     def _unconfirmed(self) -> UnreachableError:
         return UnreachableError(
@@ -214,65 +228,43 @@ class Transport:
             "check the address, and any gateway before it"
         )
 
-    async def _exchange(
-        self,
-        method: str,
-        path: str,
-        params: Params | None,
-        body: bytes | None,
-        headers: Params | None,
-        limits: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
-        url = URL(f"{self._base}{path}?{urlencode(params or {})}".rstrip("?"), encoded=True)
-        headers = {**(headers or {}), **self._impersonation}
-        # Not among the session's headers: aiohttp also sends those to a proxy, in the clear.
-        if self._connection.token:
-            headers = {**headers, "Authorization": f"Bearer {self._connection.token}"}
-        tries, renewed = 0, False
+    async def _exchange(self, request: Request) -> ClientResponse:
+        """Return the successful response, after any retries that the server asks for."""
+        waits: list[float] = []
+        renewed = False
         while True:
             if self._limit:
                 await self._limit.wait()
-            credential, tls = await self._credential()
-            if credential and credential.authorization:
-                headers = {**headers, "Authorization": credential.authorization}
-            response = await self._session.request(
-                method,
-                url,
-                data=None if body is None else FencedBody(body),
-                ssl=tls or True,
-                headers=headers,
-                timeout=limits,
-                proxy=self._proxy,
-                server_hostname=self._connection.server_name,
-                allow_redirects=False,
+            try:
+                credential = await self._api.authenticate()
+            except CredentialsError as cause:
+                raise NoCredentialsError(str(cause)) from None
+            response: ClientResponse = await self._api.call_api(
+                request.path,
+                request.method,
+                query_params=request.params,
+                header_params={**self._headers, **(request.headers or {})},
+                body=request.body,
+                auth_settings=["BearerToken"],
+                _preload_content=False,
+                _request_timeout=request.limits,
             )
+            request.warnings += response.headers.getall("Warning", ())
             if response.status < 300:
                 return response
             async with response:
                 error = ApiError.from_response(response.status, await _without_token(response))
-            if response.status == 401 and self._renewal and credential and not renewed:
-                self._renewal.refused(credential)
+            if response.status == 401 and self._api.renewal and credential and not renewed:
+                self._api.renewal.refused(credential)
                 renewed = True
                 continue
-            tries += 1
-            if response.status != 429 or tries == _THROTTLED_TRIES:
+            asked = response.headers.get("Retry-After", "")
+            timeout = request.limits.total or REQUEST_TIMEOUT
+            wait = next_wait(response.status, asked, waits, timeout, self._longest_wait)
+            if wait is None:
                 raise error
-            await asyncio.sleep(_retry_after(response.headers.get("Retry-After", "")))
-
-    async def _credential(self) -> tuple[Credential | None, ssl.SSLContext | None]:
-        """Connections are pooled by TLS context, so a new certificate gets new ones."""
-        if self._renewal is None:
-            return None, None
-        try:
-            credential = await self._renewal.current()
-            if not (certificate := credential.certificate):
-                return credential, None
-            if self._identity is None or self._identity[0] != certificate:
-                renewed = replace(self._connection, certificate=certificate, key=credential.key)
-                self._identity = certificate, renewed.tls()
-        except CredentialsError as error:
-            raise NoCredentialsError(str(error)) from None
-        return credential, self._identity[1]
+            waits.append(wait)
+            await asyncio.sleep(wait * random.uniform(1, 1.25))
 
     @contextmanager
     def _translated(self, timeout: float) -> Iterator[None]:
@@ -280,14 +272,13 @@ class Transport:
             yield
         except TimeoutError:
             raise TimedOutError(f"{self.server} did not answer within {timeout:g}s") from None
+        except aiohttp.ClientSSLError as error:
+            raise UntrustedError(f"cannot reach {self.server}: {_cause(error)}") from None
         except _NETWORK_ERRORS as error:
-            failure = (
-                UntrustedError if isinstance(error, aiohttp.ClientSSLError) else UnreachableError
-            )
-            raise failure(f"cannot reach {self.server}: {_cause(error)}") from None
+            raise UnreachableError(f"cannot reach {self.server}: {_cause(error)}") from None
 
 
-async def _body(response: aiohttp.ClientResponse, most: int) -> bytes:
+async def _body(response: ClientResponse, most: int) -> bytes:
     chunks = []
     while most > 0 and (chunk := await response.content.readany()):
         chunks.append(chunk[:most])
@@ -295,21 +286,11 @@ async def _body(response: aiohttp.ClientResponse, most: int) -> bytes:
     return b"".join(chunks)
 
 
-async def _without_token(response: aiohttp.ClientResponse) -> bytes:
-    """A gateway's error page may repeat the headers of the request."""
+async def _without_token(response: ClientResponse) -> bytes:
+    """Return an error's body with our token masked, as a gateway's page may repeat headers."""
     token = response.request_info.headers.get("Authorization", "").partition(" ")[2].encode()
     body = await _body(response, LARGEST_OBJECT)
-    return body.replace(token, b"***") if len(token) >= _SHORTEST_TOKEN else body
-
-
-def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
-    """A socket that notices within a minute when the other end has silently gone."""
-    sock = socket.socket(*address[:3])
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _KEEPALIVE.items():
-        if hasattr(socket, name):
-            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return sock
+    return body.replace(token, MASK.encode()) if len(token) >= _SHORTEST_TOKEN else body
 
 
 def _cause(error: Exception) -> str:
@@ -323,7 +304,7 @@ def _cause(error: Exception) -> str:
         return "the host name does not resolve"
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered {error.status}"
-    if isinstance(error, aiohttp.ClientProxyConnectionError | ProxyError | ProxyConnectionError):
+    if isinstance(error, (aiohttp.ClientProxyConnectionError, *SOCKS_ERRORS)):
         return "the proxy cannot be reached, or refused"
     if isinstance(error, UnicodeError | aiohttp.InvalidURL):
         return "its address, or its proxy's, is not valid"
@@ -332,14 +313,5 @@ def _cause(error: Exception) -> str:
     return "the connection broke"
 
 
-def _retry_after(header: str) -> float:
-    wanted = int(header) if header.isdecimal() else 1
-    return min(wanted, _LONGEST_RETRY_AFTER) * random.uniform(1, 1.25)
-
-
-def _environment_proxy(server: URL) -> str | None:
-    # Resolved once: aiohttp's trust_env would look it up in a thread for every request.
-    host = server.host or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(server.scheme)
+def _fits_scope(target: ApiPath, *, namespaced: bool) -> bool:
+    return namespaced if target.namespace else not (namespaced and target.name)

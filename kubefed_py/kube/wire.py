@@ -1,7 +1,8 @@
-"""JSON as API servers send and take it."""
+"""The API's wire format: JSON as servers send and take it, and the parts of a URL path."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import orjson
 
@@ -13,9 +14,14 @@ _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 # Deeper than anything we accept from users, and shallow enough for the encoder.
 _DEEPEST = 200
+_API_PATH = re.compile(
+    r"/(?:api|apis/([^/]+))(?:/([^/]+)"
+    r"(?:(?:/namespaces/([^/]+))?/(?!(?:status|finalize)$)([^/]+)(?:/([^/]+)(?:/(.+))?)?)?)?"
+)
 
 
 def encode_for_apply(obj: Json) -> bytes:
+    """Return JSON that a YAML parser reads as the same object."""
     body = orjson.dumps(obj)
     if body.isascii() and b"\x7f" not in body:
         return body
@@ -40,6 +46,7 @@ def decode(body: bytes) -> Any:
 
 
 def _cut(body: bytes) -> bytes:
+    """Return JSON with null in place of whatever is nested too deeply."""
     kept: list[bytes] = []
     depth = start = 0
     for token in _STRING_OR_BRACKET.finditer(body):
@@ -52,3 +59,20 @@ def _cut(body: bytes) -> bytes:
                 start = token.end()
             depth -= 1
     return b"".join([*kept, body[start:]])
+
+
+class ApiPath(NamedTuple):
+    """The parts of a path under `/api` or `/apis/GROUP`. Those that it lacks are empty."""
+
+    group: str = ""
+    version: str = ""
+    namespace: str = ""
+    plural: str = ""
+    name: str = ""
+    subresource: str = ""
+
+    @classmethod
+    def parse(cls, path: str) -> "ApiPath":
+        """Split an API path. All parts are empty for any other path, such as `/version`."""
+        found = _API_PATH.fullmatch(path)
+        return cls(*map(unquote, found.groups(""))) if found else cls()

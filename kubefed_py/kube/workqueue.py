@@ -1,4 +1,4 @@
-"""A queue of things to look at, with its own workers and the only backoff that they need."""
+"""A work queue with its own workers, which owns all backoff and requeueing."""
 
 import asyncio
 from collections import OrderedDict
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from kubefed_py.errors import KubeFedError
-from kubefed_py.kube.backoff import backoff
-from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.errors import ConflictError
+from kubefed_py.kube.flowcontrol import backoff
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.telemetry import metrics
 from kubefed_py.telemetry.logs import log
@@ -20,10 +20,14 @@ _LONGEST_BACKOFF = 60.0
 
 
 @dataclass(frozen=True, slots=True)
-class Retry:
-    """Look again after so many seconds or, with none given, after a growing backoff."""
+class RequeueAfter:
+    """A handler's result: it did not fail, and wants the item again after so many seconds."""
 
-    after: float | None = None
+    seconds: float
+
+
+class UnfinishedError(KubeFedError):
+    """A handler could not finish, for a cause that needs no warning. It is retried with backoff."""
 
 
 class _Lane(Generic[T]):
@@ -57,21 +61,27 @@ class WorkQueue(Generic[T]):
     """Runs `handle` for each added item, never for the same item twice at once.
 
     An item that is added again while it waits runs once. Urgent items go before the others.
-    A handler that raises is retried with backoff.
+    A handler that raises is retried with backoff, and one that returns RequeueAfter runs again
+    then. After each run an item stays out of the lanes for `rest` seconds, which gathers its
+    changes and takes up no worker.
     """
 
     def __init__(
         self,
         name: str,
-        handle: Callable[[T], Awaitable[Retry | None]],
+        handle: Callable[[T], Awaitable[RequeueAfter | None]],
         *,
         workers: int,
         tenant_of: Callable[[T], str] = lambda _: "",
+        rest: float = 0,
     ) -> None:
-        self._name, self._handle, self._most_workers = name, handle, workers
+        self._name = name
+        self._handle = handle
+        self._most_workers = workers
+        self._rest = rest
         self._lanes = {True: _Lane(tenant_of), False: _Lane(tenant_of)}
         self._waiting: dict[T, bool] = {}  # item to urgency; active ones are in no lane
-        self._active: set[T] = set()
+        self._active: set[T] = set()  # running or resting
         self._timers: dict[T, asyncio.TimerHandle] = {}
         self._failures: dict[T, int] = {}
         self._workers = 0
@@ -92,10 +102,7 @@ class WorkQueue(Generic[T]):
             return
         if queued is not None:
             self._lanes[queued].remove(item)
-        self._lanes[urgent].push(item)
-        if self._workers < self._most_workers:
-            self._workers += 1
-            self._tasks.start(self._work())
+        self._push(item)
 
     def close(self) -> None:
         """Drop what waits, and interrupt what runs."""
@@ -105,6 +112,17 @@ class WorkQueue(Generic[T]):
         self._tasks.cancel()
         metrics.QUEUE_DEPTH.remove(self._name)
 
+    def _push(self, item: T) -> None:
+        self._lanes[self._waiting[item]].push(item)
+        if self._workers < self._most_workers:
+            self._workers += 1
+            self._tasks.start(self._work())
+
+    def _release(self, item: T) -> None:
+        self._active.remove(item)
+        if item in self._waiting and not self._closed:
+            self._push(item)
+
     async def _work(self) -> None:
         try:
             while lane := self._lanes[True] or self._lanes[False]:
@@ -113,36 +131,40 @@ class WorkQueue(Generic[T]):
                 if timer := self._timers.pop(item, None):
                     timer.cancel()
                 self._active.add(item)
-                self._schedule(item, await self._attempt(item))
-                self._active.remove(item)
-                if item in self._waiting:
-                    self._lanes[self._waiting[item]].push(item)
+                await self._attempt(item)
+                if self._rest:
+                    asyncio.get_running_loop().call_later(self._rest, self._release, item)
+                else:
+                    self._release(item)
                 # A handler with nothing to write never yields by itself.
                 await asyncio.sleep(0)
         finally:
             self._workers -= 1
 
-    async def _attempt(self, item: T) -> Retry | None:
-        try:
-            return await self._handle(item)
-        except KubeFedError as error:
-            raced = isinstance(error, ApiError) and error.code == 409
-            report = log.debug if raced else log.warning
-            report("will retry", queue=self._name, item=str(item), error=str(error))
-        except Exception:
-            log.exception("unexpected error; will retry", queue=self._name, item=str(item))
-        return Retry()
-
-    def _schedule(self, item: T, retry: Retry | None) -> None:
+    async def _attempt(self, item: T) -> None:
         failures = self._failures.pop(item, 0)
-        if retry is None:
-            self._results["success"].inc()
-            return
-        delay = retry.after
-        self._results["error" if delay is None else "needs_recheck"].inc()
-        if delay is None:
+        try:
+            requeue = await self._handle(item)
+        except Exception as error:
+            self._log(item, error)
+            self._results["error"].inc()
             self._failures[item] = failures + 1
             delay = backoff(failures + 1, first=_FIRST_BACKOFF, longest=_LONGEST_BACKOFF)
+            self._add_after(item, delay)
+        else:
+            self._results["needs_recheck" if requeue else "success"].inc()
+            if requeue:
+                self._add_after(item, requeue.seconds)
+
+    def _log(self, item: T, error: Exception) -> None:
+        if isinstance(error, ConflictError | UnfinishedError):
+            log.debug("will retry", queue=self._name, item=str(item), error=str(error))
+        elif isinstance(error, KubeFedError):
+            log.warning("will retry", queue=self._name, item=str(item), error=str(error))
+        else:
+            log.exception("unexpected error; will retry", queue=self._name, item=str(item))
+
+    def _add_after(self, item: T, delay: float) -> None:
         self._timers[item] = asyncio.get_running_loop().call_later(delay, self._due, item)
 
     def _due(self, item: T) -> None:

@@ -7,49 +7,67 @@ nothing until it is too late to refuse, and forgets line numbers.
 import base64
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
+from kubefed_py.api.model import Steps
 from kubefed_py.manifests import scalars
 from kubefed_py.objects import DEEPEST_NESTING
 
 MOST_VALUES = 2_000_000
 MOST_ALIASED_VALUES = 500_000
 MOST_ALIASED_CHARACTERS = 16 * 2**20
-
-Steps = tuple[str | int, ...]
+TOO_DEEP = f"is nested over {DEEPEST_NESTING} levels deep; flatten it"
 
 _TAG = "tag:yaml.org,2002:"
 _TYPED = tuple(f"{_TAG}{name}" for name in ("int", "float", "bool", "null"))
-_MERGE = object()
 
 
 class BadYamlError(Exception):
-    def __init__(self, line: int, problem: str) -> None:
+    """A document cannot be read. `line` counts from 0, within its text."""
+
+    def __init__(self, line: int, problem: str, without_key: str | None = None) -> None:
         super().__init__(problem)
         self.line = line
+        self.without_key = without_key
+        """If a key is repeated: the problem without that key."""
 
 
+class UnparsableError(BadYamlError):
+    """The text is not YAML or JSON at all, as opposed to holding what we refuse."""
+
+
+@dataclass
 class AliasBudget:
-    """Shared by the documents of a file, or many small bombs would add up to a large one."""
+    """How much more aliases may expand to.
 
-    def __init__(self) -> None:
-        self.values, self.characters = MOST_ALIASED_VALUES, MOST_ALIASED_CHARACTERS
+    The documents of a file share one, or many small expansions would add up to a large one.
+    """
+
+    values: int = MOST_ALIASED_VALUES
+    characters: int = MOST_ALIASED_CHARACTERS
 
 
 class Composer:
-    """Lines count from 0, within the text."""
+    """Builds the value of one YAML document, and notes its repeated keys.
+
+    With `keep_lines` it also notes the line of each field. Lines count from 0, within the text.
+    """
 
     def __init__(self, text: str, budget: AliasBudget, *, keep_lines: bool = False) -> None:
         self.lines: dict[Steps, int] = {}
         self.repeated_keys: list[tuple[int, str]] = []
         self._events: Iterator[Any] = yaml.parse(text, yaml.CSafeLoader)
-        self._text, self._values_left = text, MOST_VALUES
+        self._text = text
+        self._values_left = MOST_VALUES
         self._anchors: dict[str, Any] = {}
-        self._budget, self._keep_lines = budget, keep_lines
+        self._budget = budget
+        self._keep_lines = keep_lines
 
     def compose(self) -> Any:
+        """Return the document's value, or raise BadYamlError."""
         try:
             roots = [
                 self._value(event, ())
@@ -58,12 +76,14 @@ class Composer:
             ]
         except yaml.reader.ReaderError as error:
             line = self._text.encode().count(b"\n", 0, error.position)
-            raise BadYamlError(line, f"is not valid YAML: {error.reason}") from None
+            raise UnparsableError(line, f"is not valid YAML: {error.reason}") from None
         except yaml.YAMLError as error:
             # The error's full text quotes the input, which may be secret.
             mark = getattr(error, "problem_mark", None)
             problem = getattr(error, "problem", "unreadable")
-            raise BadYamlError(mark.line if mark else 0, f"is not valid YAML: {problem}") from None
+            raise UnparsableError(
+                mark.line if mark else 0, f"is not valid YAML: {problem}"
+            ) from None
         if len(roots) > 1:
             raise BadYamlError(0, "holds several documents; put `---` on a line between them")
         return roots[0] if roots else None
@@ -81,7 +101,7 @@ class Composer:
         if isinstance(event, yaml.ScalarEvent):
             value = _scalar(event)
         elif len(path) >= DEEPEST_NESTING:
-            raise too_deep(line)
+            raise BadYamlError(line, TOO_DEEP)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, (*path, at)) for at, item in enumerate(self._children())]
         else:
@@ -91,6 +111,7 @@ class Composer:
         return value
 
     def _children(self) -> Iterator[Any]:
+        """Yield the first event of each item or key, up to the end of the collection."""
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             self._values_left -= 1
             if self._values_left < 0:
@@ -102,18 +123,20 @@ class Composer:
         mapping: dict[str, Any] = {}
         written: set[str] = set()
         for event in self._children():
-            line, key = event.start_mark.line, self._key(event, path)
-            if not isinstance(key, str):
+            line = event.start_mark.line
+            if isinstance(event, yaml.ScalarEvent) and event.value == "<<" and event.implicit[0]:
                 merged = self._value(next(self._events), (*path, "<<"))
                 for part in reversed(merged) if isinstance(merged, list) else [merged]:
                     if not isinstance(part, dict):
                         raise BadYamlError(line, "<< can only merge maps")
                     mapping |= part  # as in kubectl, a merge beats the keys before it
                 continue
+            key = self._key(event, path)
             if key in written:
                 if not path:
                     cure = "separate documents with `---`, and remove other lines between them"
-                    raise BadYamlError(line, f"the key {key!r} is repeated; {cure}")
+                    problem = f"is repeated; {cure}"
+                    raise BadYamlError(line, f"the key {key!r} {problem}", f"a key {problem}")
                 self.repeated_keys.append((line, key))
             written.add(key)
             if self._keep_lines:
@@ -121,16 +144,14 @@ class Composer:
             mapping[key] = self._value(next(self._events), (*path, key))
         return mapping
 
-    def _key(self, event: Any, path: Steps) -> object:
-        if isinstance(event, yaml.ScalarEvent) and event.value == "<<" and event.implicit[0]:
-            return _MERGE
+    def _key(self, event: Any, path: Steps) -> str:
         key = self._value(event, (*path, "?"))
         if key is None or isinstance(key, dict | list):
             raise BadYamlError(event.start_mark.line, "a key must be a string")
         return scalars.as_key(key)
 
     def _expand(self, value: Any, depth: int, line: int) -> Any:
-        """Copy, so that editing one use of an anchor never edits another."""
+        """Return a copy of an anchor's value, so that editing one use never edits another."""
         budget = self._budget
         budget.values -= 1
         budget.characters -= len(value) if isinstance(value, str) else 0
@@ -138,17 +159,13 @@ class Composer:
             limits = f"{MOST_ALIASED_VALUES} values or {MOST_ALIASED_CHARACTERS // 2**20} MiB"
             raise BadYamlError(line, f"aliases expand to over {limits}; use fewer")
         if isinstance(value, dict | list) and depth >= DEEPEST_NESTING:
-            raise too_deep(line)
+            raise BadYamlError(line, TOO_DEEP)
         if isinstance(value, dict):
             budget.characters -= sum(map(len, value))
             return {key: self._expand(child, depth + 1, line) for key, child in value.items()}
         if isinstance(value, list):
             return [self._expand(child, depth + 1, line) for child in value]
         return value
-
-
-def too_deep(line: int) -> BadYamlError:
-    return BadYamlError(line, f"is nested over {DEEPEST_NESTING} levels deep; flatten it")
 
 
 def _scalar(event: Any) -> scalars.Scalar:

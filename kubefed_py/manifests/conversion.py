@@ -3,18 +3,19 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from kubefed_py.api.model import InvalidError
+from kubefed_py.api.model import InvalidError, Problem
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, group_of
 
-Converter = Callable[[Json, Callable[[str], None]], list[Json]]
+Warn = Callable[[Problem | str], None]
+Converter = Callable[[Json, Warn], list[Json]]
 """Takes an object and a way to warn. Returns what replaces it, or raises InvalidError."""
 
 
 def convert(manifests: Manifests, converters: Mapping[str, Converter]) -> list[Json]:
-    """Documents of other groups pass through. Complaints are added to `manifests`."""
+    """Return the objects, each converted by its API group. Other groups pass through."""
 
-    def by_group(obj: Json, warn: Callable[[str], None]) -> list[Json]:
+    def by_group(obj: Json, warn: Warn) -> list[Json]:
         converter = converters.get(group_of(obj))
         return converter(obj, warn) if converter else [obj]
 
@@ -22,11 +23,11 @@ def convert(manifests: Manifests, converters: Mapping[str, Converter]) -> list[J
 
 
 def rewrite(manifests: Manifests, converter: Converter) -> list[Json]:
-    """A document that is refused hides no other."""
+    """Return what `converter` makes of each object. Its errors are added to `manifests`."""
     results: list[Json] = []
     for document in manifests.documents:
         try:
             results += converter(document.obj, partial(manifests.warn, document))
         except InvalidError as error:
-            manifests.refuse(document, str(error))
+            manifests.refuse(document, error)
     return results

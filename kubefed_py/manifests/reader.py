@@ -3,20 +3,23 @@
 import json
 import re
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kubefed_py.manifests.composer import Steps
+from kubefed_py.api.model import Problem, Steps, field_path
+from kubefed_py.errors import KubeFedError
 from kubefed_py.manifests.parsing import HELM, Chunk, Unreadable, parse
 from kubefed_py.objects import Json, dig
 
 LARGEST_FILE = 64 * 2**20
+# Says that the objects are all of one build. It is a comment, or an annotation of a List.
+BUILD_NOTE = "fleet.kubefed.io/build"
+_BUILD_COMMENT = re.compile(rf"^# {re.escape(BUILD_NOTE)}: (.*)", re.MULTILINE)
+_STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
 _IDENTITY = ("name", "namespace")
-_LEADING_FIELD = re.compile(r"[^\s:]+(?=: )")
-_STEP = re.compile(r"\[([0-9]+)\]|([^.\[]+)")
 
 
 @dataclass(frozen=True)
@@ -29,40 +32,71 @@ class Document:
     _path: Steps = ()
 
     def line(self, *path: str | int) -> int:
-        """The line of the field at `path`, or else of its nearest parent."""
+        """Return the line of the field at `path`, or else of its nearest parent."""
         return self._chunk.line((*self._path, *path))
 
     def where(self, *path: str | int) -> str:
+        """Return `source:line` for the field at `path`."""
         return f"{self.source}:{self.line(*path)}"
+
+    def product(self, obj: Json, *path: str) -> "Document":
+        """Return a document for an object that the field at `path` has made, on that line."""
+        return replace(self, obj=obj, _path=(*self._path, *path))
 
 
 @dataclass(frozen=True)
-class Complaint:
+class Diagnostic:
+    """An error or a warning about a file, at a line if that is known."""
+
     source: str
     line: int | None
     message: str
+    without_key: str | None = None
+    """If a key is repeated: the message without that key, which may be part of a secret value."""
+    about: tuple[str, str] | None = field(default=None, compare=False)
+    """The object and the field that the message starts with, if it names a field."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}:{self.line}" if self.line else self.source
 
     def __str__(self) -> str:
-        return f"{self.source}{f':{self.line}' if self.line else ''}: {self.message}"
+        return f"{self.place}: {self.message}"
 
 
 @dataclass
 class Manifests:
-    """What was read. A document that cannot be read never hides the others."""
+    """The objects read from files, and the errors and warnings about them.
+
+    A document that cannot be read never hides the others.
+    """
 
     documents: list[Document] = field(default_factory=list)
-    errors: list[Complaint] = field(default_factory=list)
-    warnings: list[Complaint] = field(default_factory=list)
+    errors: list[Diagnostic] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
+    _refused: set[tuple[int, Steps]] = field(default_factory=set, repr=False, compare=False)
+    build_notes: list[tuple[str, str]] = field(default_factory=list)
+    """The source and the text of each `BUILD_NOTE`."""
 
     @classmethod
-    def read(cls, sources: Iterable[str | Path]) -> "Manifests":
-        """Each source is a file, a folder (not its subfolders), or `-` for standard input."""
+    def read(
+        cls, sources: Iterable[str | Path], *, recursive: bool = False, allow_empty: bool = True
+    ) -> "Manifests":
+        """Return the objects of `sources`, each a file, a folder, or `-` for standard input."""
         manifests = cls()
-        for source in sources:
-            manifests._add_source(str(source))
+        for source in map(str, sources):
+            before = manifests._count()
+            manifests._add_source(source, recursive=recursive)
+            if not allow_empty and before == manifests._count():
+                problem = "holds no objects; check what was to write it, or leave it out"
+                manifests._refuse(_STDIN if source == "-" else source, None, problem)
         return manifests
 
+    def _count(self) -> int:
+        return len(self.documents) + len(self.errors) + len(self.build_notes)
+
     def add(self, source: str, content: bytes) -> None:
+        """Read the documents in one file's content."""
         if len(content) > LARGEST_FILE:
             self._refuse(source, None, f"is over {LARGEST_FILE // 2**20} MiB; split it")
             return
@@ -72,44 +106,67 @@ class Manifests:
             line = content.count(b"\n", 0, error.start) + 1
             self._refuse(source, line, "is not UTF-8 or UTF-16 text; save it as UTF-8")
             return
+        self.build_notes += [(source, note) for note in _BUILD_COMMENT.findall(text)]
         for found in parse(text):
             if isinstance(found, Unreadable):
-                self._refuse(source, found.line, found.problem)
+                self.errors.append(Diagnostic(source, found.line, found.problem, found.without_key))
                 continue
-            self.warnings += [
-                Complaint(source, line, f"the key {key!r} is repeated; the last one counts")
-                for line, key in found.repeated_keys
-            ]
+            for line, key in found.repeated_keys:
+                problem = "is repeated; the last one counts"
+                self.warnings.append(
+                    Diagnostic(source, line, f"the key {key!r} {problem}", f"a key {problem}")
+                )
             read = len(self.documents)
             self._collect(source, found.chunk, found.value, ())
             # Only a warning: a ConfigMap may really hold a chart.
             if len(self.documents) > read and (templated := found.chunk.helm_line()):
-                self.warnings.append(Complaint(source, templated, f"may be {HELM}"))
+                self.warnings.append(Diagnostic(source, templated, f"may be {HELM}"))
 
-    def refuse(self, document: Document, message: str) -> None:
-        """A message that starts with a field, as an InvalidError does, gets that field's line."""
-        self.errors.append(about(document, message))
+    def refuse(self, document: Document, cause: Problem | KubeFedError | str) -> None:
+        """Add an error about a document, at the line of the field that it is about."""
+        diagnostic = diagnose(document, cause)
+        is_said = (id(document), Problem.of(cause).path) in self._refused
+        if not is_said and diagnostic not in self.errors:
+            self.errors.append(diagnostic)
 
-    def warn(self, document: Document, message: str) -> None:
-        self.warnings.append(about(document, message))
+    def refuse_field(self, document: Document, path: Steps, problem: str) -> None:
+        """Add an error about one field. `refuse` then adds no other for that field."""
+        self._refused.add((id(document), path))
+        self.errors.append(diagnose(document, Problem.at(path, problem)))
 
-    def _add_source(self, source: str) -> None:
+    def warn(self, document: Document, cause: Problem | str) -> None:
+        self.warnings.append(diagnose(document, cause))
+
+    def _add_source(self, source: str, *, recursive: bool = False) -> None:
         try:
             if source == "-":
-                self.add("<stdin>", sys.stdin.buffer.read(LARGEST_FILE + 1))
+                self.add(_STDIN, sys.stdin.buffer.read(LARGEST_FILE + 1))
             elif (path := Path(source)).is_dir():
-                files = [f for f in path.iterdir() if f.suffix.lower() in _SUFFIXES and f.is_file()]
-                if not files:
-                    self._refuse(source, None, f"holds no {', '.join(_SUFFIXES)} file")
-                for file in sorted(files):
-                    self._add_source(str(file))
+                self._add_folder(source, recursive)
             else:
                 with path.open("rb") as stream:
                     self.add(source, stream.read(LARGEST_FILE + 1))
         except OSError as error:
-            self._refuse(source, None, f"cannot be read: {error.strerror}")
+            self._unreadable(source, error)
+
+    def _add_folder(self, source: str, recursive: bool) -> None:
+        folder = Path(source)
+        files = _files_in(folder)
+        if recursive:
+            files += _files_below(folder, self._unreadable)
+        elif unread := next(_files_below(folder, lambda *_: None), None):
+            problem = f"has manifests in subfolders, such as {unread}; pass -R to read them"
+            self.warnings.append(Diagnostic(source, None, problem))
+        if not files:
+            self._refuse(source, None, f"holds no {', '.join(_SUFFIXES)} file")
+        for file in files:
+            self._add_source(str(file))
+
+    def _unreadable(self, source: str | Path, error: OSError) -> None:
+        self._refuse(str(source), None, f"cannot be read: {error.strerror}")
 
     def _collect(self, source: str, chunk: Chunk, value: Any, path: Steps) -> None:
+        """Add the object in `value`, or the objects in it if it is a list."""
         if value is None:
             return
         if isinstance(value, list) and not path:
@@ -120,7 +177,7 @@ class Manifests:
         if not isinstance(value, dict):
             self._refuse(source, document.line(), "is not a Kubernetes object; remove it")
         elif "items" in value and (_is_list_kind(value.get("kind")) or "spec" not in value):
-            self._collect_items(document, chunk, path)
+            self._collect_items(document)
         elif missing := [f for f in ("apiVersion", "kind") if not _is_text(value.get(f))]:
             self._refuse(source, document.line(), f"has no {' and no '.join(missing)}; add it")
         elif not isinstance(value.get("metadata", {}), dict | None):
@@ -130,7 +187,7 @@ class Manifests:
         else:
             self.documents.append(document)
 
-    def _collect_items(self, listing: Document, chunk: Chunk, path: Steps) -> None:
+    def _collect_items(self, listing: Document) -> None:
         kind, items = listing.obj.get("kind"), listing.obj["items"] or []
         if not _is_list_kind(kind):
             cure = "it must be List, or end in List as StorageClassList does"
@@ -139,30 +196,51 @@ class Manifests:
         if not isinstance(items, list):
             self._refuse(listing.source, listing.line("items"), "items: must be a list")
             return
+        if note := dig(listing.obj, "metadata", "annotations", BUILD_NOTE):
+            self.build_notes.append((listing.source, str(note)))
         for at, item in enumerate(items):
             if isinstance(item, dict) and kind != "List":  # servers leave these out of items
                 item.setdefault("apiVersion", listing.obj.get("apiVersion"))
                 item.setdefault("kind", str(kind).removesuffix("List"))
-            self._collect(listing.source, chunk, item, (*path, "items", at))
+            self._collect(listing.source, listing._chunk, item, (*listing._path, "items", at))
 
     def _refuse(self, source: str, line: int | None, message: str) -> None:
-        self.errors.append(Complaint(source, line, message))
+        self.errors.append(Diagnostic(source, line, message))
 
 
-def leading_field(message: str) -> Steps:
-    """The path that a message starts with, if any."""
-    leading = _LEADING_FIELD.match(message)
-    steps = _STEP.findall(leading.group()) if leading else []
-    return tuple(int(index) if index else key for index, key in steps)
-
-
-def about(document: Document, message: str, path: Steps | None = None) -> Complaint:
-    """At the line of `path`, or else of the field that the message starts with."""
-    leading = leading_field(message)
-    line = document.line(*(leading if path is None else path))
+def diagnose(document: Document, cause: Problem | KubeFedError | str) -> Diagnostic:
+    """Return a message about a document, at the line of the field that it is about."""
+    message, path = Problem.of(cause)
     what = f"{document.obj['kind']} {dig(document.obj, 'metadata', 'name') or ''}".rstrip()
     what = what if what.isprintable() else repr(what)
-    return Complaint(document.source, line, f"{what}{':' if leading or path else ''} {message}")
+    if path is None:
+        return Diagnostic(document.source, document.line(), f"{what} {message}")
+    about = (what, field_path(path)) if path else None
+    return Diagnostic(document.source, document.line(*path), f"{what}: {message}", about=about)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Return the folder's own manifests, in name order."""
+    return sorted(f for f in folder.iterdir() if f.suffix.lower() in _SUFFIXES and f.is_file())
+
+
+def _files_below(folder: Path, failed: Callable[[Path, OSError], None]) -> Iterator[Path]:
+    """Yield the manifests in subfolders at any depth, leaving out hidden ones such as .git."""
+    seen, waiting = {folder.resolve()}, _subfolders(folder)
+    while waiting:
+        current = waiting.pop()
+        if current.resolve() not in seen:  # links may lead in a circle
+            seen.add(current.resolve())
+            try:
+                yield from _files_in(current)
+                waiting += _subfolders(current)
+            except OSError as error:
+                failed(current, error)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    visible = (each for each in folder.iterdir() if not each.name.startswith("."))
+    return sorted(filter(Path.is_dir, visible), reverse=True)
 
 
 def _is_text(value: Any) -> bool:

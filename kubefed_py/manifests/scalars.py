@@ -20,6 +20,7 @@ _LONGEST_NUMBER = 400
 
 
 def resolve(text: str) -> Scalar:
+    """Return the value of an unquoted scalar. Infinities become NaN, as JSON has neither."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "+-.0123456789" or text.startswith("._") or len(text) > _LONGEST_NUMBER:
@@ -27,8 +28,9 @@ def resolve(text: str) -> Scalar:
     if _NOT_FINITE.fullmatch(text):
         return math.nan
     digits = _SIGN_AFTER_PREFIX.sub(r"\g<1>0b", text.replace("_", ""))
-    if (base := 8 if _OCTAL.fullmatch(digits) else 0) or _INTEGER.fullmatch(digits):
-        number = int(digits, base)
+    is_octal = _OCTAL.fullmatch(digits)
+    if is_octal or _INTEGER.fullmatch(digits):
+        number = int(digits, 8 if is_octal else 0)
         if -(2**63) <= number < 2**64:
             return number
     if _FLOAT.fullmatch(digits) and math.isfinite(real := float(digits)):
@@ -37,5 +39,5 @@ def resolve(text: str) -> Scalar:
 
 
 def as_key(value: Scalar) -> str:
-    """JSON has only strings for keys."""
+    """Return a scalar as the key of a map, which in JSON is always a string."""
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -18,11 +18,14 @@ _NEVER_FOLD = 2**30
 
 
 class _Dumper(yaml.CSafeDumper):
+    """A dumper that writes no anchors or aliases."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
 def _string(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    """Return the node of a string, quoted wherever a reader could take it for something else."""
     # Only double quotes can hold an escape.
     if not text.replace("\n", "").isprintable() or scalars.resolve(text) != text:
         style = '"'
@@ -40,6 +43,7 @@ def to_yaml(value: Any) -> str:
 
 
 def to_yaml_stream(objects: Iterable[Any]) -> str:
+    """Return one YAML document for each object."""
     return "".join(f"---\n{to_yaml(each)}" for each in objects)
 
 
@@ -49,6 +53,7 @@ def to_json(value: Any) -> str:
 
 
 def _escaped(document: str) -> str:
+    """Return the document with its unprintable characters escaped."""
     return _BEYOND_ASCII.sub(lambda found: "".join(map(_escape, found[0])), document)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Container
 from dataclasses import replace
 
 from kubefed_py.api.cluster import ClusterSpec, server_url
-from kubefed_py.kube.confinement import with_kubeconfig
 from kubefed_py.kube.connection import Connection, CredentialsError
+from kubefed_py.kube.untrusted import with_kubeconfig
 from kubefed_py.objects import Json
 
 CREDENTIAL_KEYS = ("token", "tls.crt", "tls.key", "kubeconfig")
@@ -15,7 +15,7 @@ CREDENTIAL_KEYS = ("token", "tls.crt", "tls.key", "kubeconfig")
 def connection_to(
     spec: ClusterSpec, secret_data: Json | None, allowed_plugins: Container[str]
 ) -> Connection:
-    """`secret_data` is the `data` of the Secret that the spec names, or None if it is missing."""
+    """Return the connection to a member. `secret_data` is None if its Secret is missing."""
     secret = f"Secret {spec.secret_ref.name}"
     if secret_data is None:
         raise CredentialsError(
@@ -29,7 +29,7 @@ def connection_to(
     # The token comes first, so that `join` can mend any Secret.
     if token.strip() or certificate:
         return replace(
-            _route(spec),
+            route_to(spec),
             token=token.decode(errors="replace").strip() or None,
             certificate=certificate or None,
             key=key or None,
@@ -37,15 +37,17 @@ def connection_to(
     if kubeconfig:
         source = f"{secret}: kubeconfig"
         try:
-            return with_kubeconfig(_route(spec), kubeconfig, source, allowed_plugins)
+            connection = with_kubeconfig(route_to(spec), kubeconfig, source, allowed_plugins)
         except ValueError:  # YAML reads numbers that are too long for Python to print
             raise CredentialsError(f"{source}: holds a value that is no text; quote it") from None
+        return replace(connection, server_name=spec.tls_server_name or connection.server_name)
     raise CredentialsError(
         f"{secret} has no key `token`, `tls.crt` or `kubeconfig`; put its credentials there"
     )
 
 
-def _route(spec: ClusterSpec) -> Connection:
+def route_to(spec: ClusterSpec) -> Connection:
+    """Return the connection to a member, without credentials."""
     try:
         ca = base64.b64decode(spec.ca_bundle or "")
     except ValueError:
@@ -57,5 +59,6 @@ def _route(spec: ClusterSpec) -> Connection:
         verify="*" not in skipped,
         verify_name="SubjectName" not in skipped,
         verify_dates="ValidityPeriod" not in skipped,
+        server_name=spec.tls_server_name or None,
         proxy=spec.proxy_url or None,
     )

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from kubefed_py.kube.builtin import NODES
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError, InvalidReplyError, RequestError
-from kubefed_py.rules.topology import Topology, topology
+from kubefed_py.kube.errors import ForbiddenError, InvalidReplyError, RequestError
+from kubefed_py.status.cluster import Topology, topology
 
 _PERIOD = 600
 _RETRY = 60
@@ -28,10 +28,10 @@ async def survey(client: Client, report: Callable[[Topology | None, str | None],
             found = await _locate(client)
         except InvalidReplyError as error:
             wait, invalid = _RETRY_INVALID, f"cannot list nodes: {error}"
-        except (RequestError, TimeoutError) as error:
-            # A namespaced control plane may not list nodes, and is none the worse for it.
-            if not (isinstance(error, ApiError) and error.code == 403):
-                wait = _RETRY
+        except ForbiddenError:
+            pass  # a namespaced control plane may not list nodes, and is none the worse for it
+        except (RequestError, TimeoutError):
+            wait = _RETRY
         report(found, invalid)
         await asyncio.sleep(wait * random.uniform(0.9, 1.1))
 

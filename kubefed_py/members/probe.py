@@ -5,11 +5,17 @@ from dataclasses import replace
 
 from kubefed_py.api.codes import ClusterReason
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError, NoCredentialsError, RequestError, UntrustedError
+from kubefed_py.kube.errors import (
+    AUTH_ERRORS,
+    ApiError,
+    NoCredentialsError,
+    RequestError,
+    UntrustedError,
+)
 from kubefed_py.kube.wire import decode
 from kubefed_py.objects import dig
-from kubefed_py.rules.readiness import Probe
-from kubefed_py.rules.redact import publishable
+from kubefed_py.redact import publishable
+from kubefed_py.status.cluster import Probe
 from kubefed_py.telemetry import metrics
 
 _LONGEST = 2**16
@@ -25,8 +31,7 @@ async def _health(client: Client, timeout: float) -> Probe:
     try:
         body = await client.transport.request("GET", "/healthz", timeout=timeout, most=_LONGEST)
     except RequestError as error:
-        denied = isinstance(error, ApiError) and error.code in (401, 403)
-        refused = denied or isinstance(error, UntrustedError)
+        refused = isinstance(error, (*AUTH_ERRORS, UntrustedError))
         return Probe(ClusterReason.NOT_REACHABLE, _cause(error), refused=refused)
     if body.strip().lower() == b"ok":
         return Probe(ClusterReason.READY, "/healthz responded with ok")
@@ -34,10 +39,10 @@ async def _health(client: Client, timeout: float) -> Probe:
 
 
 def _cause(error: RequestError) -> str:
-    """Every object's status repeats this, so it leaves out a body that may differ each time."""
+    """Return why a probe failed, without a body that may differ each time and churn status."""
     if not isinstance(error, ApiError) or isinstance(error, NoCredentialsError):
         return str(error)
-    if error.code in (401, 403):
+    if isinstance(error, AUTH_ERRORS):
         cure = "renew the credentials in its Secret, or run `kubefedctl join` again"
         return f"it refuses us with HTTP {error.code}; {cure}"
     return f"/healthz answered with HTTP {error.code}"

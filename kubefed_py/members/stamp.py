@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from kubefed_py.kube.builtin import CONFIG_MAPS
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.errors import ConflictError
 from kubefed_py.kube.replies import Reply, check
 from kubefed_py.objects import Json, Key
-from kubefed_py.rules.stamps import Stamp
+from kubefed_py.status.stamps import Stamp
 
 
 class _ConfigMap(Reply):
@@ -27,9 +27,7 @@ async def settle_stamp(
             stored = await client.create(CONFIG_MAPS, wanted)
         elif (found := _read(client, stored)) != ours and may_replace(found):
             stored = await client.replace(CONFIG_MAPS, stored | {"data": wanted["data"]})
-    except ApiError as error:
-        if error.code != 409:
-            raise
+    except ConflictError:
         stored = await client.get(CONFIG_MAPS, key)  # someone was quicker
     return _read(client, stored)
 

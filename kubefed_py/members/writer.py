@@ -6,20 +6,37 @@ to be another, it is read and judged again.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from kubefed_py.api import names
 from kubefed_py.api.codes import Code
+from kubefed_py.api.model import Steps
+from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.errors import KubeFedError
+from kubefed_py.fields import dropped_fields, ownership, retention, unknown_fields, update
+from kubefed_py.fields.fieldsets import FieldPath
+from kubefed_py.fields.ownership import REPLICAS
+from kubefed_py.fields.schema import Schema, ViolationType
+from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError
-from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.rules import dropped_fields, ownership, strays
-from kubefed_py.rules.observed import Observed, observe, spared_fields
-from kubefed_py.rules.render import Copy
-from kubefed_py.rules.schema import Schema
+from kubefed_py.kube.errors import (
+    APPLY_ERRORS,
+    ApiError,
+    BadRequestError,
+    ConflictError,
+    ForbiddenError,
+    InvalidObjectError,
+    NotFoundError,
+    SchemaMismatchError,
+)
+from kubefed_py.members.autoscalers import autoscaler_of
+from kubefed_py.objects import Json, Key, Resource, dig, version_of
+from kubefed_py.plan import kinds
+from kubefed_py.plan.render import Copy
+from kubefed_py.status import runs
+from kubefed_py.status.observed import MANAGED_FIELDS, Observed, observe
 from kubefed_py.telemetry import metrics
 
 _ROUNDS = 4
@@ -29,15 +46,39 @@ _CREATE_ONLY = {"resourceVersion": "1"}
 
 
 class BlockedError(KubeFedError):
-    """The copy's name is taken by an object that we may not write, or cannot read."""
+    """A write that we do not send, such as to a name that another's object has taken."""
 
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
+class Put(NamedTuple):
+    """What came of `CopyWriter.put`."""
+
+    live: Json
+    wrote: bool = True
+    autoscaler: str | None = None
+    """The HorizontalPodAutoscaler that has given the object another count than the copy's."""
+    overrules: bool = False
+    """Whether the copy's count wins all the same."""
+    adopted_from: list[str] | None = None
+    """If the object was not ours: the field managers that had deployed it."""
+
+
+class _Misfits(NamedTuple):
+    """What an apply would refuse in a manifest, by the member's schema."""
+
+    schema: Schema | None
+    unknown: tuple[Steps, ...]
+    repeats: bool
+    """Whether a list has one key twice."""
+
+
 @dataclass
-class Writer:
+class CopyWriter:
+    """Writes the copies of one type to one member. Previews run it with a dry-run client."""
+
     client: Client
     target: Resource
     adopts: bool
@@ -46,29 +87,42 @@ class Writer:
     _schemas: dict[Resource, tuple[float, Schema | None]] = field(default_factory=dict)
     _schema_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    async def put(
-        self, copy: Copy, seen: Observed | None, *, read_first: bool
-    ) -> tuple[Json, bool]:
-        """Make the member hold `copy`. Return its object, and whether we wrote it."""
-        unsure = seen and (not seen.ours or seen.has_additions or _unverified(seen, copy))
-        may_slip = seen and (seen.strays or not copy.revision.has_template)
-        if not (read_first or unsure or may_slip):
-            try:
-                return await self._apply(copy, seen, tolerant=seen is None), True
-            except ApiError as error:
-                is_invalid = error.code == 422 or error.schema_mismatch
-                if error.code != 409 and not (seen and is_invalid):
-                    raise
+    async def put(self, copy: Copy, seen: Observed | None, *, read_first: bool) -> Put:
+        """Make the member hold `copy`. Where one apply is sure to do that, nothing is read."""
+        manifest = update.marked(copy, copy.manifest())
+        try:
+            if not read_first and seen is None:
+                return Put(await self._create(copy, manifest))
+            if not read_first and seen and _takes_an_apply(seen, copy, manifest):
+                manifest["metadata"] |= _same(seen)
+                with metrics.DISPATCH_SECONDS.labels("update").time():
+                    return Put(await self.client.apply(self._resource(manifest), manifest))
+        except ConflictError:
+            pass
+        except APPLY_ERRORS:
+            if not seen:
+                raise
         for rounds_left in reversed(range(_ROUNDS)):
             try:
                 return await self._read_and_put(copy)
-            except ApiError as error:
-                if error.code != 409 or not rounds_left:
+            except ConflictError:
+                if not rounds_left:
                     raise
         raise AssertionError("unreachable")
 
+    async def successor(self, copy: Copy, live: Json) -> Json:
+        """Return the manifest that recreates `live` as `copy`, with any count of the member's."""
+        counted, _ = await self._counted(copy, live)
+        manifest = update.marked(copy, copy.manifest())
+        if retention.keeps_count(counted, live):
+            manifest["spec"] = {
+                **(manifest.get("spec") or {}),
+                "replicas": live["spec"]["replicas"],
+            }
+        return manifest
+
     async def delete(self, key: Key, seen: Observed, options: Json) -> Json | None:
-        """Return the object that remains under the copy's name, if any."""
+        """Delete this very version of a copy. Return what remains under its name, if anything."""
         if not seen.terminating:
             conditions = {**_same(seen), **options.get("preconditions", {})}
             if conditions["uid"] != seen.uid:
@@ -80,45 +134,118 @@ class Writer:
         return await self.client.find(self.target, key)
 
     async def create(self, manifest: Json, *, dry_run: bool = False) -> None:
-        """A plain create. The next `put` makes its fields those of our apply."""
+        """Create with a POST, which has a dry run even while the name is taken."""
         await self.client.create(self._resource(manifest), manifest, dry_run=dry_run)
 
-    async def release(self, key: Key, seen: Observed) -> Json | None:
-        """Take our marks off the copy, and leave it."""
+    async def orphan(self, key: Key, seen: Observed) -> Json | None:
+        """Take our marks off the copy, and leave it for another tool to manage."""
+        live = await self.client.find(self.target, key)
+        if live is None or live["metadata"]["uid"] != seen.uid or not ownership.is_ours(live):
+            return live
         marks = {
             "labels": {names.MANAGED_LABEL: None},
             "annotations": dict.fromkeys(names.COPY_ANNOTATIONS),
         }
-        try:
-            return await self.client.patch(self.target, key, {"metadata": _same(seen) | marks})
-        except ApiError as error:
-            if error.code == 404:
-                return None
-            raise
+        return await orphan_fields(self.client, self.target, live, marks)
 
-    async def _read_and_put(self, copy: Copy) -> tuple[Json, bool]:
-        resource, key = self._resource(copy.manifest()), copy.revision.key
+    async def _read_and_put(self, copy: Copy) -> Put:
+        manifest = update.marked(copy, copy.manifest())
+        resource, key = self._resource(manifest), copy.revision.key
         try:
             live = await self.client.find(resource, key)
         except ApiError as error:
             raise BlockedError(Code.RETRIEVAL_FAILED, str(error)) from None
         if live is None:
-            return await self._apply(copy, None), True
+            return Put(await self._create(copy, manifest))
         await self._check_writable(key, live)
+        copy, autoscaler = await self._counted(copy, live)
         seen = observe(live, copy)
         if seen.matches(copy):
-            return live, False
-        await self._check_no_slip(resource, copy, live)
-        live = await self._claim(resource, live, ownership.claim(live, spared_fields(copy)))
+            return Put(live, False, autoscaler)
+        await self._check_loses_nothing(resource, copy, live)
+        wanted = retention.with_ignored(copy, live, manifest)
+        if why := kinds.cannot_become(live, wanted) or runs.cannot_become(live, wanted):
+            raise ApiError.from_status(422, {"message": why})
+        adopted_from = None
+        if not ownership.was_ours(live):
+            adopted_from = ownership.makers(live, manifest)
+        with metrics.DISPATCH_SECONDS.labels("update").time():
+            written = await self._update(resource, copy, live, seen.drift)
+        is_overruled = autoscaler is not None and not copy.retains_replicas
+        return Put(written, True, autoscaler, is_overruled, adopted_from)
+
+    async def _counted(self, copy: Copy, live: Json) -> tuple[Copy, str | None]:
+        """Return `copy`, with its count left to any autoscaler that set it, and its name."""
+        count = dig(live, "spec", "replicas")
+        if count is None or retention.keeps_count(copy, live):
+            return copy, None
+        is_ours = dig(ownership.our_fields(live), *REPLICAS) is not None
+        if is_ours and count == dig(copy.manifest(), "spec", "replicas"):
+            return copy, None
+        autoscaler = await autoscaler_of(self.client, self.target, copy.revision.key)
+        if autoscaler and retention.yields_to_autoscaler(copy, live):
+            return replace(copy, retains_replicas=True), autoscaler
+        return copy, autoscaler if copy.pins_replicas and not is_ours else None
+
+    async def _create(self, copy: Copy, manifest: Json) -> Json:
+        resource = self._resource(manifest)
+
+        def conditional() -> Json:
+            return {**manifest, "metadata": manifest["metadata"] | _CREATE_ONLY}
+
+        with metrics.DISPATCH_SECONDS.labels("create").time():
+            try:
+                return await self.client.apply(resource, conditional())
+            except APPLY_ERRORS as error:
+                if isinstance(error, SchemaMismatchError):
+                    _, unknown, repeats = await self._misfits(resource, manifest)
+                    if not (unknown or repeats):
+                        raise
+                    unknown_fields.leave_out(manifest, unknown)
+                    if not repeats:
+                        return await self.client.apply(resource, conditional())
+            # It takes repeated keys and nulls, and some aggregated APIs refuse any version.
+            return await self._own(resource, copy, await self.client.create(resource, manifest))
+
+    async def _update(
+        self, resource: Resource, copy: Copy, live: Json, drift: Collection[FieldPath]
+    ) -> Json:
+        """Apply if that is enough and the member takes it. Otherwise replace the object."""
+        refusal = None
+        if (
+            not unknown_fields.left_out_of(live)
+            and (planned := update.Update(copy, live)).apply_suffices
+        ):
+            try:
+                return await self.client.apply(resource, planned.apply)
+            except APPLY_ERRORS as error:
+                refusal = error
+        schema, unknown, repeats = await self._misfits(resource, copy.manifest())
+        if isinstance(refusal, SchemaMismatchError) and not (unknown or repeats):
+            raise refusal
+        replacement = update.Update(copy, live, schema).replacement
+        await self._check_adoption(resource, copy, live, schema, replacement)
         try:
-            return await self._apply(copy, observe(live, None)), True
-        except ApiError as error:
-            freed = (
-                await self._free(resource, live, copy, seen, error) if error.code == 422 else None
-            )
-            if freed is None:
+            put = await self.client.replace(resource, replacement)
+        except InvalidObjectError:
+            # What another wrote in place of our field may not go together with it.
+            if not (contested := set(drift) - {MANAGED_FIELDS}):
                 raise
-            return await self._apply(copy, observe(freed, None)), True
+            forced = update.Update(copy, live, schema, contested)
+            put = await self.client.replace(resource, forced.replacement)
+        is_stored = put["metadata"]["resourceVersion"] != live["metadata"]["resourceVersion"]
+        return await self._own(resource, copy, put) if is_stored else put
+
+    async def _own(self, resource: Resource, copy: Copy, written: Json) -> Json:
+        """Own the fields that a POST or a PUT has not made ours, such as empty strings."""
+        is_dry_run = not written["metadata"].get("resourceVersion")
+        if is_dry_run or not observe(written, copy).drift:
+            return written
+        schema = await self._schema(resource)
+        planned = update.Update(copy, written, schema)
+        if schema is None:  # then only an apply knows how lists are keyed
+            return await self.client.apply(resource, planned.apply)
+        return await self.client.replace(resource, planned.replacement)
 
     async def _check_writable(self, key: Key, live: Json) -> None:
         name = f"{self.target.kind} {key}"
@@ -135,73 +262,45 @@ class Writer:
         if "deletionTimestamp" in live["metadata"]:
             raise BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
 
-    async def _check_no_slip(self, resource: Resource, copy: Copy, live: Json) -> None:
+    async def _check_loses_nothing(self, resource: Resource, copy: Copy, live: Json) -> None:
         if not (lost := dropped_fields.dropped(copy, live)):
             return
-        slip = dropped_fields.template_slip(copy, live, lost)
-        if slip is None and (schema := await self._schema(resource)):
-            slip = dropped_fields.field_slip(copy, live, lost, schema)
-        if slip:
-            raise BlockedError(Code.UPDATE_FAILED, slip)
+        why = dropped_fields.why_template_is_needed(copy, live, lost)
+        if why is None and (schema := await self._schema(resource)):
+            why = dropped_fields.why_edit_is_unsafe(copy, live, lost, schema)
+        if why:
+            raise BlockedError(Code.UPDATE_FAILED, why)
 
-    async def _claim(self, resource: Resource, live: Json, entries: list[Json] | None) -> Json:
-        """Become the owner of others' fields, so that the next apply removes them."""
-        if entries is None:
-            return live
-        metadata = {
-            "resourceVersion": live["metadata"]["resourceVersion"],
-            "managedFields": entries,
-        }
-        # Owned drift is invisible. Without its hash, the copy stays due if the apply never comes.
-        if dig(live, "metadata", "annotations", names.HASH_ANNOTATION):
-            metadata["annotations"] = {names.HASH_ANNOTATION: None}
-        return await self.client.patch(resource, Key.of(live), {"metadata": metadata})
+    async def _check_adoption(
+        self, resource: Resource, copy: Copy, live: Json, schema: Schema | None, replacement: Json
+    ) -> None:
+        """Raise if a mistake in the template would take away what a deployer put in `live`."""
+        if not dropped_fields.why_adoption_is_unsafe(
+            copy, live, schema, replacement, stored=replacement
+        ):
+            return
+        # Deployers own defaults too. Only the member knows which fields would come back.
+        try:
+            stored = await self.client.replace(resource, replacement, dry_run=True)
+        except (BadRequestError, ForbiddenError, InvalidObjectError):
+            stored = None
+        if why := dropped_fields.why_adoption_is_unsafe(copy, live, schema, replacement, stored):
+            raise BlockedError(Code.UPDATE_FAILED, why)
 
-    async def _free(
-        self, resource: Resource, live: Json, copy: Copy, seen: Observed, error: ApiError
-    ) -> Json | None:
-        """Clear away what made the merge of our fields and others' invalid, if we know how."""
-        if entries := ownership.claim(live, spared_fields(copy), contested=seen.drift):
-            return await self._claim(resource, live, entries)
-        if patch := _without_stale_default(copy.manifest(), error):
-            patch["metadata"] = {"resourceVersion": live["metadata"]["resourceVersion"]}
-            live = await self.client.patch(resource, Key.of(live), patch)
-            return await self._claim(resource, live, ownership.claim(live, spared_fields(copy)))
-        return None
-
-    async def _apply(self, copy: Copy, seen: Observed | None, *, tolerant: bool = True) -> Json:
-        """If `tolerant`, what the member refuses and a plain create would ignore is left out."""
-        manifest = copy.manifest()
-        resource = self._resource(manifest)
-        # The version precondition keeps this from undoing an autoscaler's newer count.
-        if seen and copy.retains_replicas and seen.replicas is not None:
-            manifest["spec"] = {**(dig(manifest, "spec") or {}), "replicas": seen.replicas}
-        manifest["metadata"] |= _same(seen) if seen else _CREATE_ONLY
-        if not copy.revision.has_template and any(copy.revision.overrides.operations(copy.member)):
-            manifest["metadata"]["annotations"][names.NO_TEMPLATE_ANNOTATION] = "true"
-        if seen and seen.strays:
-            await self._leave_out_strays(resource, manifest)
-        with metrics.DISPATCH_SECONDS.labels("update" if seen else "create").time():
-            while True:  # each round leaves something out, or raises
-                try:
-                    return await self.client.apply(resource, manifest)
-                except ApiError as error:
-                    if not (tolerant and await self._leave_out(resource, manifest, error)):
-                        raise
-
-    async def _leave_out(self, resource: Resource, manifest: Json, error: ApiError) -> bool:
-        if error.schema_mismatch:
-            return await self._leave_out_strays(resource, manifest)
-        refused = [cause.get("field") for cause in error.details.get("causes") or []]
-        return error.code == 422 and strays.leave_out_nulls(manifest, refused)
-
-    async def _leave_out_strays(self, resource: Resource, manifest: Json) -> bool:
+    async def _misfits(self, resource: Resource, manifest: Json) -> _Misfits:
         schema = await self._schema(resource)
-        found = schema.strays(manifest) if schema else []
-        if not 0 < len(found) <= strays.MOST_STRAYS:
-            return False
-        strays.leave_out(manifest, found)
-        return True
+        if len(unknown := unknown_fields.unknown(manifest, schema)) > unknown_fields.MOST_LEFT_OUT:
+            message = (
+                f"has over {unknown_fields.MOST_LEFT_OUT} fields that the member does not know"
+            )
+            raise ApiError.from_status(
+                422, {"message": f"spec.template: {message}; is it of this kind?"}
+            )
+        return _Misfits(
+            schema,
+            unknown,
+            bool(schema and schema.violating_paths(manifest, ViolationType.REPEATED)),
+        )
 
     async def _schema(self, resource: Resource) -> Schema | None:
         async with self._schema_lock:
@@ -209,40 +308,50 @@ class Writer:
             if time.monotonic() >= expires:
                 try:
                     document = await self.client.read(f"/openapi/v3{resource.root}")
-                except ApiError as error:
-                    if error.code in (403, 404):
-                        return None
-                    raise
+                except (ForbiddenError, NotFoundError):
+                    return None
                 if schema := Schema.find(document, resource):
                     self._schemas[resource] = (time.monotonic() + _SCHEMA_LIFE, schema)
             return schema
 
     def _resource(self, manifest: Json) -> Resource:
-        """A template may use another version of its kind."""
+        """Return the type to write to. A template may use another version of its kind."""
         if manifest["apiVersion"] == self.target.api_version:
             return self.target
-        return replace(self.target, version=manifest["apiVersion"].rpartition("/")[2])
+        return replace(self.target, version=version_of(manifest))
+
+
+async def orphan_fields(
+    client: Client, target: Resource, live: Json, metadata: Json | None = None
+) -> Json | None:
+    """Give up our fields in this very version of a copy, and patch in any other `metadata`.
+
+    Return the object, or None if it is gone.
+    """
+    orphaned = {
+        "resourceVersion": live["metadata"]["resourceVersion"],
+        "managedFields": ownership.orphaned(live),
+    }
+    try:
+        return await client.patch(target, Key.of(live), {"metadata": orphaned | (metadata or {})})
+    except NotFoundError:
+        return None
 
 
 def _same(seen: Observed) -> dict[str, Any]:
     return {"uid": seen.uid, "resourceVersion": seen.version}
 
 
-def _unverified(seen: Observed, copy: Copy) -> bool:
-    return seen.hash is None or (seen.hash == copy.hash and not seen.compared)
+def _takes_an_apply(seen: Observed, copy: Copy, manifest: Json) -> bool:
+    """Whether applying `manifest` is right whatever else the object holds."""
+    is_verified = seen.hash is not None and (seen.hash != copy.hash or seen.compared)
+    is_plain = seen.ours and seen.takes_apply and seen.replicas is None and not seen.unknown_fields
+    is_whole = copy.revision.has_template and not update.needs_live(copy, manifest)
+    return is_verified and is_plain and is_whole
 
 
-def _without_stale_default(manifest: Json, error: ApiError) -> Json | None:
-    """A merge patch for a change of `type` that a default of the old type stands against.
-
-    Nobody owns a Deployment's defaulted `rollingUpdate`, so no apply can switch it to Recreate.
-    """
-    for cause in error.details.get("causes") or []:
-        *parents, name = cause.get("field", "").split(".")
-        union = dig(manifest, *parents)
-        if len(parents) > 1 and isinstance(union, dict) and "type" in union and name not in union:
-            patch: Json = {"type": union["type"], name: None}
-            for parent in reversed(parents):
-                patch = {parent: patch}
-            return patch
-    return None
+async def is_hosts_namespace(host: Client, kind: FederatedType, key: Key, uid: str) -> bool:
+    """Whether a member's object is a Namespace of the host, as when the host is a member too."""
+    if not kind.is_namespace:
+        return False
+    return bool(dig(await host.find(NAMESPACES, key), "metadata", "uid") == uid)

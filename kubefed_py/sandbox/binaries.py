@@ -41,7 +41,7 @@ async def kustomize(report: Callable[[str], None]) -> Path:
 
 
 async def sandbox_kustomize(report: Callable[[str], None]) -> Path | None:
-    """With KUBEBUILDER_ASSETS nothing is fetched. Only delivery fails for the lack of it."""
+    """Return kustomize, if it can be had. With KUBEBUILDER_ASSETS nothing is fetched."""
     if not (assets := os.environ.get("KUBEBUILDER_ASSETS")):
         return await kustomize(report)
     found = shutil.which("kustomize", path=assets) or shutil.which("kustomize")

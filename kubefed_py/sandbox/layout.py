@@ -10,17 +10,14 @@ from pathlib import Path
 
 from kubefed_py.objects import Json
 from kubefed_py.sandbox import pki
-from kubefed_py.sandbox.state import HOST, State
+from kubefed_py.sandbox.state import HOST, SandboxState
 
 CONTROLLER = "controller"
 NODE = "node"
 CERTIFICATE_USER = "sandbox-user"
-_KUBERNETES_CONTROLLERS = (
-    "namespace,garbagecollector,serviceaccount,serviceaccount-token,"
-    "deployment,replicaset,statefulset,daemonset,job,clusterrole-aggregation,resourcequota,"
-    # Admission puts finalizers on these kinds, which nothing else would take off.
-    "pvc-protection,pv-protection,volumeattributesclass-protection-controller"
-)
+# All the default ones but one. The simulated node sends no heartbeats, so that one would call
+# it unreachable, and have its pods evicted. Those that need a cloud provider stay off unasked.
+_KUBERNETES_CONTROLLERS = "*,-node-lifecycle-controller"
 
 
 def api_server(cluster: str) -> str:
@@ -32,16 +29,18 @@ def controller_manager(cluster: str) -> str:
 
 
 def process_of(listener: str) -> str:
-    """The process that opens a listener's port."""
+    """Return the name of the process that opens a listener's port."""
     fixed = {"etcd": "etcd", "etcd-peer": "etcd", "healthz": CONTROLLER, "metrics": CONTROLLER}
     return fixed.get(listener) or api_server(listener)
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Writes a sandbox's keys and kubeconfigs, and gives the command line of each program."""
+
     folder: Path
     programs: Path
-    state: State
+    state: SandboxState
 
     @property
     def _pki(self) -> Path:
@@ -52,10 +51,10 @@ class Layout:
         authority = pki.Authority()
         certificate, key = authority.issue("sandbox")
         files = {"ca.crt": authority.certificate, "server.crt": certificate, "server.key": key}
-        # Not etcd's CA, or every client certificate would open etcd. The one user
-        # that it signs has no rights until a role is bound to it.
+        # Not etcd's CA, or every client certificate would open etcd. The user
+        # that it signs here has no rights until a role is bound to it.
         clients = pki.Authority("kubefed-sandbox-clients")
-        files["client-ca.crt"] = clients.certificate
+        files["client-ca.crt"], files["client-ca.key"] = clients.certificate, clients.key
         files["user.crt"], files["user.key"] = clients.issue(CERTIFICATE_USER)
         for name, content in files.items():
             _write_private(self._pki / name, content)
@@ -152,6 +151,8 @@ class Layout:
                 "endpoint-reconciler-type": "none",
                 "etcd-servers": self.state.url("etcd"),
                 "etcd-prefix": f"/{cluster}",
+                # Counting every type's objects each minute is much of an idle server's work.
+                "etcd-count-metric-poll-period": 0,
                 "etcd-cafile": self._pki / "ca.crt",
                 "etcd-certfile": self._pki / "server.crt",
                 "etcd-keyfile": self._pki / "server.key",
@@ -169,11 +170,19 @@ class Layout:
         )
 
     def _controller_manager(self, cluster: str) -> list[str]:
+        signing_key = self._pki / "client-ca.key"  # an older sandbox has none
+        signing = {
+            "cluster-signing-cert-file": self._pki / "client-ca.crt",
+            "cluster-signing-key-file": signing_key,
+        }
         return self._command(
             "kube-controller-manager",
             {
                 "kubeconfig": self.kubeconfig_of(cluster),
                 "controllers": _KUBERNETES_CONTROLLERS,
+                # By default, a new autoscaler does nothing for 15 s.
+                "horizontal-pod-autoscaler-sync-period": "2s",
+                **(signing if signing_key.exists() else {}),
                 "leader-elect": "false",
                 "secure-port": 0,
                 "root-ca-file": self._pki / "ca.crt",

@@ -12,7 +12,7 @@ from kubefed_py.sandbox.layout import Layout
 from kubefed_py.sandbox.locking import locked
 from kubefed_py.sandbox.processes import Processes
 from kubefed_py.sandbox.running import PortTakenError, Sandbox
-from kubefed_py.sandbox.state import STATE_FILE, State
+from kubefed_py.sandbox.state import STATE_FILE, SandboxState
 
 DEFAULT_MEMBERS = 2
 _TRIES = 3
@@ -32,7 +32,7 @@ async def up(
     """Start a sandbox, or finish starting the one that is there. One without a node stays so."""
     programs = await binaries.find_or_fetch(report)
     async with locked(folder):
-        state = State.load(folder)
+        state = SandboxState.load(folder)
         if state is None and any(folder.iterdir()):
             raise KubeFedError(f"{folder} holds other files; give an empty or new folder")
         if state and state.complete:
@@ -49,7 +49,7 @@ async def up(
             return await _revive(Layout(folder, programs, state), report)
         await _clear(folder)
         try:
-            state = State.new(members or DEFAULT_MEMBERS, node=node)
+            state = SandboxState.new(members or DEFAULT_MEMBERS, node=node)
             return await _create(Layout(folder, programs, state), report)
         except BaseException:
             await _clear(folder)
@@ -59,7 +59,7 @@ async def up(
 
 async def down(folder: Path) -> bool:
     """Stop every process and delete every file of the sandbox. Return whether there was one."""
-    if State.load(folder) is None:
+    if SandboxState.load(folder) is None:
         return False
     async with locked(folder):
         await _clear(folder)
@@ -68,8 +68,8 @@ async def down(folder: Path) -> bool:
 
 
 def environment(folder: Path) -> dict[str, str]:
-    """The variables that point kubectl and kubefedctl at the sandbox. PATH is a prefix."""
-    state = State.load(folder)
+    """Return the variables that point kubectl and kubefedctl at the sandbox. PATH is a prefix."""
+    state = SandboxState.load(folder)
     if state is None or not state.complete or not Processes(folder, state).find("etcd"):
         raise KubeFedError("no sandbox is running; start one with `kubefedctl sandbox up`")
     return {
@@ -108,7 +108,7 @@ async def _start(sandbox: Sandbox, report: Report) -> None:
 
 
 async def _clear(folder: Path) -> None:
-    if (state := State.load(folder)) is None:
+    if (state := SandboxState.load(folder)) is None:
         return
     await Processes(folder, state).stop(*state.processes)
     # By name, so that files which someone saved here are never lost. The state goes last.

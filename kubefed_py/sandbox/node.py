@@ -1,18 +1,20 @@
-"""The simulated node: one process that plays scheduler and kubelet in every cluster it is given."""
+"""The simulated node: one process that plays scheduler, kubelet and provisioner in each cluster."""
 
 import asyncio
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kubefed_py.kube.builtin import NODES, PODS
+from kubefed_py.kube.builtin import CLAIMS, NODES, PODS
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.kube.store import Store, whole
-from kubefed_py.kube.workqueue import Retry, WorkQueue
+from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.objects import Json, Key, Resource, dig, timestamp
+from kubefed_py.sandbox import volumes
 from kubefed_py.sandbox.pods import NODE_NAME, advance, fits
+from kubefed_py.sandbox.volumes import STORAGE_CLASSES, VOLUMES
 from kubefed_py.telemetry import logs
 
 _BINDINGS = Resource("", "v1", "bindings", "Binding")
@@ -28,24 +30,46 @@ class SimulatedNode:
     def __init__(self, cluster: str, client: Client) -> None:
         self._client = client
         self._registration = WorkQueue(f"node/{cluster}", self._register, workers=1)
-        self._queue = WorkQueue(f"pods/{cluster}", self._tend, workers=_WORKERS)
+        self._pod_queue = WorkQueue(f"pods/{cluster}", self._tend, workers=_WORKERS)
+        self._claim_queue = WorkQueue(f"claims/{cluster}", self._provision, workers=_WORKERS)
+        self._volume_queue = WorkQueue(f"volumes/{cluster}", self._reclaim, workers=_WORKERS)
         self._nodes = Store(whole, lambda *_: self._review(), self._review)
-        self._pods = Store(whole, lambda key, *_: self._queue.add(key), self._review)
+        self._classes = Store(whole, lambda *_: self._review(), self._review)
+        self._pods = Store(whole, lambda key, *_: self._pod_queue.add(key), self._review)
+        self._claims = Store(whole, lambda key, *_: self._claim_changed(key), self._review)
+        self._volumes = Store(whole, lambda key, *_: self._volume_queue.add(key), self._review)
 
     async def run(self) -> None:
         await asyncio.gather(
             Informer(self._client, NODES, self._nodes).run(),
+            Informer(self._client, STORAGE_CLASSES, self._classes).run(),
             Informer(self._client, PODS, self._pods).run(),
+            Informer(self._client, CLAIMS, self._claims).run(),
+            Informer(self._client, VOLUMES, self._volumes).run(),
         )
 
     def _review(self) -> None:
         self._registration.add(_NODE)
         for key in self._pods.items:
-            self._queue.add(key)
+            self._pod_queue.add(key)
+        for key in self._claims.items:
+            self._claim_queue.add(key)
+        for key in self._volumes.items:
+            self._volume_queue.add(key)
+
+    def _claim_changed(self, claim: Key) -> None:
+        self._claim_queue.add(claim)
+        for key, pod in self._pods.items.items():
+            if not pod["spec"].get("nodeName") and claim in volumes.claims_of(pod):
+                self._pod_queue.add(key)
 
     async def _register(self, key: Key) -> None:
-        if not self._nodes.current:
+        if not (self._nodes.current and self._classes.current):
             return
+        # These come first, as `up` takes the Node to mean that all is there.
+        for storage_class in volumes.storage_classes():
+            if Key.of(storage_class) not in self._classes.items:
+                await self._client.create(STORAGE_CLASSES, storage_class)
         if (node := self._nodes.items.get(key)) is None:
             await self._client.create(NODES, _new_node())
             return
@@ -54,7 +78,7 @@ class SimulatedNode:
         if (kept := [taint for taint in taints if taint["key"] != _NOT_READY]) != taints:
             await self._client.patch(NODES, key, _locked(node, spec={"taints": kept}))
 
-    async def _tend(self, key: Key) -> Retry | None:
+    async def _tend(self, key: Key) -> RequeueAfter | None:
         if not self._pods.current or (pod := self._pods.items.get(key)) is None:
             return None
         if not pod["spec"].get("nodeName"):
@@ -65,12 +89,19 @@ class SimulatedNode:
 
     async def _bind(self, pod: Json) -> None:
         node, metadata = self._nodes.items.get(_NODE), pod["metadata"]
-        if node and fits(pod, node) and not metadata.get("deletionTimestamp"):
+        if not node or not fits(pod, node) or metadata.get("deletionTimestamp"):
+            return
+        claims = [self._claims.items.get(key) for key in volumes.claims_of(pod)]
+        for claim in claims:
+            if claim and volumes.awaits_consumer(claim, self._class_of(claim)):
+                selected = {"metadata": {"annotations": {volumes.SELECTED_NODE: NODE_NAME}}}
+                self._claims.wrote(await self._client.patch(CLAIMS, Key.of(claim), selected))
+        if all(map(volumes.is_usable, claims)):
             target = {"kind": NODES.kind, "name": NODE_NAME}
             binding = _BINDINGS.manifest(Key.of(pod), {"uid": metadata["uid"]}, target=target)
             await self._client.create(_BINDINGS, binding)
 
-    async def _run(self, pod: Json) -> Retry | None:
+    async def _run(self, pod: Json) -> RequeueAfter | None:
         key, metadata = Key.of(pod), pod["metadata"]
         step = advance(pod, datetime.now(UTC))
         if step.status:
@@ -79,7 +110,22 @@ class SimulatedNode:
         elif metadata.get("deletionGracePeriodSeconds"):
             same = {"uid": metadata["uid"]}
             await self._client.delete(PODS, key, gracePeriodSeconds=0, preconditions=same)
-        return Retry(step.wait) if step.wait else None
+        return RequeueAfter(step.wait) if step.wait else None
+
+    async def _provision(self, key: Key) -> None:
+        if not self._volumes.current or (claim := self._claims.items.get(key)) is None:
+            return
+        volume = volumes.volume_for(claim, self._class_of(claim))
+        if volume and Key.of(volume) not in self._volumes.items:
+            await self._client.create(VOLUMES, volume)
+
+    async def _reclaim(self, key: Key) -> None:
+        if (volume := self._volumes.items.get(key)) and volumes.is_reclaimable(volume):
+            unchanged = {"resourceVersion": volume["metadata"]["resourceVersion"]}
+            await self._client.delete(VOLUMES, key, preconditions=unchanged)
+
+    def _class_of(self, claim: Json) -> Json | None:
+        return self._classes.items.get(Key("", claim["spec"].get("storageClassName", "")))
 
 
 def _new_node() -> Json:
@@ -94,7 +140,7 @@ def _new_node() -> Json:
 
 
 def _locked(obj: Json, **fields: Json) -> Json:
-    """A merge patch that fails if the object has changed."""
+    """Return a merge patch that fails if the object has changed."""
     return {"metadata": {"resourceVersion": obj["metadata"]["resourceVersion"]}, **fields}
 
 

@@ -24,14 +24,20 @@ def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
 
 
 class Authority:
+    """A certificate authority that lives as long as the sandbox."""
+
     def __init__(self, name: str = "kubefed-sandbox") -> None:
         self._key, self._name = new_key(), _name(name)
         usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
         builder = self._builder(self._name, self._key, is_authority=True)
         self.certificate = self._sign(builder.add_extension(usage, critical=True))
 
+    @property
+    def key(self) -> bytes:
+        return key_pem(self._key)
+
     def issue(self, name: str) -> tuple[bytes, bytes]:
-        """A certificate and its key, good for serving on loopback and as a client."""
+        """Return a certificate and its key, good for serving on loopback and as a client."""
         key = new_key()
         addresses = [x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))]
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]

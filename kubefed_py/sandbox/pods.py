@@ -21,8 +21,18 @@ def fits(pod: Json, node: Json) -> bool:
         spec.get("schedulerName") == "default-scheduler"
         and not spec.get("schedulingGates")
         and not dig(node, "spec", "unschedulable")
+        and all(_tolerates(pod, taint) for taint in dig(node, "spec", "taints") or [])
         and spec.get("nodeSelector", {}).items() <= labels.items()
         and (terms is None or any(_term_holds(term, node) for term in terms))
+    )
+
+
+def _tolerates(pod: Json, taint: Json) -> bool:
+    return taint["effect"] == "PreferNoSchedule" or any(
+        each.get("key") in (None, taint["key"])
+        and each.get("effect") in (None, taint["effect"])
+        and (each.get("operator") == "Exists" or each.get("value") == taint.get("value"))
+        for each in pod["spec"].get("tolerations", [])
     )
 
 
@@ -45,6 +55,8 @@ def _holds(requirement: Json, facts: Json) -> bool:
 
 @dataclass(frozen=True)
 class Step:
+    """A simulated Pod's next status, and when to look at it again."""
+
     status: Json | None = None
     """The fields to write, unless the Pod says so already."""
     wait: float | None = None
@@ -52,7 +64,7 @@ class Step:
 
 
 def advance(pod: Json, now: datetime) -> Step:
-    """The next status of a Pod that is bound to the node."""
+    """Return the next status of a Pod that is bound to the node."""
     old = pod["status"]
     if old.get("phase") in _ENDED:
         return Step()
@@ -134,7 +146,7 @@ def _status(pod: Json, phase: str, hindrance: Json | None, now: str) -> Json:
 
 
 def _gist(status: Json) -> object:
-    """A status without its times, and without what the server may add or drop."""
+    """Return a status without its times, and without what the server may add or drop."""
     return (
         status.get("phase"),
         {each["type"]: each["status"] for each in status.get("conditions", [])},

@@ -9,13 +9,15 @@ from signal import Signals
 
 import psutil
 
-from kubefed_py.sandbox.state import Process, State
+from kubefed_py.sandbox.state import Process, SandboxState
 
 _LAST_LINES = 8
 
 
 class Processes:
-    def __init__(self, folder: Path, state: State) -> None:
+    """Starts and stops a sandbox's programs, and remembers them in its state file."""
+
+    def __init__(self, folder: Path, state: SandboxState) -> None:
         self._folder, self._state = folder, state
         self._children: list[subprocess.Popen[bytes]] = []
 
@@ -38,11 +40,15 @@ class Processes:
                 start_new_session=True,
             )
         self._children.append(child)
-        self._state.processes[name] = Process(pid=child.pid, arguments=command[1:])
+        self.record(name, child.pid, command[1:])
+
+    def record(self, name: str, pid: int, arguments: list[str]) -> None:
+        """Remember a process, so that any later command can find it and stop it."""
+        self._state.processes[name] = Process(pid=pid, arguments=arguments)
         self._state.save(self._folder)
 
     def find(self, name: str) -> psutil.Process | None:
-        """The process, if it still runs. Another that has taken its id is never returned."""
+        """Return the process, if it still runs, and never another that has taken its id."""
         self._children = [child for child in self._children if child.poll() is None]
         if known := self._state.processes.get(name):
             with suppress(psutil.Error):

@@ -7,16 +7,16 @@ from pathlib import Path
 from kubefed_py.admin.install import init
 from kubefed_py.admin.join import JoinRequest, join
 from kubefed_py.admin.overview import clusters
-from kubefed_py.admin.plane import ControlPlane, connect
+from kubefed_py.admin.plane import connect
 from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
-from kubefed_py.features import feature_crds
 from kubefed_py.kube.builtin import NODES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.kubeconfig import Kubeconfig
-from kubefed_py.kube.polling import until
+from kubefed_py.kube.tasks import until
 from kubefed_py.kube.transport import Transport
 from kubefed_py.objects import Key
 from kubefed_py.sandbox.layout import (
@@ -40,6 +40,8 @@ class PortTakenError(KubeFedError):
 
 
 class Sandbox:
+    """A host and its members on this machine, with a controller and a simulated node."""
+
     def __init__(self, layout: Layout) -> None:
         self.folder, self.state = layout.folder, layout.state
         self._layout = layout
@@ -62,7 +64,7 @@ class Sandbox:
         async with connect(self.kubeconfig, HOST) as plane:
             if not self.state.complete:
                 report("Preparing the host and joining the members")
-                await init(plane, extra_crds=feature_crds())
+                await init(plane)
                 for number, member in enumerate(self.state.members):
                     labels = {"region": REGIONS[number % len(REGIONS)]}
                     await join(plane, JoinRequest(member, labels=labels))

@@ -17,12 +17,16 @@ _PORTS = range(20000, 30000)
 
 
 class Process(BaseModel):
+    """A started program, with what tells it from a later one that has its id."""
+
     pid: int
     arguments: list[str]
     """They name the sandbox's folder, which tells our process from a later one with its id."""
 
 
-class State(BaseModel):
+class SandboxState(BaseModel):
+    """What a sandbox remembers between commands: its clusters, ports and processes."""
+
     format: Literal[1] = 1
     members: list[str]
     ports: dict[str, int]
@@ -35,7 +39,7 @@ class State(BaseModel):
     """Whether `up` has ever finished."""
 
     @classmethod
-    def new(cls, members: int, *, node: bool = True) -> "State":
+    def new(cls, members: int, *, node: bool = True) -> "SandboxState":
         state = cls(members=[], ports={}, node=node)
         for listener in ("etcd", "etcd-peer", "healthz", "metrics", HOST):
             state._assign_port(listener)
@@ -44,7 +48,7 @@ class State(BaseModel):
         return state
 
     @classmethod
-    def load(cls, folder: Path) -> "State | None":
+    def load(cls, folder: Path) -> "SandboxState | None":
         file = folder / STATE_FILE
         try:
             return cls.model_validate_json(file.read_bytes())

@@ -1,1 +1,1 @@
-"""Logs and metrics."""
+"""Logs, metrics, and the endpoints that serve metrics and probes."""

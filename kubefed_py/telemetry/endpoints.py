@@ -12,6 +12,7 @@ Page = Callable[[], web.Response]
 
 
 def check(passes: Callable[[], bool]) -> Page:
+    """Return a probe's page, which answers 200 while `passes`, and 503 otherwise."""
     return lambda: (
         web.Response(text="ok") if passes() else web.Response(text="not ready", status=503)
     )

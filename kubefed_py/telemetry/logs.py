@@ -12,6 +12,7 @@ log: FilteringBoundLogger = structlog.get_logger()
 
 
 def configure(*, debug: bool) -> None:
+    """Send the controller's logs, and its libraries' warnings, to stderr."""
     shared: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", key="time"),
@@ -33,7 +34,7 @@ def configure(*, debug: bool) -> None:
 
 
 def only_errors() -> None:
-    """For a command, which says the rest in its own words."""
+    """Log only errors. This is for a command, which says the rest in its own words."""
     structlog.configure(
         processors=[structlog.processors.format_exc_info, structlog.processors.JSONRenderer()],
         wrapper_class=structlog.make_filtering_bound_logger("error"),

@@ -37,7 +37,7 @@ BUILDS = Counter("kubefed_delivery_builds_total", "Builds of FleetKustomizations
 
 
 def forget_member(name: str) -> None:
-    for metric in (CLUSTER_STATE, DRIFT_REPAIRS, MEMBER_ERRORS, PROPAGATION_SECONDS):
-        metric.remove_by_labels({"cluster": name})
-    for metric in (CLEANUP_DELETED, CLEANUP_ERRORS):
+    """Stop exporting the series of a member that has left."""
+    of_cleanup = CLEANUP_DELETED, CLEANUP_ERRORS
+    for metric in (CLUSTER_STATE, DRIFT_REPAIRS, MEMBER_ERRORS, PROPAGATION_SECONDS, *of_cleanup):
         metric.remove_by_labels({"cluster": name})

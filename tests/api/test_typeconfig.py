@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import pytest
 
+from kubefed_py.api.config import ConfigSpec
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import InvalidError
-from kubefed_py.api.typeconfig import FederatedType, plural_of
+from kubefed_py.api.typeconfig import FederatedType, plural_of, why_idle
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Resource
+from tests.builders import TYPES
 
 
 def config(name="mice.zoo.io", **changes):
@@ -64,3 +68,23 @@ def test_the_default_types_are_kubefeds(shared):
     reference = Manifests.read([shared / "kubefed-reference/federatedtypeconfigs.yaml"])
     theirs = {each.obj["metadata"]["name"]: each.obj["spec"] for each in reference.documents}
     assert {kind.name: kind.manifest("system")["spec"] for kind in DEFAULT_TYPES} == theirs
+
+
+NO_PUSH = {"featureGates": [{"name": "PushReconciler", "configuration": "Disabled"}]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "has_namespaces_type", "expected"),
+    [
+        (TYPES["Secret"], {"scope": "Namespaced"}, True, None),
+        (TYPES["ClusterRole"], {}, False, None),
+        (TYPES["Secret"], NO_PUSH, True, "PushReconciler"),
+        (replace(TYPES["Secret"], propagates=False), {}, True, "propagation is Disabled"),
+        (TYPES["Namespace"], {"scope": "Namespaced"}, True, "cluster-scoped"),
+        (TYPES["Secret"], {}, False, "FederatedTypeConfig namespaces"),
+    ],
+)
+def test_why_idle(kind, config, has_namespaces_type, expected):
+    spec = ConfigSpec.parse({"scope": "Cluster"} | config)
+    why = why_idle(kind, spec, has_namespaces_type=has_namespaces_type)
+    assert why is None if expected is None else expected in why

@@ -2,10 +2,9 @@
 
 from datetime import UTC, datetime
 
-from kubefed_py.cleanup.rules.budget import Budget
-from kubefed_py.cleanup.rules.context import Context, Scope, UnansweredError
-from kubefed_py.cleanup.rules.policy import Policy
-from kubefed_py.cleanup.rules.verdict import why_deleted
+from kubefed_py.cleanup.evaluation import ObjectScope, PendingQueryError, PolicyContext, why_deleted
+from kubefed_py.cleanup.expressions.budget import Budget
+from kubefed_py.cleanup.policy import Policy
 from kubefed_py.kube.builtin import PODS
 from kubefed_py.objects import Key
 
@@ -33,14 +32,16 @@ def pod(name="web", namespace="shop", body=None, **metadata):
 
 
 def value_of(template, obj=None, **fields):
-    return Scope(Context(policy(**fields), NOW), obj or pod(), Budget()).filled(template)
+    return ObjectScope(PolicyContext(policy(**fields), NOW), obj or pod(), Budget()).filled(
+        template
+    )
 
 
 def deletes(context, obj, resource=PODS, answer=None):
-    """`answer` takes each question that would go to a cluster."""
+    """`answer` takes each query that would go to a cluster."""
     budget = Budget()
     while True:
         try:
             return why_deleted(context, resource, obj, budget) is not None
-        except UnansweredError as asked:
-            context.answer(asked, answer(asked.question))
+        except PendingQueryError as pending:
+            context.answer(pending, answer(pending.query))

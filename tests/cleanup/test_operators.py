@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kubefed_py.cleanup.expressions.budget import Budget
+from kubefed_py.cleanup.expressions.operators import holds
 from kubefed_py.cleanup.models import Comparison
-from kubefed_py.cleanup.rules.budget import Budget
-from kubefed_py.cleanup.rules.operators import holds
 
 OPERATORS = Comparison.model_json_schema()["properties"]["operator"]["enum"]
 SCALARS = (
@@ -76,5 +76,5 @@ def test_holds(key, operator, value, expected):
 
 
 @given(VALUES, st.sampled_from(OPERATORS), VALUES)
-def test_any_json_gets_a_verdict_and_a_null_key_never_holds(key, operator, value):
+def test_any_json_gets_an_outcome_and_a_null_key_never_holds(key, operator, value):
     assert holds(key, operator, value, Budget()) in ((False,) if key is None else (True, False))

@@ -2,10 +2,11 @@ from datetime import timedelta
 
 import pytest
 
+from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import InvalidError
 from kubefed_py.cleanup.models import POLICIES, RUN_ANNOTATION, MemberRun
-from kubefed_py.cleanup.rules.policy import Policy
-from kubefed_py.cleanup.rules.status import Refusal, Stored
+from kubefed_py.cleanup.policy import Policy
+from kubefed_py.cleanup.status import StoredPolicy
 from kubefed_py.objects import Key
 from tests.cleanup.policies import NOW, any_of, policy, spec, when
 
@@ -81,7 +82,7 @@ def stored(status=None, generation=1, created="2026-03-01T00:30:00Z", request=""
     metadata = {"uid": "u", "generation": generation, "resourceVersion": "1"}
     metadata |= {"creationTimestamp": created, "annotations": {RUN_ANNOTATION: request}}
     status = status.to_json() if status else {}
-    return Stored.read(
+    return StoredPolicy.read(
         POLICIES.manifest(Key("a", "p"), metadata, spec=spec(**fields), status=status)
     )
 
@@ -117,7 +118,7 @@ def test_a_run_has_been_executed_once_every_member_was_tried():
     assert stored(status).reported(status.clusters, None, NOW + timedelta(minutes=1)) == status
 
 
-@pytest.mark.parametrize(("generation", "refusal"), [(2, None), (1, Refusal("Forbidden", "no"))])
+@pytest.mark.parametrize(("generation", "refusal"), [(2, None), (1, Condition("Forbidden", "no"))])
 def test_an_edit_or_a_refusal_ends_what_is_unfinished(generation, refusal):
     entries = [MemberRun(name="a", state="Done"), MemberRun(name="b", state="Retrying")]
     status = stored(stored().begun("ab", NOW), generation).reported(entries, refusal, NOW)

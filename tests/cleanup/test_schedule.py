@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from kubefed_py.api.model import InvalidError
-from kubefed_py.cleanup.rules.schedule import Schedule
+from kubefed_py.cleanup.schedule import CronSchedule
 
 SATURDAY = datetime(2026, 1, 3, 12, 5, tzinfo=UTC)
 TICKS = {
@@ -22,7 +22,7 @@ TICKS = {
 
 @pytest.mark.parametrize(("text", "tick"), TICKS.values(), ids=TICKS)
 def test_next_tick(text, tick):
-    assert f"{Schedule.read(text).after(SATURDAY):%m-%d %H:%M}" == tick
+    assert f"{CronSchedule.read(text).after(SATURDAY):%m-%d %H:%M}" == tick
 
 
 @pytest.mark.parametrize(
@@ -36,10 +36,10 @@ def test_next_tick(text, tick):
 )
 def test_refused(text):
     with pytest.raises(InvalidError, match=r"^spec\.schedule: "):
-        Schedule.read(text)
+        CronSchedule.read(text)
 
 
 @pytest.mark.parametrize("text", ["0 0 30 2 *", "0 0 31 4,6 ?"])
 def test_hazard_an_impossible_date_is_refused_and_so_never_due(text):
     with pytest.raises(InvalidError, match="day-of-month"):
-        Schedule.read(text)
+        CronSchedule.read(text)

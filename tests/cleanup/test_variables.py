@@ -1,6 +1,6 @@
 import pytest
 
-from kubefed_py.cleanup.rules.budget import DoubtError
+from kubefed_py.cleanup.expressions.budget import PolicyEvaluationError
 from tests.cleanup.policies import pod, value_of
 
 POD = pod(
@@ -48,6 +48,7 @@ VALUES = {
     '{{ label_match(`{"field": "name"}`, target.metadata.annotations) }}': True,
     "{{ semver_compare('1.10.0', '>=1.2.0 <2.0.0') }}": True,
     "{{ semver_compare('1.0.0', '>= 1.2.0 || !1.0.0') }}": False,
+    "{{ semver_compare('1.0.0+a', '1.0.0 =1.0.0 ==1.0.0 !=1.0.0-rc.1 >1.0.0-rc.1') }}": True,
     "{{ join('-', split(to_upper('a,b'), ',')) }}": "A-B",
     "{{ [to_boolean('True'), parse_json('[1]'), to_lower('A')] }}": [True, [1], "a"],
     "{{ replace_all(trim_prefix(base64_decode('YWJi'), 'a'), 'b', 'c') }}": "cc",
@@ -84,8 +85,8 @@ def test_value(template, expected):
         "{{ target.metadata.annotations.secret }}()",
     ],
 )
-def test_an_error_is_a_doubt_and_quotes_no_value(expression):
-    with pytest.raises(DoubtError) as raised:
+def test_an_evaluation_error_quotes_no_value(expression):
+    with pytest.raises(PolicyEvaluationError) as raised:
         value_of(f"{{{{ {expression} }}}}", POD)
     assert "hunter2" not in str(raised.value)
 
@@ -108,7 +109,7 @@ ENDLESS = {
 @pytest.mark.parametrize("template", ENDLESS.values(), ids=ENDLESS)
 def test_endless_work_is_cut_short(template):
     notes = {"again": "{{ target.metadata.annotations.again }}.", "long": "ab" * 100_000}
-    with pytest.raises(DoubtError, match="too much work"):
+    with pytest.raises(PolicyEvaluationError, match="too much work"):
         value_of(template, pod(annotations=notes))
 
 
@@ -119,5 +120,5 @@ def test_patterns_that_would_backtrack_for_ever_are_answered(call):
 
 def test_a_long_regular_expression_is_not_compiled():
     assert value_of(f"{{{{ regex_match('{'a' * 1024}', 'a') }}}}") is False
-    with pytest.raises(DoubtError, match="over 1024 characters"):
+    with pytest.raises(PolicyEvaluationError, match="over 1024 characters"):
         value_of(f"{{{{ regex_match(replace_all('{'x' * 150}', 'x', '{'a|' * 100}'), 'a') }}}}")

@@ -1,13 +1,23 @@
 """Running kubefedctl in this process, with no cluster and no kubeconfig."""
 
+import functools
 import io
 import sys
 
 import pytest
 import structlog
+import typer
 
 from kubefed_py.cli import main
 from kubefed_py.telemetry import logs
+
+_get_command = functools.cache(typer.main.get_command)
+
+
+@pytest.fixture(autouse=True)
+def _commands_built_once(monkeypatch):
+    """Building the tree of commands takes longer than most of them do."""
+    monkeypatch.setattr(typer.main, "get_command", _get_command)
 
 
 @pytest.fixture(autouse=True)

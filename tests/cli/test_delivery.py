@@ -61,7 +61,7 @@ def test_a_converted_kustomization_builds_with_its_variables(kubefedctl, tmp_pat
     ("spec", "complaint"),
     [
         ({"decryption": {"provider": "sops"}}, "spec.decryption: is not supported"),
-        ({"deletionPolicy": "Orphan"}, "spec.deletionPolicy: is no field"),
+        ({"buildMetadata": ["originAnnotations"]}, "spec.buildMetadata: is no field"),
         ({"postBuild": {"substitute": {"CLUSTER_NAME": "a"}}}, "rename CLUSTER_NAME"),
     ],
 )
@@ -94,6 +94,15 @@ def test_the_source_root_bounds_a_build(kubefedctl, tmp_path):
     write(tmp_path, {"a.yaml": config_map("a"), "live/Kustomization": {"resources": ["../a.yaml"]}})
     assert "within the source" in kubefedctl("build", tmp_path / "live")[2]
     assert "name: a\n" in kubefedctl("build", tmp_path / "live", "--source-root", tmp_path)[1]
+
+
+@pytest.mark.parametrize("text", ["", "# to do\n---\n"])
+def test_an_empty_file_is_named(kubefedctl, tmp_path, text):
+    write(tmp_path, {"app/a.yaml": config_map("a"), "fleet.yaml": text})
+    code, out, err = kubefedctl("build", tmp_path / "app", "-f", tmp_path / "fleet.yaml")
+    assert (code, out) == (255, "")
+    assert "fleet.yaml: holds no objects" in err
+    assert "convert" not in err
 
 
 def test_envsubst(kubefedctl, monkeypatch):

@@ -84,6 +84,18 @@ def test_only_namespaced_kinds_get_a_namespace(run):
     assert (code, "Secret a: metadata.namespace: is not web" in err) == (255, True)
 
 
+def test_a_pinned_value_stays_and_a_guess_is_named(run):
+    spec = {"clusterIP": "10.0.0.53", "ports": [{"port": 80, "nodePort": 30080}]}
+    given = stream(
+        plain("Service", spec=spec), plain("Service", "b", metadata={"uid": "1"}, spec=spec)
+    )
+    code, objects, err = run("federate", "-f", "-", stdin=given)
+    templates = [obj["spec"]["template"]["spec"] for obj in objects]
+    assert (code, templates) == (0, [spec, {"ports": [{"port": 80}]}])
+    lost = "spec.clusterIP (10.0.0.53), spec.ports[0].nodePort (30080)"
+    assert err.startswith(f"warning: <stdin>:4: Service b loses {lost},")
+
+
 def test_skipping_is_noted_and_is_no_failure(run):
     owned = plain("Pod", metadata={"ownerReferences": [{"kind": "Job", "name": "j"}]})
     code, objects, err = run("federate", "-f", "-", stdin=stream(owned, MAP))
@@ -108,6 +120,7 @@ def test_dependencies_are_looked_for_in_the_same_files(run):
         ("federate cm a -t -o yaml", "pass one of them"),
         ("federate cm a -o xml", "xml"),
         ("federate -f - -n A", "cannot be a namespace"),
+        ("federate -f - --overwrite", "drop --overwrite"),
         ("convert", "with -f"),
     ],
 )

@@ -124,12 +124,20 @@ def test_scalars_are_read_and_written_as_kubectl_does(kubefedctl, render):
     assert '- "1e3"' in out  # PyYAML would take it for a string even without the quotes
 
 
+@pytest.mark.parametrize("argument", ["version", "--help"])
+def test_starting_loads_no_kubernetes_library(argument):
+    command = [sys.executable, "-X", "importtime", "-m", "kubefed_py.cli.main", argument]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "kubefed_py.cli.validate" in done.stderr
+    assert "kubernetes_asyncio" not in done.stderr
+
+
 def test_offline_rendering_loads_no_network_library(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "kubefed_py.cli.main", "render", "-f", "-"]
     done = subprocess.run(
         command, input=FLEET + everywhere("{}"), capture_output=True, text=True, check=True
     )
-    assert "kubefed_py.rules.plan" in done.stderr
+    assert "kubefed_py.plan.planner" in done.stderr
     assert "aiohttp" not in done.stderr
     assert "kubernetes_asyncio" not in done.stderr
 
@@ -158,6 +166,6 @@ apiVersion: scheduling.kubefed.io/v1alpha1
 kind: ReplicaSchedulingPreference
 metadata: {{name: web}}
 spec: {{targetKind: Federated{kind}, totalReplicas: 3}}"""
-    text = FLEET + everywhere("{spec: {}}", "Deployment") + preference
+    text = FLEET + everywhere("{spec: {selector: {}, template: {}}}", "Deployment") + preference
     code, _, err = kubefedctl(command, "-f", "-", stdin=text)
     assert (code, "drives no object" in err) == (0, idle)

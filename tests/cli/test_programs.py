@@ -31,20 +31,13 @@ def run(monkeypatch, capsys, tmp_path):
 
 @pytest.fixture
 def run_controller(run):
-    """In a process of its own, since it sets up logging and an event loop."""
+    """Returns the complaint of a controller that ends before it starts its event loop."""
 
     def run_controller(*arguments):
-        command = [
-            sys.executable,
-            "-m",
-            controller.__name__,
-            "--healthz-addr=0",
-            "--metrics-addr=0",
-        ]
-        done = subprocess.run([*command, *arguments], capture_output=True, text=True)
-        assert (done.returncode, done.stdout) == (1, "")
-        assert done.stderr.startswith("error: ")
-        return done.stderr
+        code, out, err = run(controller, *arguments)
+        assert (code, out) == (1, "")
+        assert err.startswith("error: ")
+        return err
 
     return run_controller
 
@@ -80,6 +73,7 @@ def test_help(run, program, arguments, word):
         pytest.param("clusters --kubeconfig .", 255, "Is a directory", id="kubeconfig is a folder"),
         pytest.param("init --kubefed-namespace=A/b", 255, "cannot be a namespace", id="namespace"),
         pytest.param("init --kubefed-namespace=", 255, "cannot be a namespace", id="no namespace"),
+        pytest.param("status -n demo/", 255, "--namespace: 'demo/' cannot be", id="bad -n"),
         pytest.param("sandbox up --members=0 --dir=x", 255, "'--members'", id="no members"),
         pytest.param("sandbox env --dir=x", 255, "no sandbox is running", id="no sandbox"),
     ],
@@ -93,7 +87,6 @@ def test_exit_codes(run, arguments, expected, complaint):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        pytest.param([], "there is no kubeconfig", id="no kubeconfig"),
         pytest.param(["--bogus"], "No such option", id="unknown flag"),
         pytest.param(["--rest-config-qps=-1"], "--rest-config-qps", id="bad value"),
         pytest.param(["--shards=0"], "--shards", id="no shard"),
@@ -104,6 +97,16 @@ def test_exit_codes(run, arguments, expected, complaint):
 )
 def test_the_controller_refuses_bad_flags(run_controller, arguments, complaint):
     assert complaint in run_controller(*arguments)
+
+
+@pytest.mark.usefixtures("run")
+def test_the_controller_needs_a_kubeconfig():
+    """In a process of its own, since it sets up logging and an event loop."""
+    command = [sys.executable, "-m", controller.__name__, "--healthz-addr=0", "--metrics-addr=0"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("error: ")
+    assert "there is no kubeconfig" in done.stderr
 
 
 @pytest.mark.parametrize(

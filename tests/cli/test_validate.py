@@ -1,5 +1,6 @@
 """`validate` with no cluster. A line that must get a finding ends in `# !` and part of its text."""
 
+import io
 import json
 
 import pytest
@@ -110,6 +111,17 @@ metadata:
   name: south
   label: {zone: c}  # ! did you mean labels?
 """,
+    "a health expression": """apiVersion: core.kubefed.io/v1beta1
+kind: FederatedTypeConfig
+metadata: {name: widgets.example.com}
+spec:
+  targetType: {version: v1, kind: Widget, scope: Namespaced}
+  federatedType: {group: types.kubefed.io, version: v1, kind: FederatedWidget, scope: Namespaced}
+  propagation: Enabled
+  health:
+    current: status.ready
+    failed: status.phase = 'Broken'  # ! spec.health.failed: is not valid CEL
+""",
     "a bad document hides no other": """a: {{ .Values.a }}  # ! unrendered Helm template
 ---
 b: c: d  # ! is not valid YAML
@@ -182,3 +194,32 @@ def test_a_finding_stays_on_one_line(validate):
     _, out, _ = validate(GOOD + '  "a\\nb\\e[2J": 1\n')
     assert out.count("\n") == 1
     assert "\x1b" not in out
+
+
+@pytest.mark.parametrize("fleet", [FLEET, ""], ids=["with a fleet", "without"])
+def test_what_a_preference_overrules_is_a_warning(validate, fleet):
+    code, out, err = validate(
+        HEAD.replace("ConfigMap", "Deployment")
+        + """spec:
+  template: {spec: {selector: {}, template: {}}}
+  retainReplicas: true
+  placement: {clusters: [{name: east}, {name: north}]}
+---
+apiVersion: scheduling.kubefed.io/v1alpha1
+kind: ReplicaSchedulingPreference
+metadata: {name: a}
+spec: {targetKind: FederatedDeployment, totalReplicas: 3, clusters: {west: {weight: 1}}}
+"""
+        + fleet
+    )
+    assert (code, out) == (0, "")
+    assert err.count("places copies in west, which spec.placement leaves out") == 1
+    assert err.count("overrules spec.retainReplicas") == 1
+
+
+def test_a_finding_is_printed_in_an_ascii_locale(kubefedctl, monkeypatch):
+    stdout = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr("sys.stdout", stdout)
+    text = GOOD + "  r\u00e9gion: a\n"
+    kubefedctl("validate", "--offline", "-f", "-", stdin=text)
+    assert b"r\\xe9gion" in stdout.buffer.getvalue()

@@ -8,10 +8,10 @@ import pytest
 
 from e2e.harness.delivery import config_map, deployment
 from e2e.harness.gitserver import write
-from kubefed_py.delivery import build as building
-from kubefed_py.delivery import staging
+from kubefed_py.delivery.kustomize import build as building
+from kubefed_py.delivery.kustomize import workspace
 from kubefed_py.delivery.models import Recipe
-from kubefed_py.delivery.tree import Tree
+from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
 from kubefed_py.manifests.writer import to_yaml
 
@@ -48,7 +48,7 @@ def test_a_generated_kustomization(build):
         "own/d.yaml": config_map("d"),
         "own/unlisted.yaml": "{",
         ".github/workflows/ci.yml": "on: push",
-        ".sourceignore": "drafts/\n*.tmp.yaml\n",
+        ".sourceignore": "drafts/\n*.tmp.yaml\n.github/\n",
         "drafts/x.yaml": "{",
         "deep/.sourceignore": "!kept.tmp.yaml",
         "deep/kept.tmp.yaml": config_map("e"),
@@ -128,7 +128,36 @@ def test_the_spec_replaces_or_follows_the_files_values(build):
     ).values()
     assert web["metadata"] == {"name": "a-web-z", "namespace": "new", "labels": {"team": "a"}}
     assert web["spec"]["replicas"] == 3
-    assert web["spec"]["template"] == deployment("web", "web@sha256:abc")["spec"]["template"]
+    assert web["spec"]["template"] == deployment("web", "old:2@sha256:abc")["spec"]["template"]
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "image"),
+    [
+        ({"newTag": "2"}, {"newName": "mirror/web"}, "mirror/web:2"),
+        ({"NewName": "own", "newtag": "2"}, {"newName": "", "newTag": "3"}, "own:3"),
+        ({"digest": "sha256:abc"}, {"newName": "mirror/web"}, "mirror/web@sha256:abc"),
+        ({"digest": "sha256:abc"}, {"newTag": "3"}, "web:3"),
+        ({"newTag": "2"}, {"digest": "sha256:abc"}, "web@sha256:abc"),
+    ],
+)
+def test_images_are_merged_by_field(build, own, given, image):
+    kustomization = {"resources": ["web.yaml"], "images": [{"name": "web", **own}]}
+    files = {K: kustomization, "web.yaml": deployment("web", "web")}
+    built = build(files, images=[{"name": "web", **given}])
+    assert built["web"]["spec"] == deployment("web", image)["spec"]
+
+
+def test_missing_components_can_be_skipped(build):
+    component = {"kind": "Component", "namePrefix": "with-"}
+    files = {"app/a.yaml": config_map("a"), ".sourceignore": "draft/"}
+    files |= {f"extra/{K}": component, f"draft/{K}": component}
+    recipe = {"path": "app", "components": ["absent", "../extra", "../draft"]}
+    assert build(files, **recipe, ignoreMissingComponents=True).keys() == {"with-a"}
+    with pytest.raises(KubeFedError, match="'absent' does not exist"):
+        build({}, **recipe)
+    with pytest.raises(KubeFedError, match="remote or absolute"):
+        build({}, components=["/absent"], ignoreMissingComponents=True)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +217,7 @@ def test_nothing_outside_the_source_is_read(build, tmp_path, kustomization):
 
 
 @pytest.mark.parametrize(
-    ("files", "recipe", "complaint"),
+    ("files", "recipe", "message"),
     [
         ({"a": ""}, {"path": "../far"}, "spec.path: .* within the source"),
         ({"a": Path("../far")}, {"path": "a"}, "spec.path: .* within the source"),
@@ -215,8 +244,8 @@ def test_nothing_outside_the_source_is_read(build, tmp_path, kustomization):
         ({"a.yaml": config_map("a"), "b/c.yaml": config_map("a")}, {}, "from 'b/c.yaml'.*already"),
     ],
 )
-def test_refusals(build, files, recipe, complaint):
-    with pytest.raises(KubeFedError, match=complaint):
+def test_refusals(build, files, recipe, message):
+    with pytest.raises(KubeFedError, match=message):
         build(files, **recipe)
 
 
@@ -282,7 +311,7 @@ def test_no_error_quotes_a_secret(build, files):
     ids=lambda kustomization: next(iter(kustomization)),
 )
 def test_all_that_is_staged_counts(build, monkeypatch, kustomization):
-    monkeypatch.setattr(staging, "LARGEST_SOURCE", 4000)
+    monkeypatch.setattr(workspace, "LARGEST_SOURCE", 4000)
     with pytest.raises(KubeFedError, match="reads over"):
         build({K: kustomization, "a.yaml": builtin("LabelTransformer", labels={"a": "b" * 999})})
 

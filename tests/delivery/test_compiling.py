@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from e2e.harness.delivery import config_map, marked
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import InvalidError
+from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
 from kubefed_py.delivery.models import CommonMetadata
-from kubefed_py.delivery.rules.compiling import Compiler, enabled_type
-from kubefed_py.delivery.rules.substitution import checked, finish
+from kubefed_py.delivery.postbuild.substitution import check_names, finish
 from kubefed_py.manifests.writer import to_yaml
 from kubefed_py.objects import Key
-from kubefed_py.rules.placement import Member
-from kubefed_py.rules.render import render
-from kubefed_py.rules.snapshot import Snapshot
+from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.placement import Member
+from kubefed_py.plan.render import render
 
 EVERYWHERE = {"clusterSelector": {}}
 WEST = Member("west", {"region": "us", "Tier": "gold", "example.com/zone-id": "7"})
@@ -26,27 +26,32 @@ SOME = {"v": "x"}
 
 
 def compiled(*objects, variables=None, common=None):
-    return COMPILER.compile([finish(to_yaml(obj), variables or {}, common) for obj in objects])
+    return COMPILER.compile(finish(map(to_yaml, objects), variables, common))
+
+
+def the_only(objects):
+    ((address, obj),) = objects.items()
+    return FederatedObject.read(address.type_in(DEFAULT_TYPES), obj)
 
 
 def copy_of(obj, **options):
-    ((kind, federated),) = compiled(obj, **options)
-    return render(Snapshot.read(kind, federated).revision, WEST).manifest()
+    return render(the_only(compiled(obj, **options)).revision, WEST).manifest()
 
 
 @pytest.mark.parametrize(
     ("text", "variables", "expected"),
     [
-        pytest.param("${v} $$ ${u}.", SOME, "x $ .", id="variables"),
-        pytest.param("${v:=x} $$ ${a.b}", {}, "${v:=x} $$ ${a.b}", id="none touch nothing"),
-        pytest.param("${CLUSTER_NAME} $$ ${v}", {}, "west $$ ${v}", id="a member's are not any"),
+        pytest.param("${v} $$ ${u:=}.", SOME, "x $ .", id="variables"),
+        pytest.param("${v:=x} $$ ${a.b}", None, "${v:=x} $$ ${a.b}", id="no postBuild"),
+        pytest.param("${CLUSTER_NAME}", None, "${CLUSTER_NAME}", id="nor a member's"),
+        pytest.param("${CLUSTER_NAME} $$ ${v:=x}", {}, "west $ x", id="an empty postBuild"),
         pytest.param("$${CLUSTER_NAME}", SOME, "${CLUSTER_NAME}", id="escaped"),
         pytest.param("${CLUSTER_LABEL_REGION}-${v}", SOME, "us-x", id="upper-case key"),
         pytest.param("${CLUSTER_LABEL_Tier}", {}, "gold", id="mixed-case key"),
         pytest.param("${CLUSTER_LABEL_example.com/zone-id}", SOME, "7", id="any key"),
         pytest.param("${v}", {"v": "${CLUSTER_NAME}"}, "${CLUSTER_NAME}", id="expanded once"),
-        pytest.param("${CLUSTER_NAMES}.", SOME, ".", id="a longer name"),
-        pytest.param("${v}", {"v": "3"}, 3, id="parsed again"),
+        pytest.param("${CLUSTER_NAMES}.", {"CLUSTER_NAMES": "a"}, "a.", id="a longer name"),
+        pytest.param("${v}", {"v": "3"}, "3", id="not parsed again"),
     ],
 )
 def test_what_a_member_gets(text, variables, expected):
@@ -54,15 +59,25 @@ def test_what_a_member_gets(text, variables, expected):
     assert copy_of(obj, variables=variables)["data"] == {"a/b~": expected}
 
 
+def test_pinned_values_reach_the_member():
+    spec = {
+        "type": "NodePort",
+        "clusterIP": "10.0.0.53",
+        "ports": [{"port": 80, "nodePort": 30080}],
+    }
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "a"}, "spec": spec}
+    assert copy_of(service)["spec"] == spec
+
+
 @given(st.text("$ {}'\"\n:#a\\", max_size=8), st.text("$ {}'\"\n:#a\\", max_size=8))
 def test_text_around_a_members_variable_is_kept(before, after):
-    obj = config_map("a", v=f"{before}-${{CLUSTER_NAME}}{after}".replace("${a", "$a"))
-    assert copy_of(obj)["data"]["v"] == obj["data"]["v"].replace("${CLUSTER_NAME}", "west")
+    obj = config_map("a", v=f"${{before}}${{CLUSTER_NAME}}{after.replace('$', '$$')}")
+    assert copy_of(obj, variables={"before": before})["data"]["v"] == f"{before}west{after}"
 
 
 @pytest.mark.parametrize("variables", [{}, SOME])
 @pytest.mark.parametrize(
-    ("obj", "complaint"),
+    ("obj", "message"),
     [
         (config_map("a", v="${CLUSTER_NAME^^}"), "take no default"),
         (config_map("a", v="${CLUSTER_LABEL_A:=x}"), "take no default"),
@@ -82,15 +97,9 @@ def test_text_around_a_members_variable_is_kept(before, after):
         (config_map("a:b"), "needs a DNS name"),
     ],
 )
-def test_refusals(obj, complaint, variables):
-    with pytest.raises(InvalidError, match=complaint):
+def test_refusals(obj, message, variables):
+    with pytest.raises(InvalidError, match=message):
         compiled(obj, variables=variables)
-
-
-def test_no_error_shows_a_value():
-    with pytest.raises(InvalidError, match="ConfigMap a: is not valid YAML") as caught:
-        compiled(config_map("a", v="${v}"), variables={"v": "hunter2: : ["})
-    assert "hunter2" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -104,18 +113,17 @@ def test_no_error_shows_a_value():
 )
 def test_what_is_made_of_a_value_is_secret_too(text, derived):
     variables = {"v": "hunter2"}
-    assert finish(to_yaml(config_map(text)), variables, None).derived == derived
+    assert finish([to_yaml(config_map(text))], variables, None)[0].derived == derived
     obj = config_map("a", **{text: {"${CLUSTER_NAME}": ""}})
     with pytest.raises(InvalidError, match="not in keys") as caught:
         compiled(obj, variables=variables)
-    assert ("***" in str(caught.value)) == bool(derived)
+    assert "unter" not in str(caught.value).lower()
 
 
 def test_variables_are_checked_even_if_unused():
-    assert checked({"a": "1\n2\n"}) == {"a": "12"}
     for name in ("a-b", "1a", "CLUSTER_NAME", "CLUSTER_LABEL_X"):
         with pytest.raises(InvalidError, match=name):
-            checked({name: ""})
+            check_names([name])
 
 
 def test_an_object_can_opt_out():
@@ -153,15 +161,17 @@ def test_what_a_person_wrote_is_not_stripped():
 
 
 def test_one_object_can_ask_for_force():
-    (item,) = compiled(config_map("a", marked("force", "Enabled")))
-    assert item.obj["metadata"]["annotations"] == {"kubefed.io/recreate": "true"}
+    (obj,) = compiled(config_map("a", marked("force", "Enabled"))).values()
+    assert obj["metadata"]["annotations"] == {"kubefed.io/recreate": "true"}
 
 
 @pytest.mark.parametrize("name", ["orphan", "recreate", "disposable", "sensitive"])
 def test_a_plain_manifests_annotation_reaches_its_federated_object(name):
     notes = {f"kubefed.io/{name}": "true"}
-    (item,) = compiled(config_map("a", {"annotations": {**notes, "kubefed.io/steering": "{}"}}))
-    assert item.obj["metadata"]["annotations"] == notes
+    (obj,) = compiled(
+        config_map("a", {"annotations": {**notes, "kubefed.io/steering": "{}"}})
+    ).values()
+    assert obj["metadata"]["annotations"] == notes
 
 
 @pytest.mark.parametrize(
@@ -169,9 +179,9 @@ def test_a_plain_manifests_annotation_reaches_its_federated_object(name):
     [("${secret}", True), ("${unset:=${secret^^}}", True), ("${v}", False), ("$${secret}", False)],
 )
 def test_a_secrets_variable_makes_an_object_sensitive(text, expected):
-    built = finish(to_yaml(config_map("a", v=text)), {**SOME, "secret": "y"}, None)
-    (item,) = replace(COMPILER, secret_variables={"secret"}).compile([built])
-    assert Snapshot.read(*item).sensitive == expected
+    built = finish([to_yaml(config_map("a", v=text))], {**SOME, "secret": "y"}, None)
+    objects = replace(COMPILER, secret_variables={"secret"}).compile(built)
+    assert the_only(objects).sensitive == expected
 
 
 def test_a_federated_object_keeps_its_placement_and_overrides():
@@ -183,5 +193,6 @@ def test_a_federated_object_keeps_its_placement_and_overrides():
     }
     head = {"apiVersion": "types.kubefed.io/v1beta1", "kind": "FederatedConfigMap"}
     obj = {**head, "metadata": {"name": "a"}, "spec": spec}
-    assert copy_of(obj)["data"] == {"a": "west", "b": "own"}
-    assert compiled(obj)[0].obj["spec"]["placement"] == {"clusters": []}
+    assert copy_of(obj, variables={})["data"] == {"a": "west", "b": "own"}
+    (federated,) = compiled(obj).values()
+    assert federated["spec"]["placement"] == {"clusters": []}

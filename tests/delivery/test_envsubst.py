@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubefed_py.api.model import InvalidError
-from kubefed_py.delivery.rules.envsubst import BadSyntaxError, UnsetError, expand
+from kubefed_py.delivery.postbuild.envsubst import BadSyntaxError, UnsetError, expand
 
 VARIABLES = {"v": "abcabc", "empty": "", "path": "a/b/c.txt", "back": "-2", "wide": "é"}
 

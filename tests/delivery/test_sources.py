@@ -2,23 +2,26 @@
 
 import asyncio
 import io
+import socket
 import tarfile
 
 import orjson
 import psutil
 import pytest
 
+from e2e.harness.commands import run
 from e2e.harness.delivery import config_map
 from e2e.harness.gitserver import over_http, over_ssh
 from e2e.harness.waiting import eventually
 from kubefed_py.api.model import InvalidError
-from kubefed_py.delivery import archive
-from kubefed_py.delivery.builder import Builder
-from kubefed_py.delivery.git import Repository
-from kubefed_py.delivery.models import Git, Reason, Recipe, StepError
+from kubefed_py.delivery.kustomize.builder import Builder
+from kubefed_py.delivery.models import Git, Recipe, RunReason, StepError
 from kubefed_py.delivery.settings import Settings
+from kubefed_py.delivery.source import archive, artifact
+from kubefed_py.delivery.source.git import Repository
 from kubefed_py.errors import KubeFedError
 from kubefed_py.objects import Key
+from kubefed_py.sandbox import pki
 
 FILES = {"a.yaml": config_map("a"), ".gitattributes": "* export-ignore"}
 
@@ -76,8 +79,38 @@ async def test_each_kind_of_reference_beats_the_next(builder, server):
             assert await names(builder, commit) == ["a", at]
 
 
+async def test_a_range_picks_the_tag_that_flux_would(builder, server, monkeypatch):
+    repository = await server.repository(FILES)
+    tags = ("v1.1.0", "v1.2.0-rc.1", "v3", "v0.1.0+a", "v0.1.0+c", "v0.1.0+b")
+    for day, tag in enumerate(tags, 1):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"2020-01-0{day}T00:00:00Z")
+        await repository.commit({})
+        await repository.git("tag", "--annotate", "--message=Tag", tag)
+    for filters in ("false", "true"):
+        await repository.git("config", "uploadpack.allowFilter", filters)
+        assert (await resolve(builder, repository.url, semver="<1")).wanted.endswith("+b")
+    for within, tag in ((">=1.0.0-0", "v1.2.0-rc.1"), (">=1.0.0-0, !=1.2.0-rc.1", "v1.1.0")):
+        assert (await resolve(builder, repository.url, semver=within)).wanted == f"refs/tags/{tag}"
+
+
+async def test_without_a_ref_master_beats_the_default_branch(builder, server):
+    repository = await server.repository(FILES)
+    await repository.git("switch", "--create", "trunk")
+    revision = await repository.commit({"b.yaml": config_map("b")})
+    assert await names(builder, await resolve(builder, repository.url)) == ["a"]
+    await repository.git("branch", "--delete", "master")
+    commit = await resolve(builder, repository.url)
+    assert commit.revision == revision.replace("master", "trunk")
+    assert await names(builder, commit) == ["a", "b"]
+    with pytest.raises(StepError, match="has no refs/heads/master"):
+        await resolve(builder, repository.url, branch="master")
+    await repository.git("symbolic-ref", "HEAD", "refs/heads/unborn")
+    with pytest.raises(StepError, match="neither master nor a default branch"):
+        await resolve(builder, repository.url)
+
+
 @pytest.mark.parametrize(
-    ("url", "ref", "complaint"),
+    ("url", "ref", "message"),
     [
         ("ssh://-v@{address}/a", {}, "spec.git.url"),
         ("http://user:hunter2@{address}/a", {}, "only in secretRef"),
@@ -86,16 +119,17 @@ async def test_each_kind_of_reference_beats_the_next(builder, server):
         ("{url}", {"name": "--upload-pack=true"}, "is no reference"),
         ("{url}", {"branch": "*"}, "is no reference"),
         ("{url}", {"branch": "main"}, "has no refs/heads/main"),
-        ("{url}", {"semver": "nonsense"}, "no tag is in the range"),
+        ("{url}", {"semver": "nonsense"}, "semver: 'nonsense' is no range"),
+        ("{url}", {"semver": "2.x"}, "no tag is in the range"),
     ],
 )
-async def test_refused_addresses(builder, server, url, ref, complaint):
+async def test_refused_addresses(builder, server, url, ref, message):
     repository = await server.repository(FILES)
     await repository.git("tag", "v1.0.0")
     address = server.url.removeprefix("http://")
-    with pytest.raises(StepError, match=complaint) as caught:
+    with pytest.raises(StepError, match=message) as caught:
         await resolve(builder, url.format(url=repository.url, address=address), **ref)
-    assert caught.value.reason is Reason.ARTIFACT_FAILED
+    assert caught.value.reason is RunReason.ARTIFACT_FAILED
     assert "hunter2" not in str(caught.value)
 
 
@@ -111,12 +145,54 @@ async def test_a_token_and_a_ca(builder, tmp_path):
         assert await names(builder, commit) == []
 
 
+async def test_ca_file_and_a_client_certificate(builder, tmp_path):
+    clients = pki.Authority("clients")
+    other = clients.certificate.decode()
+    pair = dict(zip(("tls.crt", "tls.key"), map(bytes.decode, clients.issue("us")), strict=True))
+    async with over_http(tmp_path / "git", tls=True, client_ca=other) as server:
+        url, trust = (await server.repository(FILES)).url, {"caFile": server.ca}
+        assert await names(builder, await resolve(builder, url, trust | pair)) == ["a"]
+        for secret, message in (
+            (trust, "git ls-remote"),
+            (trust | pair | {"ca.crt": other}, "certificate"),
+            (trust | {"tls.crt": pair["tls.crt"]}, "set both"),
+        ):
+            with pytest.raises(StepError, match=message):
+                await resolve(builder, url, secret)
+
+
+async def test_ssh_with_a_passphrase_and_no_user(builder, server, tmp_path):
+    async with over_ssh(await server.repository(FILES)) as (url, secret):
+        (key := tmp_path / "key").touch(mode=0o600)
+        key.write_text(secret["identity"])
+        await run("ssh-keygen", "-p", "-a", "1", "-N", "open up", "-f", key)
+        url, locked = url.replace("git@", ""), secret | {"identity": key.read_text()}
+        for each in (locked, secret):
+            commit = await resolve(builder, url, each | {"password": "open up"})
+            assert commit.revision.startswith("master@")
+        with pytest.raises(StepError, match="password does not open identity"):
+            await resolve(builder, url, locked | {"password": "wrong"})
+
+
+@pytest.mark.parametrize("drops", [False, True], ids=["refused", "dropped"])
+async def test_an_unreachable_artifact_names_the_network_policy(builder, monkeypatch, drops):
+    with socket.socket() as closed, socket.socket() as earlier:
+        closed.bind(("127.0.0.1", 0))
+        if drops:  # a full backlog answers nothing
+            monkeypatch.setattr(artifact, "_CONNECT_TIMEOUT", 0.05)
+            closed.listen(0)
+            earlier.connect(closed.getsockname())
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/a.tar.gz"
+        with pytest.raises(StepError, match=r"delivery\.fluxNetworkPolicy\.enabled"):
+            await names(builder, artifact.Artifact("a", "sha256:0", url))
+
+
 async def test_ssh_needs_the_key_and_a_known_host(builder, server):
     repository = await server.repository(FILES)
     async with over_ssh(repository) as (url, secret), over_ssh(repository) as (_, other):
         assert await names(builder, await resolve(builder, url, secret)) == ["a"]
-        for key, complaint in (("identity", "Permission denied"), ("known_hosts", "Host key")):
-            with pytest.raises(StepError, match=complaint):
+        for key, message in (("identity", "Permission denied"), ("known_hosts", "Host key")):
+            with pytest.raises(StepError, match=message):
                 await resolve(builder, url, {**secret, key: other[key]})
         with pytest.raises(StepError, match="needs identity and known_hosts"):
             await resolve(builder, url)
@@ -135,7 +211,7 @@ async def test_too_deep_a_commit(builder, server):
     repository = await server.repository({"a/" * archive.DEEPEST_PATH + "b.yaml": ""})
     with pytest.raises(StepError, match="over 100 parts") as caught:
         await names(builder, await resolve(builder, repository.url))
-    assert caught.value.reason is Reason.ARTIFACT_FAILED
+    assert caught.value.reason is RunReason.ARTIFACT_FAILED
 
 
 class Stalled:
@@ -203,7 +279,7 @@ def entry(name, kind=tarfile.REGTYPE, link="", size=0):
 
 
 @pytest.mark.parametrize(
-    ("entries", "complaint"),
+    ("entries", "message"),
     [
         ([entry("../escaped")], "leaves the source"),
         ([entry("a", tarfile.SYMTYPE, ".."), entry("a/escaped")], "cannot be unpacked"),
@@ -213,11 +289,11 @@ def entry(name, kind=tarfile.REGTYPE, link="", size=0):
         ([entry("a/" * 1100, tarfile.DIRTYPE)], "over 100 parts"),
     ],
 )
-def test_archives_that_are_refused(tmp_path, monkeypatch, entries, complaint):
+def test_archives_that_are_refused(tmp_path, monkeypatch, entries, message):
     monkeypatch.setattr(archive, "LARGEST_SOURCE", 10)
     with tarfile.open(tmp_path / "source.tar", "w") as packed:
         for each in entries:
             packed.addfile(each, io.BytesIO(bytes(each.size)))
-    with pytest.raises(InvalidError, match=complaint):
+    with pytest.raises(InvalidError, match=message):
         archive.unpack(tmp_path / "source.tar", tmp_path / "root")
     assert not (tmp_path / "escaped").exists()

@@ -91,6 +91,26 @@ async def test_a_plugin_is_told_of_the_cluster_if_it_asks(tmp_path, asks):
     assert told == ({"server": "https://k.invalid", "config": {"audience": "a"}} if asks else None)
 
 
+async def test_a_password_is_sent_as_basic(tmp_path):
+    connection = await connect(tmp_path, user={"username": "a", "password": "b"})
+    assert connection.issued.authorization == "Basic YTpi"
+
+
+@pytest.mark.parametrize("content", [b"", b" \n", b"hunter2\nhunter2", b"hunter2\xff"])
+async def test_a_bad_token_file_is_never_quoted(tmp_path, content):
+    (tmp_path / "token").write_bytes(content)
+    with pytest.raises(CredentialsError, match="no credentials") as raised:
+        await connect(tmp_path, user={"tokenFile": "token"})
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_pod_without_its_token_is_told_to_mount_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "k.invalid")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
+    with pytest.raises(CredentialsError, match="token file does not exist; mount its token"):
+        credentials.in_cluster(tmp_path)
+
+
 async def test_an_auth_provider_gives_its_token(tmp_path):
     provider = {"name": "gcp", "config": {"access-token": "t"}}
     connection = await connect(tmp_path, user={"auth-provider": provider})

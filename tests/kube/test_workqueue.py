@@ -1,18 +1,24 @@
 import asyncio
+from itertools import pairwise
+from unittest.mock import Mock
 
 import pytest
 
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube import workqueue
-from kubefed_py.kube.workqueue import Retry, WorkQueue
+from kubefed_py.kube.errors import ConflictError
+from kubefed_py.kube.workqueue import RequeueAfter, UnfinishedError, WorkQueue
+from tests.clock import now, on_paused_clock
 
 
 class Rig:
     """A queue whose handler reports each start, and then does what the test tells it."""
 
-    def __init__(self, workers):
+    def __init__(self, workers, **options):
         self.started, self.answers = asyncio.Queue(), asyncio.Queue()
-        self.queue = WorkQueue("test", self.handle, workers=workers, tenant_of=lambda i: i[0])
+        self.queue = WorkQueue(
+            "test", self.handle, workers=workers, tenant_of=lambda i: i[0], **options
+        )
 
     async def handle(self, item):
         self.started.put_nowait(item)
@@ -63,18 +69,56 @@ async def test_an_item_added_while_it_runs_waits_for_itself_and_holds_up_no_othe
     assert await rig.next() == "a"
 
 
-async def test_backoff_grows_with_failures_in_a_row(rig, monkeypatch):
-    counts = []
-    monkeypatch.setattr(workqueue, "backoff", lambda failures, **_: counts.append(failures) or 0)
+@on_paused_clock
+async def test_backoff_grows_with_failures_in_a_row():
+    rig, starts = Rig(1), []
     rig.queue.add("a")
-    for answer in (KubeFedError(), RuntimeError(), Retry(), Retry(after=0), Retry(), None):
+    failures = [KubeFedError(), RuntimeError(), UnfinishedError()]
+    for answer in (*failures, RequeueAfter(5), UnfinishedError(), None):
         await rig.finish(answer)
-    assert counts == [1, 2, 3, 1]
+        starts.append(now())
+    waits = [later - earlier for earlier, later in pairwise(starts)]
+    assert waits == pytest.approx([0.2, 0.4, 0.8, 5, 0.2], rel=0.2)
+    rig.queue.close()
+
+
+@pytest.mark.parametrize(
+    ("error", "level"),
+    [
+        (UnfinishedError(), "debug"),
+        (ConflictError(409, {}), "debug"),
+        (KubeFedError(), "warning"),
+        (RuntimeError(), "exception"),
+    ],
+)
+@on_paused_clock
+async def test_only_an_unforeseen_failure_is_worth_a_warning(error, level, monkeypatch):
+    monkeypatch.setattr(workqueue, "log", log := Mock())
+    rig = Rig(1)
+    rig.queue.add("a")
+    await rig.finish(error)
+    await rig.finish()
+    assert [name for name, *_ in log.method_calls] == [level]
+    rig.queue.close()
+
+
+@on_paused_clock
+async def test_an_item_that_rests_takes_up_no_worker_and_then_runs_once():
+    rig = Rig(1, rest=5)
+    rig.queue.add("a")
+    assert await rig.finish() == "a"
+    for item in "aabc":
+        rig.queue.add(item)
+    assert [await rig.finish(), await rig.finish(), now()] == ["b", "c", 0]
+    assert [await rig.finish(), now()] == ["a", 5]
+    with pytest.raises(TimeoutError):
+        await rig.next()
+    rig.queue.close()
 
 
 async def test_a_fresh_edit_does_not_wait_for_a_retry(rig):
     rig.queue.add("a")
     rig.queue.add("b")
-    assert [await rig.finish(Retry(after=3600)), await rig.finish()] == ["a", "b"]
+    assert [await rig.finish(RequeueAfter(3600)), await rig.finish()] == ["a", "b"]
     rig.queue.add("a")
     assert await rig.next() == "a"

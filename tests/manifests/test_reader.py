@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from kubefed_py.api.model import FieldError, InvalidError, Problem
 from kubefed_py.manifests import reader
 from kubefed_py.manifests.reader import Manifests
 
@@ -185,3 +186,20 @@ def test_helms_objects_in_valid_yaml_are_a_warning(text, lines):
     manifests = read(f"\nimage: {text}\n{YAML_A}")
     assert (len(manifests.documents), manifests.errors) == (1, [])
     assert [each.line for each in manifests.warnings if "Helm" in each.message] == lines
+
+
+@pytest.mark.parametrize(
+    ("cause", "said"),
+    [
+        (FieldError("data.list[1]", "is wrong"), "f:7: ConfigMap a: data.list[1]: is wrong"),
+        (Problem.at(("data", "a.b"), "is wrong"), "f:8: ConfigMap a: data.a.b: is wrong"),
+        (InvalidError("the build failed"), "f:1: ConfigMap a: the build failed"),
+        ("data: only looks like a field", "f:1: ConfigMap a data: only looks like a field"),
+    ],
+)
+def test_the_line_of_an_error_comes_from_its_path_and_never_from_its_text(cause, said):
+    manifests = Manifests()
+    head = b"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"
+    manifests.add("f", head + b"data:\n  list:\n  - x\n  - z\n  a.b: c\n")
+    manifests.refuse(manifests.documents[0], cause)
+    assert str(*manifests.errors) == said

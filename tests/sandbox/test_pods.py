@@ -53,6 +53,25 @@ def test_a_cordoned_node_takes_nothing():
     assert not fits(pod(), {**NODE, "spec": {"unschedulable": True}})
 
 
+@pytest.mark.parametrize(
+    ("effect", "toleration", "expected"),
+    [
+        pytest.param("NoSchedule", None, False, id="no toleration"),
+        pytest.param("PreferNoSchedule", None, True, id="only a preference"),
+        pytest.param("NoExecute", {"operator": "Exists"}, True, id="every taint"),
+        pytest.param("NoExecute", {"key": "gpu", "value": "a"}, True, id="its value"),
+        pytest.param("NoExecute", {"key": "gpu", "value": "b"}, False, id="another value"),
+        pytest.param("NoExecute", {"key": "ssd", "operator": "Exists"}, False, id="another key"),
+        pytest.param(
+            "NoExecute", {"operator": "Exists", "effect": "NoSchedule"}, False, id="another effect"
+        ),
+    ],
+)
+def test_a_tainted_node_takes_what_tolerates_it(effect, toleration, expected):
+    node = {**NODE, "spec": {"taints": [{"key": "gpu", "value": "a", "effect": effect}]}}
+    assert fits(pod(tolerations=[toleration] if toleration else []), node) == expected
+
+
 PULL, CONFIG = "ImagePullBackOff", "CreateContainerConfigError"
 FATES = {
     "a server": (pod(), "Running", None),

@@ -47,16 +47,20 @@ spec:
           metadata:
             type: object
           spec:
+            description: What to delete, where and when.
             properties:
               schedule:
                 description: Five cron fields, in UTC.
                 type: string
               match:
+                description: Filters, of which any or all must match.
                 properties:
                   any:
                     items:
+                      description: One entry of `match` or `exclude`.
                       properties:
                         resources:
+                          description: The objects that a filter takes. Every field that is set must match.
                           properties:
                             kinds:
                               description: Kind, version/Kind or group/version/Kind.
@@ -78,6 +82,7 @@ spec:
                                 type: string
                               type: object
                             selector:
+                              description: Selects by labels. All of its parts must match.
                               properties:
                                 matchLabels:
                                   additionalProperties:
@@ -85,6 +90,7 @@ spec:
                                   type: object
                                 matchExpressions:
                                   items:
+                                    description: A condition on one label.
                                     properties:
                                       key:
                                         type: string
@@ -104,6 +110,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
+                              description: Selects by labels. All of its parts must match.
                               properties:
                                 matchLabels:
                                   additionalProperties:
@@ -111,6 +118,7 @@ spec:
                                   type: object
                                 matchExpressions:
                                   items:
+                                    description: A condition on one label.
                                     properties:
                                       key:
                                         type: string
@@ -163,8 +171,10 @@ spec:
                     type: array
                   all:
                     items:
+                      description: One entry of `match` or `exclude`.
                       properties:
                         resources:
+                          description: The objects that a filter takes. Every field that is set must match.
                           properties:
                             kinds:
                               description: Kind, version/Kind or group/version/Kind.
@@ -186,6 +196,7 @@ spec:
                                 type: string
                               type: object
                             selector:
+                              description: Selects by labels. All of its parts must match.
                               properties:
                                 matchLabels:
                                   additionalProperties:
@@ -193,6 +204,7 @@ spec:
                                   type: object
                                 matchExpressions:
                                   items:
+                                    description: A condition on one label.
                                     properties:
                                       key:
                                         type: string
@@ -212,6 +224,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
+                              description: Selects by labels. All of its parts must match.
                               properties:
                                 matchLabels:
                                   additionalProperties:
@@ -219,6 +232,7 @@ spec:
                                   type: object
                                 matchExpressions:
                                   items:
+                                    description: A condition on one label.
                                     properties:
                                       key:
                                         type: string
@@ -272,11 +286,14 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               exclude:
+                description: Filters, of which any or all must match.
                 properties:
                   any:
                     items:
+                      description: One entry of `match` or `exclude`.
                       properties:
                         resources:
+                          description: The objects that a filter takes. Every field that is set must match.
                           properties:
                             kinds:
                               description: Kind, version/Kind or group/version/Kind.
@@ -298,6 +315,7 @@ spec:
                                 type: string
                               type: object
                             selector:
+                              description: Selects by labels. All of its parts must match.
                               properties:
                                 matchLabels:
                                   additionalProperties:
@@ -305,6 +323,7 @@ spec:
                                   type: object
                                 matchExpressions:
                                   items:
+                                    description: A condition on one label.
                                     properties:
                                       key:
                                         type: string
@@ -324,6 +343,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
+                              description: Selects by labels. All of its parts must match.
                               properties:
                                 matchLabels:
                                   additionalProperties:
@@ -331,6 +351,7 @@ spec:
                                   type: object
                                 matchExpressions:
                                   items:
+                                    description: A condition on one label.
                                     properties:
                                       key:
                                         type: string
@@ -383,8 +404,10 @@ spec:
                     type: array
                   all:
                     items:
+                      description: One entry of `match` or `exclude`.
                       properties:
                         resources:
+                          description: The objects that a filter takes. Every field that is set must match.
                           properties:
                             kinds:
                               description: Kind, version/Kind or group/version/Kind.
@@ -406,6 +429,7 @@ spec:
                                 type: string
                               type: object
                             selector:
+                              description: Selects by labels. All of its parts must match.
                               properties:
                                 matchLabels:
                                   additionalProperties:
@@ -413,6 +437,7 @@ spec:
                                   type: object
                                 matchExpressions:
                                   items:
+                                    description: A condition on one label.
                                     properties:
                                       key:
                                         type: string
@@ -432,6 +457,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
+                              description: Selects by labels. All of its parts must match.
                               properties:
                                 matchLabels:
                                   additionalProperties:
@@ -439,6 +465,7 @@ spec:
                                   type: object
                                 matchExpressions:
                                   items:
+                                    description: A condition on one label.
                                     properties:
                                       key:
                                         type: string
@@ -492,9 +519,11 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               conditions:
+                description: Comparisons, of which all under `all` and one under `any` must hold.
                 properties:
                   any:
                     items:
+                      description: 'One condition: a key, an operator and a value.'
                       properties:
                         key:
                           x-kubernetes-preserve-unknown-fields: true
@@ -526,6 +555,7 @@ spec:
                     type: array
                   all:
                     items:
+                      description: 'One condition: a key, an operator and a value.'
                       properties:
                         key:
                           x-kubernetes-preserve-unknown-fields: true
@@ -559,10 +589,12 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               context:
                 items:
+                  description: A named value that conditions can use.
                   properties:
                     name:
                       type: string
                     variable:
+                      description: A context entry that is computed from a value or an expression.
                       properties:
                         value:
                           x-kubernetes-preserve-unknown-fields: true
@@ -573,6 +605,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     apiCall:
+                      description: A context entry that is read from the cluster's API.
                       properties:
                         urlPath:
                           type: string
@@ -584,6 +617,7 @@ spec:
                           type: string
                         data:
                           items:
+                            description: One field of the body of a POST.
                             properties:
                               key:
                                 type: string
@@ -607,6 +641,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     globalReference:
+                      description: A context entry that a GlobalContextEntry defines.
                       properties:
                         name:
                           description: A GlobalContextEntry on the host, or ENTRY.PROJECTION. Its call is made in each member.
@@ -644,6 +679,7 @@ spec:
                   clusters:
                     description: Members by name. If present it alone decides, and an empty list removes every copy.
                     items:
+                      description: A member, by the name of its KubeFedCluster.
                       properties:
                         name:
                           type: string
@@ -661,6 +697,7 @@ spec:
                         type: object
                       matchExpressions:
                         items:
+                          description: A condition on one label.
                           properties:
                             key:
                               type: string
@@ -706,6 +743,7 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
+            description: When the policy runs, and the results of its latest run.
             properties:
               observedGeneration:
                 default: -1
@@ -713,6 +751,7 @@ spec:
                 type: integer
               conditions:
                 items:
+                  description: One aspect of an object's state.
                   properties:
                     type:
                       type: string
@@ -756,6 +795,7 @@ spec:
               clusters:
                 description: The latest run.
                 items:
+                  description: The result of a run in one cluster.
                   properties:
                     name:
                       type: string

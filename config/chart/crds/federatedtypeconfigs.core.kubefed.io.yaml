@@ -35,6 +35,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: A type to propagate, and the Federated* type that wraps it.
             properties:
               targetType:
                 description: The kind that members receive.
@@ -79,6 +80,7 @@ spec:
                 - scope
                 type: object
               statusType:
+                description: A type, as an API server serves it.
                 properties:
                   group:
                     type: string
@@ -108,12 +110,28 @@ spec:
                 - Enabled
                 - Disabled
                 type: string
+              health:
+                description: How to judge the copies, in place of the usual conventions.
+                properties:
+                  current:
+                    description: True if the copy is healthy.
+                    type: string
+                  inProgress:
+                    description: True if the copy is still progressing.
+                    type: string
+                  failed:
+                    description: True if the copy has failed.
+                    type: string
+                required:
+                - current
+                type: object
             required:
             - targetType
             - federatedType
             - propagation
             type: object
           status:
+            description: Whether the type is propagated, and if not, why.
             properties:
               observedGeneration:
                 format: int64

@@ -38,6 +38,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: How to reach a member, and how to verify it.
             properties:
               apiEndpoint:
                 description: 'The member''s API server: a URL, a host, or host:port.'
@@ -45,6 +46,9 @@ spec:
               caBundle:
                 description: Base64 of the PEM certificates to trust. Without it, the system's roots are used.
                 format: byte
+                type: string
+              tlsServerName:
+                description: The name to ask for and to expect in its certificate, if not the host in apiEndpoint.
                 type: string
               secretRef:
                 description: The Secret, in the system namespace, that holds the member's credentials.
@@ -71,9 +75,11 @@ spec:
             - secretRef
             type: object
           status:
+            description: What the controller's probes have found of a member.
             properties:
               conditions:
                 items:
+                  description: One aspect of a member's health.
                   properties:
                     type:
                       type: string

@@ -16,6 +16,13 @@ labels:
   {{- include "kubefed.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* A map of labels or annotations. `--set` makes numbers and booleans, which they may not hold. */}}
+{{- define "kubefed.strings" -}}
+{{- $strings := dict }}
+{{- range $name, $value := . }}{{ $_ := set $strings $name (toString $value) }}{{ end }}
+{{- toYaml $strings }}
+{{- end }}
+
 {{- define "kubefed.scope" -}}
 {{ .Values.global.scope | default "Cluster" }}
 {{- end }}

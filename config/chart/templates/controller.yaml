@@ -12,6 +12,10 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "kubefed.metadata" . | nindent 2 }}
+  {{- with $controller.annotations }}
+  annotations:
+    {{- include "kubefed.strings" . | nindent 4 }}
+  {{- end }}
 spec:
   replicas: {{ $controller.replicaCount }}
   selector:
@@ -23,10 +27,11 @@ spec:
         {{- include "kubefed.labels" . | nindent 8 }}
       annotations:
         {{- /* The config is read once, so a change needs new pods. */}}
-        checksum/config: {{ include "kubefed.config" . | sha256sum | quote }}
-        {{- range $name, $value := $controller.annotations }}
-        {{ $name | quote }}: {{ $value | quote }}
+        {{- $own := dict "checksum/config" (include "kubefed.config" . | sha256sum) }}
+        {{- if $controller.forceRedeployment }}
+        {{- $_ := set $own "rollme" (randAlphaNum 5) }}
         {{- end }}
+        {{- include "kubefed.strings" (merge $own ($controller.podAnnotations | default dict)) | nindent 8 }}
     spec:
       serviceAccountName: kubefed-py
       securityContext: {{ toJson $controller.podSecurityContext }}
@@ -143,7 +148,12 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "kubefed.metadata" . | nindent 2 }}
+  name: kubefed-py
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- /* Ours come first, as the ServiceMonitor selects by them. */}}
+    {{- $labels := merge (include "kubefed.labels" . | fromYaml) (($manager.service).labels | default dict) }}
+    {{- include "kubefed.strings" $labels | nindent 4 }}
 spec:
   clusterIP: None
   selector:

@@ -27,6 +27,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps, endpoints]
     verbs: [get, list, watch]
+  # What tenants may know of the fleet.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubefed-fleet-info]
+    verbs: [create, patch]
   # The records and revisions that rollouts keep.
   - apiGroups: [""]
     resources: [secrets]

@@ -1,22 +1,15 @@
 {{- $reach := include "kubefed.reach" . }}
-{{- /* Each of these would let a tenant widen its own placement, or its rights in members. */}}
-{{- $barred := list "federatednamespaces" "federatedroles" "federatedrolebindings" "federatedclusterroles" "federatedclusterrolebindings" }}
-{{- $allowed := list }}
+{{- $source := .Files.Get "files/tenants.yaml" | fromYaml }}
 {{- range .Values.tenants.extraResources }}
-  {{- if has . $barred }}
+  {{- if has . $source.barred }}
     {{- fail (printf "tenants.extraResources: tenants may not write %s; remove it" .) }}
   {{- end }}
-  {{- $allowed = append $allowed . }}
 {{- end }}
-{{- range .Files.Get "files/types.yaml" | fromYaml }}
-  {{- if not (has .federatedType.pluralName $barred) }}
-    {{- $allowed = append $allowed .federatedType.pluralName }}
-  {{- end }}
-{{- end }}
-{{- $allowed = $allowed | uniq | sortAlpha }}
-{{- range $role := list "edit" "view" }}
-{{- $edits := eq $role "edit" }}
-{{- $verbs := concat (list "get" "list" "watch") (ternary (list "create" "update" "patch" "delete" "deletecollection") list $edits) }}
+{{- $features := dict "fleetcleanuppolicies" .Values.cleanup "fleetkustomizations" .Values.delivery }}
+{{- range $role, $rules := get $source.rules (include "kubefed.scope" .) }}
+{{- $federated := first $rules }}
+{{- $extra := $.Values.tenants.extraResources }}
+{{- $extra = ternary $extra (without $extra "federatedsecrets") (eq $role "edit") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $reach }}Role
@@ -32,34 +25,39 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: {{ include "kubefed.groups" $ }}
-    resources: {{ ternary $allowed (without $allowed "federatedsecrets") $edits | toJson }}
-    verbs: {{ toJson $verbs }}
-  - apiGroups: [scheduling.kubefed.io]
-    resources: [replicaschedulingpreferences]
-    verbs: {{ toJson $verbs }}
-  {{- if $edits }}
-  # To follow a rollout. Steering one takes a patch of its owner.
-  - apiGroups: [fleet.kubefed.io]
-    resources: [fleetrollouts]
-    verbs: [get, list, watch]
+    resources: {{ concat $federated.resources $extra | uniq | sortAlpha | toJson }}
+    verbs: {{ toJson $federated.verbs }}
+  {{- range rest $rules }}
+  {{- $feature := get $features (first .resources) }}
+  {{- if or (not $feature) $feature.enabled }}
+  - {{ toJson . }}
   {{- end }}
-  {{- /* The author of either kind can use any account of its namespace, or any Secret. In the
-  Namespaced scope, those include the controller's account and the members' credentials. */}}
-  {{- $authors := ternary $verbs (list "get" "list" "watch") (not (empty $reach)) }}
-  {{- if $.Values.cleanup.enabled }}
-  - apiGroups: [fleet.kubefed.io]
-    resources: [fleetcleanuppolicies]
-    verbs: {{ toJson $authors }}
   {{- end }}
-  {{- if $.Values.delivery.enabled }}
-  - apiGroups: [fleet.kubefed.io]
-    resources: [fleetkustomizations]
-    verbs: {{ toJson $authors }}
-  {{- end }}
-  - apiGroups: [types.kubefed.io]
-    resources: [federatednamespaces]
-    verbs: [get, list, watch]
-  - apiGroups: [core.kubefed.io]
-    resources: [federatedservicestatuses]
-    verbs: [get, list, watch]
 {{- end }}
+---
+# A binding in a tenant's namespace gives no right in this one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kubefed-py-fleet-info
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "kubefed.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubefed-fleet-info]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kubefed-py-fleet-info
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "kubefed.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubefed-py-fleet-info}
+subjects:
+  {{- range .Values.tenants.fleetInfoGroups }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- end }}

@@ -1,1 +1,0 @@
-"""What a policy means. No I/O and no clock: time and answers are arguments."""

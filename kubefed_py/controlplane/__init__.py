@@ -1,0 +1,1 @@
+"""What every command needs of a host: a connection, its types, members and objects."""

@@ -1,0 +1,87 @@
+"""Flux's Kustomizations as FleetKustomizations."""
+
+from collections.abc import Callable, Iterator
+
+from kubefed_py.api.model import FieldError, Problem
+from kubefed_py.delivery.models import FLUX_GROUP, KUSTOMIZATIONS, KustomizationSpec
+from kubefed_py.delivery.postbuild import substitution
+from kubefed_py.federate import wrapping
+from kubefed_py.objects import Json, dig
+from kubefed_py.plan.render import LOCAL_ANNOTATIONS
+
+
+def convert(obj: Json, warn: Callable[[str | Problem], None]) -> list[Json]:
+    """Return a Kustomization as a FleetKustomization, and warn of what will differ."""
+    if obj["kind"] != "Kustomization":
+        raise FieldError("kind", f"{FLUX_GROUP} has only Kustomization")
+    wrapping.check_metadata(obj)
+    given, spec = obj["metadata"], obj.get("spec")
+    if not isinstance(spec, dict):
+        raise FieldError("spec", "must be a map")
+    if dig(spec, "kubeConfig", "configMapRef"):
+        raise FieldError(
+            "spec.kubeConfig.configMapRef", "is not supported; name the member in spec.placement"
+        )
+    metadata = {field: given[field] for field in ("name", "namespace") if given.get(field)}
+    for field in ("labels", "annotations"):
+        # Flux would take an object with its owner labels for its own.
+        kept = {
+            key: value
+            for key, value in (given.get(field) or {}).items()
+            if key not in (*LOCAL_ANNOTATIONS, f"{FLUX_GROUP}/name", f"{FLUX_GROUP}/namespace")
+        }
+        if kept:
+            metadata[field] = kept
+    to_all = not (spec.get("kubeConfig") or spec.get("placement"))
+    spec = {**spec, "placement": {"clusterSelector": {}}} if to_all else spec
+    head = {"apiVersion": KUSTOMIZATIONS.api_version, "kind": KUSTOMIZATIONS.kind}
+    converted = {**head, "metadata": metadata, "spec": spec}
+    parsed = KustomizationSpec.read_strictly(converted)
+    substitution.check_names(dig(spec, "postBuild", "substitute") or {})
+    if to_all:
+        warn("now goes to every member, not to its own cluster; narrow spec.placement")
+    for difference in _differences(parsed, spec, given.get("namespace")):
+        warn(difference)
+    return [converted]
+
+
+def _differences(
+    spec: KustomizationSpec, given: Json, namespace: str | None
+) -> Iterator[str | Problem]:
+    """Yield what this spec does here that it did not do in Flux. `given` is the spec as written."""
+    yield "remote bases are refused, and each kind must be enabled; try `kubefedctl build`"
+    if spec.service_account_name:
+        yield _at("serviceAccountName", "is an account on the host, and writes the federated kinds")
+    else:
+        yield _at("serviceAccountName", "is not set, so it writes as the default account")
+    references = [spec.source_ref, *(spec.depends_on or [])]
+    if any(each and each.namespace not in (None, namespace) for each in references):
+        yield "refers to another namespace, which needs --allow-cross-namespace-refs"
+    if spec.kube_config:
+        yield _at("kubeConfig", "only picks a joined member by its address; its user is not used")
+    if spec.depends_on:
+        yield _at("dependsOn", "names FleetKustomizations; convert those too")
+    if spec.post_build is not None:
+        yield _at(
+            "postBuild",
+            "values go into parsed text, not into YAML source: each takes the type "
+            "of its field, keeps its quotes and newlines, and cannot add a list or a map",
+        )
+        yield _at(
+            "postBuild", "an unset variable without a default fails; `$${name}` stays as text"
+        )
+        yield _at("postBuild", "${CLUSTER_NAME} and ${CLUSTER_LABEL_*} are reserved for members")
+    if spec.prune:
+        yield _at("prune", "waits until the release is healthy, and passes the removal guard")
+    elif given.get("deletionPolicy") in ("Delete", "WaitForTermination"):
+        yield _at("deletionPolicy", "what it deletes passes the removal guard")
+    if spec.wait:
+        yield _at("wait", "every object must be healthy in all its members")
+    elif spec.health_checks:
+        yield _at("healthChecks", "each must name a federated object, not one that a member makes")
+    if spec.suspend:
+        yield _at("suspend", "stops builds, but drift in members is still repaired")
+
+
+def _at(field: str, difference: str) -> Problem:
+    return Problem.at(("spec", field), difference)

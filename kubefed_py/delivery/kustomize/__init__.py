@@ -1,0 +1,1 @@
+"""Building a source's folder with kustomize."""

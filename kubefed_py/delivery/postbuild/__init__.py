@@ -1,0 +1,1 @@
+"""Flux's `postBuild`: substituting variables in what was built."""

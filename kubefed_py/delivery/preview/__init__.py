@@ -1,0 +1,1 @@
+"""Building local folders, and showing what their runs would do."""

@@ -1,0 +1,372 @@
+"""Puts each FleetKustomization's build among the documents that a preview reads."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import product
+
+import orjson
+
+from kubefed_py.api.crds import CRDS
+from kubefed_py.api.model import FieldError, InvalidError, Problem, check_namespace
+from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.controlplane.plane import ControlPlane
+from kubefed_py.delivery.apply import inventory, ownership
+from kubefed_py.delivery.apply.compiling import enabled_type
+from kubefed_py.delivery.apply.inventory import Address, Objects
+from kubefed_py.delivery.inputs import find_crds, find_source, placement_by_kubeconfig
+from kubefed_py.delivery.models import KUSTOMIZATIONS, KustomizationSpec, PostBuild, owner_selector
+from kubefed_py.delivery.preview import offline
+from kubefed_py.delivery.preview.checkouts import Checkouts
+from kubefed_py.delivery.preview.simulation import Build, BuildNote, SimulatedRuns, simulate
+from kubefed_py.delivery.source.tree import Tree
+from kubefed_py.errors import KubeFedError
+from kubefed_py.features.rollout.holdback import RolloutSnapshot
+from kubefed_py.federate import wrapping
+from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
+from kubefed_py.kube.errors import ApiError, ForbiddenError
+from kubefed_py.kube.tasks import for_each
+from kubefed_py.manifests.reader import BUILD_NOTE, Diagnostic, Document, Manifests
+from kubefed_py.objects import Json, Key, Resource, dig, group_of
+from kubefed_py.preview import stored
+from kubefed_py.preview.scenario import Edits, Expansion, is_kustomization, offline_snapshot
+from kubefed_py.preview.snapshot import HostSnapshot
+from kubefed_py.preview.stored import with_rollouts
+
+_PINS = ("commit", "semver", "tag")
+
+
+@dataclass(frozen=True)
+class ExpansionRequest:
+    """What `expand` takes from the command line."""
+
+    manifests: Manifests
+    """Documents and complaints are added to it."""
+    namespace: Callable[[], str]
+    """For documents that name none."""
+    source_roots: Sequence[str]
+    kustomize: Callable[[], str]
+    """Returns the program's path, and may have to fetch it."""
+
+
+async def expand(plane: ControlPlane | None, request: ExpansionRequest) -> Expansion:
+    """Return what the input's FleetKustomizations would write and prune.
+
+    Without a `plane`, the host is taken to hold nothing.
+    """
+    plane = plane and await plane.for_anyone()
+    base = await stored.control_plane(plane) if plane else offline_snapshot()
+    # The command reports what is wrong with these documents when it reads them itself.
+    edits = Edits.read(Manifests(list(request.manifests.documents)), base, request.namespace)
+    return await _Expander(plane, request, edits, base).run()
+
+
+@dataclass
+class _Expander:
+    """One call of `expand`."""
+
+    plane: ControlPlane | None
+    request: ExpansionRequest
+    edits: Edits
+    base: HostSnapshot
+    _builds: dict[Key, Build] = field(default_factory=dict)
+    _origins: dict[Key, Document | str] = field(default_factory=dict)
+    """Where each build comes from: its FleetKustomization, or the file that has its note."""
+    _used: list[Document] = field(default_factory=list)
+
+    async def run(self) -> Expansion:
+        manifests = self.request.manifests
+        for source, text in manifests.build_notes if self.plane else ():
+            self._add_printed(source, text)
+        given = self._kustomizations()
+        checkouts = Checkouts.parse(self.request.source_roots, given)
+        for owner, document in given.items():
+            try:
+                if owner not in self._builds:
+                    self._builds[owner] = await self._build(owner, document, checkouts)
+                    self._origins[owner] = document
+            except KubeFedError as error:
+                manifests.refuse(document, error)
+        builds = list(self._builds.values())
+        objects, owners = await self._read_host(builds)
+        rollouts = await self._read_rollouts(objects)
+        unbuilt = given.keys() - self._builds.keys()
+        simulated = simulate(builds, objects, owners, self.edits.types, rollouts, unbuilt)
+        return self._apply(builds, simulated)
+
+    def _kustomizations(self) -> dict[Key, Document]:
+        """Return the input's FleetKustomizations. Of two with one name, the later counts."""
+        manifests = self.request.manifests
+        found: dict[Key, Document] = {}
+        for document in (each for each in manifests.documents if is_kustomization(each.obj)):
+            try:
+                wrapping.check_metadata(document.obj)
+                metadata = document.obj["metadata"]
+                key = Key(metadata.get("namespace") or self.request.namespace(), metadata["name"])
+                check_namespace(key.namespace, "metadata.namespace")
+            except InvalidError as error:
+                manifests.refuse(document, error)
+                continue
+            if key in found:
+                manifests.warn(found[key], f"is given again at {document.where()}, which counts")
+            found[key] = document
+        return found
+
+    def _given_objects(self) -> dict[Address, Document]:
+        """Return the input's federated objects."""
+        given = self.edits.objects.items()
+        return {Address(kind.federated, key): document for (kind, key), document in given}
+
+    def _add_printed(self, source: str, text: str) -> None:
+        """Take the output of `kubefedctl build` for a build, if all of it is here."""
+        manifests = self.request.manifests
+        try:
+            note = BuildNote.parse(orjson.loads(text))
+        except (InvalidError, orjson.JSONDecodeError):
+            manifests.errors.append(
+                Diagnostic(source, None, f"{BUILD_NOTE}: is damaged; build again")
+            )
+            return
+        owner = Key.parse(note.owner)
+        items = {
+            address: ownership.inheriting(_keyed(each.obj, address.key), disposable=False)
+            for address, each in self._given_objects().items()
+            if ownership.owner_of(each.obj) == owner and isinstance(each.obj.get("spec"), dict)
+        }
+        if note.owner and len(items) >= note.objects:
+            self._builds[owner] = Build(note, items)
+            self._origins[owner] = source
+            return
+        why = (
+            f"has {len(items)} of the {note.objects} objects that {owner} builds"
+            if note.owner
+            else "was built without a FleetKustomization (`build -f`)"
+        )
+        manifests.warnings.append(Diagnostic(source, None, f"{why}, so no prune is shown"))
+
+    async def _build(self, owner: Key, document: Document, checkouts: Checkouts) -> Build:
+        warn = partial(self.request.manifests.warn, document)
+        obj = _keyed(document.obj, owner)
+        spec = KustomizationSpec.read_strictly(obj)
+        source = await self._git_source(owner, spec)
+        url = dig(source, "url")
+        root = checkouts.root(owner, document.source, url if isinstance(url, str) else None, warn)
+        if pin := next((each for each in _PINS if dig(source, "ref", each)), None):
+            warn(f"follows a {pin}, but is built from the files in {root} as they are")
+        if spec.suspend:
+            why = "is true, so nothing is delivered until it is unset"
+            warn(Problem.at(("spec", "suspend"), why))
+        referenced = [
+            await self._referenced(
+                SECRETS if each.kind == SECRETS.kind else CONFIG_MAPS,
+                Key(owner.namespace, each.name),
+                "spec.postBuild.substituteFrom",
+                optional=each.optional,
+            )
+            for each in (spec.post_build or PostBuild()).substitute_from or []
+        ]
+        placement = await self._placement(owner, spec, warn)
+        types = list(self.edits.types)
+        referenced += [each.obj for each in self.request.manifests.documents if _is(each.obj, CRDS)]
+        loop = asyncio.get_running_loop()
+
+        def host_crds(names: list[str]) -> list[Json]:
+            return asyncio.run_coroutine_threadsafe(find_crds(self._find, names), loop).result()
+
+        given = offline.LocalKustomization(
+            obj, spec, placement, list(filter(None, referenced)), host_crds
+        )
+        lookup_for = (
+            (lambda _: partial(enabled_type, types))
+            if self.plane
+            else partial(offline.presuming_lookup, types, warn=warn)
+        )
+        tree = Tree(root, filtered=False)
+        try:
+            tree.folder(spec.path)
+        except FieldError as error:
+            cure = "correct it, or pass --source-root"
+            raise FieldError(error.path, f"{error.problem}, {root}; {cure}") from None
+        items = await asyncio.to_thread(
+            lambda: offline.compiled(tree, spec.path, given, lookup_for, self.request.kustomize())
+        )
+        # What was presumed of a custom kind cannot be told from its federated object.
+        self.request.manifests.documents += [
+            document.product(kind.manifest(self.base.system_namespace), "spec", "path")
+            for kind in types[len(self.edits.types) :]
+        ]
+        self.edits.types = types
+        return Build(BuildNote.of(obj, spec, len(items)), items)
+
+    async def _git_source(self, owner: Key, spec: KustomizationSpec) -> object:
+        """Return what has the repository's `url` and `ref`, if that can be known."""
+        if spec.git:
+            return spec.git.to_json()
+        if (reference := spec.source_ref) and reference.kind == "GitRepository":
+            key = Key(reference.namespace or owner.namespace, reference.name)
+            with suppress(ApiError):
+                if found := await find_source(self._find, reference.kind, key):
+                    return dig(found[1], "spec")
+        return None
+
+    async def _placement(
+        self, owner: Key, spec: KustomizationSpec, warn: Callable[[Problem], None]
+    ) -> Json | None:
+        if spec.kube_config is None:
+            return spec.placement.to_json() if spec.placement else None
+        if self.plane is None:
+            why = "only the host knows its member, so every member stands in"
+            warn(Problem.at(("spec", "kubeConfig"), why))
+            return {"clusterSelector": {}}
+        reference = spec.kube_config.secret_ref
+        where = "spec.kubeConfig.secretRef"
+        secret = await self._referenced(SECRETS, Key(owner.namespace, reference.name), where)
+        data = offline.data_of(secret or {}, where)
+        return placement_by_kubeconfig(reference, data, self.base.clusters.values())
+
+    async def _referenced(
+        self, resource: Resource, key: Key, where: str, *, optional: bool = False
+    ) -> Json | None:
+        """Return the ConfigMap or Secret that the field `where` names."""
+        what = f"{resource.kind} {key}"
+        cure = "add it with another -f"
+        try:
+            found = await self._find(resource, key)
+        except ApiError as error:
+            raise FieldError(
+                where, f"{what} cannot be read: {error}; get the right, or {cure}"
+            ) from None
+        if found is None and not optional:
+            place = (
+                "is neither in the files nor on the host" if self.plane else "is not in the files"
+            )
+            raise FieldError(where, f"{what} {place}; {cure}")
+        return found
+
+    async def _find(self, resource: Resource, key: Key) -> Json | None:
+        """Return the input's object, else the host's."""
+        for document in reversed(self.request.manifests.documents):
+            obj = document.obj
+            namespace = dig(obj, "metadata", "namespace")
+            is_named = dig(obj, "metadata", "name") == key.name
+            if _is(obj, resource) and is_named and (namespace or key.namespace) == key.namespace:
+                self._used.append(document)
+                return obj
+        return await self.plane.client.find(resource, key) if self.plane else None
+
+    async def _read_host(self, builds: list[Build]) -> tuple[Objects, dict[Key, Json]]:
+        """Return the objects that the builds name or own, and the FleetKustomizations concerned."""
+        if (plane := self.plane) is None:
+            return {}, {}
+        objects: Objects = {}
+        owners: dict[Key, Json] = {}
+        types = self.edits.types
+        # The input may have another FederatedTypeConfig for a type.
+        current = {kind.name: kind.federated for kind in types}
+
+        async def read_owner(key: Key) -> None:
+            try:
+                if found := await plane.client.find(KUSTOMIZATIONS, key):
+                    owners[key] = found
+            except ForbiddenError:
+                owners[key] = {}
+
+        async def read_owned(wanted: tuple[FederatedType, Key]) -> None:
+            for obj in await _owned(plane, *wanted):
+                objects[Address(current[wanted[0].name], Key.of(obj))] = obj
+
+        async def read(address: Address) -> None:
+            if found := await plane.client.find(*address):
+                objects[address] = found
+
+        await for_each(self._builds, read_owner)
+        await for_each(product(self.base.types, self._builds), read_owned)
+        named = {address for each in builds for address in each.items}
+        statuses = (owner.get("status") or {} for owner in owners.values())
+        listed = {a for each in statuses for a in inventory.read(each, types) if a.type_in(types)}
+        await for_each((named | listed) - objects.keys(), read)
+        others = set(filter(None, map(ownership.owner_of, objects.values()))) - self._builds.keys()
+        await for_each(others, read_owner)
+
+        async def read_contents(inside: tuple[Resource, str]) -> None:
+            with suppress(ApiError):  # at worst, one prune too many is shown
+                for obj in await plane.client.items(*inside):
+                    objects.setdefault(Address(inside[0], Key.of(obj)), obj)
+
+        # Others' objects keep a Namespace or a CRD from being pruned, or disposable.
+        kept = {address for each in builds if not each.note.disposable for address in each.items}
+        outer = {*objects, *named} - kept
+        inside = {each for address in outer for each in ownership.contents(address, types)}
+        await for_each(inside, read_contents)
+        return objects, owners
+
+    async def _read_rollouts(self, objects: Objects) -> Mapping[Key, RolloutSnapshot]:
+        """Return how far the builds' rollouts have come, if the caller may read that."""
+        by_type: dict[FederatedType, dict[Key, Json]] = {}
+        for address, obj in objects.items():
+            kind = address.type_in(self.edits.types)
+            if kind and ownership.owner_of(obj) in self._builds:
+                by_type.setdefault(kind, {})[address.key] = obj
+        if self.plane is None:
+            return {}
+        try:
+            return (await with_rollouts(self.plane, replace(self.base, objects=by_type))).rollouts
+        except ForbiddenError:
+            return {}
+
+    def _apply(self, builds: list[Build], simulated: SimulatedRuns) -> Expansion:
+        """Put what the runs would write among the documents, in place of the builds' inputs."""
+        manifests = self.request.manifests
+        result = Expansion(
+            findings=simulated.findings, notes=simulated.notes, ended_undos=simulated.ended_undos
+        )
+        for build in builds:
+            origin = self._origins[build.owner]
+            written = simulated.written.get(build.owner, {})
+            failures = simulated.failures.get(build.owner, [])
+            if isinstance(origin, Document):
+                for failure in failures:
+                    manifests.refuse(origin, failure)
+                added = [origin.product(_given(obj), "spec", "path") for obj in written.values()]
+                result.built += added
+            else:
+                subject = f"{KUSTOMIZATIONS.kind} {build.owner.name}"
+                manifests.errors += [Diagnostic(origin, None, f"{subject} {f}") for f in failures]
+                printed = self._given_objects()
+                self._used += [printed[address] for address in build.items]
+                added = [replace(printed[at], obj=_given(obj)) for at, obj in written.items()]
+            manifests.documents += added
+            if pruned := simulated.pruned.get(build.owner):
+                host = Manifests()
+                host.add("the host", orjson.dumps(list(map(_given, pruned))))
+                result.pruned += host.documents
+            result.strategies[build.rollout_key] = build.note.rollout
+        used = set(map(id, self._used))
+        manifests.documents[:] = [each for each in manifests.documents if id(each) not in used]
+        return result
+
+
+async def _owned(plane: ControlPlane, kind: FederatedType, owner: Key) -> list[Json]:
+    """List what has the owner's labels: everywhere or, failing the right, in its namespace."""
+    selector = owner_selector(owner)
+    for namespace in ("", owner.namespace) if kind.federated.namespaced else ("",):
+        with suppress(ForbiddenError):
+            return await plane.client.items(kind.federated, namespace, selector)
+    return []
+
+
+def _is(obj: Json, resource: Resource) -> bool:
+    return (group_of(obj), obj["kind"]) == (resource.group, resource.kind)
+
+
+def _keyed(obj: Json, key: Key) -> Json:
+    return obj | {"metadata": obj["metadata"] | {"namespace": key.namespace}}
+
+
+def _given(obj: Json) -> Json:
+    """Return `obj` as a file would have it, without what the host adds."""
+    parts = ("name", "namespace", "labels", "annotations")
+    metadata = {part: obj["metadata"][part] for part in parts if obj["metadata"].get(part)}
+    return {part: obj[part] for part in ("apiVersion", "kind", "spec")} | {"metadata": metadata}

@@ -1,1 +1,0 @@
-"""Delivery's decisions, with no I/O and no clock."""

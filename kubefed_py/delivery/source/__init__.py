@@ -1,0 +1,1 @@
+"""Fetching a source, and reading its files safely."""

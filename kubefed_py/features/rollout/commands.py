@@ -1,0 +1,261 @@
+"""What `kubefedctl rollout` does. It writes nothing but an annotation on the rollout's owner."""
+
+from collections.abc import Callable, Collection
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from kubefed_py.api import names
+from kubefed_py.api.federated import is_sensitive
+from kubefed_py.api.rollout import LAST_WAVE, ROLLOUTS, FleetRolloutSpec, FleetRolloutStatus, Phase
+from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
+from kubefed_py.controlplane.plane import ControlPlane
+from kubefed_py.controlplane.watching import watch_objects
+from kubefed_py.errors import KubeFedError
+from kubefed_py.features.rollout import releases, specs
+from kubefed_py.kube.errors import ConflictError, ForbiddenError
+from kubefed_py.kube.metadata import annotate
+from kubefed_py.kube.redaction import redacted
+from kubefed_py.kube.tasks import poll, until
+from kubefed_py.objects import Json, Key, dig, group_of
+
+_PATIENCE = 10
+_OWNERS_ONLY = "only who may change a rollout's owner may steer it"
+_UNRECORDED = "the latest change has yet to be recorded"
+
+
+class _CurrentRollout(NamedTuple):
+    """A rollout as a command sees it: the FleetRollout's status, and its owner's annotation."""
+
+    spec: FleetRolloutSpec
+    status: FleetRolloutStatus
+    version: str = ""
+    """The owner's resourceVersion."""
+    is_current: bool = False
+    """The status is that of the owner's latest edit."""
+    sensitive: bool = False
+
+    @classmethod
+    def read(cls, shown: Json | None, owner: Json | None) -> "_CurrentRollout":
+        """Read both objects. A FleetRollout that an earlier namesake has left counts as none."""
+        uid = dig(owner, "metadata", "uid")
+        if shown is None or uid not in (None, _owner_reference(shown).get("uid")):
+            return cls(FleetRolloutSpec(), FleetRolloutStatus())
+        where = f"{ROLLOUTS.kind} {Key.of(shown)}"
+        status = FleetRolloutStatus.parse(shown.get("status") or {}, f"{where}: status")
+        if owner:
+            spec, version = specs.read(owner), owner["metadata"]["resourceVersion"]
+        else:
+            spec, version = FleetRolloutSpec.parse(shown.get("spec") or {}, f"{where}: spec"), ""
+        return cls(spec, status, version, specs.has_caught_up(status, owner), is_sensitive(owner))
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One rollout, to read and to act on. Each action returns what `status` would then show."""
+
+    plane: ControlPlane
+    key: Key
+    owner: HostObjectRef | None
+    """None if the caller may read only the FleetRollout."""
+
+    @classmethod
+    async def find(
+        cls, plane: ControlPlane, target: str, namespace: str | None = None
+    ) -> "Rollout":
+        """Return the rollout that `target` names: `KIND/NAME` of a FleetRollout or its owner."""
+        catalog = await Catalog.for_anyone(plane)
+        named = HostObjectRef.parse(plane, catalog, target, namespace)
+        obj = await named.get(plane)
+        if named.resource == ROLLOUTS:
+            return cls(plane, named.key, await _readable_owner(plane, catalog, obj))
+        _check_rolls_out(named, obj)
+        return cls(plane, releases.rollout_key(named.resource, named.key, plane.namespace), named)
+
+    async def status(self) -> Json:
+        return self._summary(await self._read())
+
+    async def follow(self, changed: Callable[[Json], None]) -> Json:
+        """Return the status once it is Complete, Stopped or Undone."""
+        rollout = HostObjectRef(ROLLOUTS, self.key)
+        named = self.owner or rollout
+        shown: Json = {}
+        extents = {(each.resource, each.key.namespace) for each in (rollout, named)}
+        async with aclosing(watch_objects(self.plane, extents)) as stream:
+            async for view in stream:
+                if named not in view:
+                    raise KubeFedError(f"{named} was deleted")
+                owner = None
+                if self.owner:
+                    owner = view[self.owner]
+                    _check_rolls_out(self.owner, owner)
+                summary = self._summary(_CurrentRollout.read(view.get(rollout), owner))
+                if summary != shown:
+                    shown = summary
+                    changed(summary)
+                if summary["phase"] in (Phase.COMPLETE, Phase.STOPPED, Phase.UNDONE):
+                    break
+        return shown
+
+    async def history(self) -> list[Json]:
+        """Return the releases, oldest first, each with the members that have it."""
+        status = (await self._read()).status
+        members = status.members or []
+        return [
+            {
+                **release.to_json(),
+                "members": [m.name for m in members if m.actual_release == release.number],
+            }
+            for release in status.releases or []
+        ]
+
+    async def pause(self) -> Json:
+        """Move no further member. That holds for any release, so it waits for none."""
+        return await self._edit_spec(partial(specs.paused, pause=True), "paused", at_once=True)
+
+    async def resume(self) -> Json:
+        return await self._edit_spec(partial(specs.paused, pause=False), "resumed")
+
+    async def approve(self, wave: str | None = None) -> Json:
+        return await self._edit_spec(partial(specs.approved, wave=wave), "approved")
+
+    async def skip(self, members: Collection[str]) -> Json:
+        change = partial(specs.skipped, members=members)
+        return await self._edit_spec(change, f"skips {', '.join(members)}")
+
+    async def undo(self) -> Json:
+        await self._check_nothing_was_taken_over()
+        return await self._edit_spec(specs.undone, "undone")
+
+    async def _check_nothing_was_taken_over(self) -> None:
+        """Raise if an undo would leave an object on its new revision, without what that needs."""
+        status = (await self._read()).status
+        newest, target = releases.newest(status), releases.last_healthy(status)
+        if not (newest and target and (added := newest.objects.keys() - target.objects.keys())):
+            return
+        types = {kind.name: kind for kind in (await Catalog.for_anyone(self.plane)).installed()}
+        for type_name, key in map(releases.referent, sorted(added)):
+            if (kind := types.get(type_name)) is None:
+                continue
+            with suppress(ForbiddenError):  # the controller spares its copies all the same
+                obj = await self.plane.client.find(kind.federated, key)
+                if dig(obj, "metadata", "annotations", names.TAKEN_OVER_ANNOTATION):
+                    raise KubeFedError(
+                        f"{kind.federated.kind} {key} was taken over after release "
+                        f"{target.number}, which has no revision of it to return to; "
+                        "revert the commit instead"
+                    )
+
+    async def _read(self) -> _CurrentRollout:
+        owner = await self.owner.get(self.plane) if self.owner else None
+        return _CurrentRollout.read(await self.plane.client.find(ROLLOUTS, self.key), owner)
+
+    async def _edit_spec(
+        self,
+        change: Callable[[FleetRolloutSpec, FleetRolloutStatus], FleetRolloutSpec],
+        what: str,
+        *,
+        at_once: bool = False,
+    ) -> Json:
+        """Write the changed spec to the owner, and wait until the controller has acted on it."""
+        if (owner := self.owner) is None:
+            raise KubeFedError(
+                f"{_OWNERS_ONLY}, and you cannot read that of FleetRollout {self.key}"
+            )
+
+        async def attempt() -> _CurrentRollout | None:
+            current = await self._read()
+            if not (current.is_current or (at_once and current.version)):
+                return None
+            edited = current._replace(spec=change(current.spec, current.status))
+            return edited if edited == current or await self._write(owner, edited) else None
+
+        async def observed() -> _CurrentRollout | None:
+            current = await self._read()
+            return current if specs.is_observed(current.spec, current.status) else None
+
+        cure = "see `kubefedctl status`, and check that the controller runs"
+        current = await until(attempt, _PATIENCE, f"{_UNRECORDED}, so nothing was done; {cure}")
+        release = f"release {current.status.release}" if current.is_current else "the rollout"
+        self.plane.did(f"{owner}: {release} {what}")
+        try:
+            current = current if self.plane.dry_run else await poll(observed, _PATIENCE)
+        except TimeoutError:
+            self.plane.report(f"warning: the controller has not confirmed it in {_PATIENCE}s")
+        return self._summary(current)
+
+    async def _write(self, owner: HostObjectRef, current: _CurrentRollout) -> bool:
+        """Annotate the owner. Return False if it has changed since it was read."""
+        annotations = {names.STEERING_ANNOTATION: specs.annotation(current.spec)}
+        try:
+            if not self.plane.dry_run:
+                with redacted(when=current.sensitive):
+                    await annotate(self.plane.client, *owner, current.version, annotations)
+        except ForbiddenError as error:
+            raise KubeFedError(f"{_OWNERS_ONLY}: {error}") from None
+        except ConflictError:
+            return False
+        return True
+
+    def _summary(self, current: _CurrentRollout) -> Json:
+        status, newest = current.status, releases.newest(current.status)
+        spec = specs.current(current.spec, status)
+        given = status.strategy.waves if status.strategy else None
+        order = [*(wave.name for wave in given or []), LAST_WAVE]
+        members = [
+            {"name": each.name, "wave": wave, "release": each.actual_release, "state": each.state}
+            for wave in dict.fromkeys([*order, *(each.wave for each in status.members or [])])
+            for each in status.members or []
+            if each.wave == wave
+        ]
+        return {
+            **self.key._asdict(),
+            "phase": status.phase if current.is_current else "Pending",
+            "message": status.message if current.is_current else _UNRECORDED,
+            "release": status.release,
+            "source": newest.source if newest else None,
+            "wave": status.wave,
+            "paused": bool(spec.paused),
+            "approvedWaves": spec.approved_waves or [],
+            "skippedMembers": spec.skipped_members or [],
+            "undo": bool(spec.undo),
+            "members": members,
+        }
+
+
+def _owner_reference(shown: Json) -> Json:
+    references: list[Json] = shown["metadata"].get("ownerReferences") or [{}]
+    return references[0]
+
+
+async def _readable_owner(
+    plane: ControlPlane, catalog: Catalog, shown: Json
+) -> HostObjectRef | None:
+    """Return the FleetRollout's owner, if it exists and the caller may read it."""
+    reference = _owner_reference(shown)
+    if not reference:
+        return None
+    for resource in (each.resource for each in catalog.served):
+        if resource.group == group_of(reference) and resource.kind == reference["kind"]:
+            home = Key.of(shown).namespace if resource.namespaced else ""
+            owner = HostObjectRef(resource, Key(home, reference["name"]))
+            # Whoever may edit the FleetRollout could point it at another object.
+            if releases.rollout_key(*owner, plane.namespace) != Key.of(shown):
+                return None
+            with suppress(ForbiddenError):
+                return owner if await plane.client.find(*owner) else None
+    return None
+
+
+def _check_rolls_out(named: HostObjectRef, obj: Json) -> None:
+    """Raise KubeFedError unless the object has a rollout of its own."""
+    if mark := dig(obj, "metadata", "annotations", names.RELEASED_BY_ANNOTATION):
+        key = Key.parse(mark)
+        raise KubeFedError(
+            f"{named} is rolled out together with other objects; "
+            f"name fleetrollout/{key.name} in namespace {key.namespace}"
+        )
+    is_recorded = dig(obj, "metadata", "annotations", names.RECORD_ANNOTATION)
+    if dig(obj, "spec", "rollout") is None and not is_recorded:
+        raise KubeFedError(f"{named} has no spec.rollout, so a change reaches all members at once")

@@ -1,0 +1,1 @@
+"""Pure: turning plain manifests, and KubeFed's older ones, into federated objects."""

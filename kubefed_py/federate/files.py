@@ -1,0 +1,95 @@
+"""Federating the objects in files, with no cluster to ask."""
+
+from kubefed_py.api import names
+from kubefed_py.api.defaults import DEFAULT_TYPES
+from kubefed_py.api.model import FieldError, Problem, check_namespace
+from kubefed_py.federate import offline_types, wrapping
+from kubefed_py.federate.references import references
+from kubefed_py.federate.upgrade import refuse_old_group
+from kubefed_py.manifests.conversion import Warn, rewrite
+from kubefed_py.manifests.reader import Manifests
+from kubefed_py.objects import Json, dig, group_of
+
+_DEFAULT_TARGETS = {kind.target.kind: kind.target for kind in DEFAULT_TYPES}
+
+
+def federate_files(
+    manifests: Manifests, namespace: str | None = None, *, with_dependencies: bool = False
+) -> list[Json]:
+    """Return a federated object for each document, and add errors to `manifests`.
+
+    `namespace` is for objects that name none.
+    """
+    if namespace:
+        check_namespace(namespace, "--namespace")
+    objects = [document.obj for document in manifests.documents]
+    present = {_identity(obj["kind"], obj, namespace) for obj in objects}
+    cluster_scoped = offline_types.cluster_scoped_kinds(objects)
+
+    def wrap(obj: Json, warn: Warn) -> list[Json]:
+        wrapping.check_metadata(obj)
+        refuse_old_group(_group_served(obj))
+        if _is_of_federation(obj):
+            warn("is left as it is: it already belongs to KubeFed's API")
+            return [obj]
+        _check_version(obj, warn)
+        kind = offline_types.guess_type(obj["apiVersion"], obj["kind"], cluster_scoped)
+        reason = wrapping.reason_to_skip(obj)
+        if _identity(kind.federated.kind, obj, namespace) in present:
+            reason = f"the files already hold its {kind.federated.kind}"
+        if reason:
+            warn(f"is skipped: {reason}")
+            return []
+        wrapping.check_name(obj)
+        if namespace and kind.target.namespaced:
+            obj = _placed_in(namespace, obj)
+        ns = obj["metadata"].get("namespace") or ""
+        for needed in references(obj) if with_dependencies else []:
+            forms = {(f"{prefix}{needed.kind}", ns, needed.name) for prefix in ("", "Federated")}
+            if not needed.optional and not forms & present:
+                warn(f"needs {needed.kind} {needed.name}, which is not in the files; add it")
+        wrapped = wrapping.wrap(kind, obj, warn)
+        if wrapping.needs_its_version(obj):
+            template = wrapped["spec"]["template"]
+            wrapped["spec"]["template"] = {"apiVersion": obj["apiVersion"], **template}
+        return [wrapped]
+
+    return rewrite(manifests, wrap)
+
+
+def _identity(kind: str, obj: Json, default_namespace: str | None) -> tuple[str, str, str]:
+    """Return the kind, namespace and name that tell the object from the others in the files."""
+    namespace = dig(obj, "metadata", "namespace") or default_namespace or ""
+    if offline_types.is_cluster_scoped(kind.removeprefix("Federated")):
+        namespace = ""
+    return kind, str(namespace), str(dig(obj, "metadata", "name"))
+
+
+def _group_served(obj: Json) -> str:
+    """Return an object's group or, for a CRD, the one that it defines."""
+    is_definition = obj["kind"] == "CustomResourceDefinition"
+    return str(dig(obj, "spec", "group")) if is_definition else group_of(obj)
+
+
+def _is_of_federation(obj: Json) -> bool:
+    """Whether the object is already federated, or of one of KubeFed's own kinds."""
+    in_own_group = obj["kind"].startswith("Federated") and dig(obj, "spec", "placement")
+    return bool(in_own_group) or names.is_our_group(_group_served(obj))
+
+
+def _check_version(obj: Json, warn: Warn) -> None:
+    """Warn if the default type makes copies in another version. Another group is an error."""
+    usual = _DEFAULT_TARGETS.get(obj["kind"])
+    if usual is None or usual.api_version == obj["apiVersion"]:
+        return
+    clash = f"a Federated{usual.kind} makes copies in {usual.api_version}"
+    if group_of(obj) not in (usual.group, "extensions"):
+        cure = "enable this type with its own --federated-group, and federate the live object"
+        raise FieldError("apiVersion", f"{clash}; {cure}")
+    warn(Problem.at(("apiVersion",), f"{clash}; check that the fields suit that version"))
+
+
+def _placed_in(namespace: str, obj: Json) -> Json:
+    if (obj["metadata"].get("namespace") or namespace) != namespace:
+        raise FieldError("metadata.namespace", f"is not {namespace}; drop it, or drop -n")
+    return {**obj, "metadata": {**obj["metadata"], "namespace": namespace}}

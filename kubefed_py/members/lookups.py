@@ -1,0 +1,118 @@
+"""Asks a member what the health of one type's copies depends on, and keeps the answer current."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from kubefed_py.api import names
+from kubefed_py.api.crds import CRDS
+from kubefed_py.kube.builtin import CLAIMS
+from kubefed_py.kube.client import Client
+from kubefed_py.kube.errors import LASTING_ERRORS, RequestError
+from kubefed_py.kube.flowcontrol import backoff
+from kubefed_py.kube.informer import Informer
+from kubefed_py.kube.store import Store, whole
+from kubefed_py.members.reconciler import CopyReconciler
+from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.status.health.checker import HealthChecker
+from kubefed_py.status.health.expectation import StatusExpectation, is_built_in
+
+T = TypeVar("T")
+
+_STORAGE_CLASSES = Resource("storage.k8s.io", "v1", "storageclasses", "StorageClass", False)
+_PATIENCE = 5.0
+
+
+class HealthLookups:
+    """Follows the CRD of a custom type, or the StorageClasses of claims. Other types need none."""
+
+    def __init__(self, client: Client, copies: CopyReconciler, namespace: str) -> None:
+        self._client, self._copies, self._namespace = client, copies, namespace
+        self._target = copies.desired.kind.target
+        self._answered, self._changed = asyncio.Event(), asyncio.Event()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Wait briefly for the first answer, so that a restart changes no verdict for a moment."""
+        is_claim = self._target.name == CLAIMS.name
+        if is_built_in(self._target) and not is_claim:
+            yield
+            return
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow_classes() if is_claim else self._follow_definition())
+            group.create_task(self._follow_changes())
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._answered.wait(), _PATIENCE)
+            yield
+
+    async def _follow_classes(self) -> None:
+        def learn(*_: object) -> None:
+            late_binding = frozenset(
+                key.name
+                for key, each in classes.items.items()
+                if each.get("volumeBindingMode") == "WaitForFirstConsumer"
+            )
+            if classes.current or classes.error:
+                self._learn(replace(self._copies.health_checker, late_binding=late_binding))
+
+        classes: Store[Json] = Store(whole, learn, learn)
+        await Informer(self._client, _STORAGE_CLASSES, classes).run()
+
+    async def _follow_definition(self) -> None:
+        """Read the type's CRD whenever its watch opens, since a change to a CRD ends that."""
+        cache = self._copies.cache
+        if await self._retry(self._read_definition):
+            await cache.next_opening()  # the answer is as new as the first watch
+        while True:
+            await cache.next_opening()
+            await self._retry(self._read_definition)
+
+    async def _read_definition(self) -> bool:
+        """Return whether the member has a CRD for the type."""
+        target, expectation = self._target, StatusExpectation()
+        if crd := await _unless_refused(self._client.get(CRDS, Key("", target.name))):
+            expectation = StatusExpectation.from_definition(crd, target)
+        elif listing := await _unless_refused(self._client.read(target.root)):
+            expectation = StatusExpectation.from_discovery(listing, target)
+        self._learn(replace(self._copies.health_checker, expectation=expectation))
+        return crd is not None
+
+    def _learn(self, health_checker: HealthChecker) -> None:
+        if health_checker != self._copies.health_checker:
+            self._copies.health_checker = health_checker
+            if self._copies.cache.seen:
+                self._changed.set()
+        self._answered.set()
+
+    async def _follow_changes(self) -> None:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            await self._retry(self._reassess)
+
+    async def _reassess(self) -> None:
+        """Judge every copy's health again. Only verdicts are kept, so that takes a list."""
+        selector = f"{names.MANAGED_LABEL}=true"
+        async for page in self._client.pages(self._target, self._namespace, selector):
+            for live in page["items"]:
+                self._copies.reassess(live)
+                await asyncio.sleep(0)  # an expression may be slow
+
+    async def _retry(self, work: Callable[[], Awaitable[T]]) -> T:
+        failures = 0
+        while True:
+            try:
+                return await work()
+            except RequestError as error:
+                failures += 1
+                self._copies.log.debug("lookup failed", error=str(error))
+            await asyncio.sleep(backoff(failures, first=0.2, longest=30))
+
+
+async def _unless_refused(request: Awaitable[Json]) -> Json | None:
+    try:
+        return await request
+    except LASTING_ERRORS:
+        return None

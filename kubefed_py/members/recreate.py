@@ -1,0 +1,103 @@
+"""Recreating a copy that cannot be changed in place, without leaving the member empty-handed."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from kubefed_py.api.codes import Code
+from kubefed_py.fields import ownership
+from kubefed_py.kube.errors import AlreadyExistsError, ApiError
+from kubefed_py.kube.redaction import redacted
+from kubefed_py.members.attempts import Attempt, FailedRecreation
+from kubefed_py.members.writer import BlockedError, CopyWriter
+from kubefed_py.objects import Json, Key
+from kubefed_py.plan import kinds
+from kubefed_py.plan.planner import Apply
+from kubefed_py.plan.render import SERVER_METADATA, Copy
+from kubefed_py.redact import publishable
+from kubefed_py.status.observed import observe
+
+if TYPE_CHECKING:
+    from kubefed_py.members.reconciler import CopyReconciler
+
+# Each try deletes the copy, which restarts its pods.
+_PAUSE_AFTER_FAILURE = 600.0
+
+
+async def check_successor(writer: CopyWriter, copy: Copy, live: Json) -> None:
+    """Raise unless the member would create `copy` in the place of `live`."""
+    with suppress(AlreadyExistsError):  # checked last, after validation and admission
+        await writer.create(await writer.successor(copy, live), dry_run=True)
+
+
+@dataclass(frozen=True)
+class Recreator:
+    """Deletes a copy and creates it anew, or puts it back if that fails.
+
+    It creates with POST, because only that request has a dry run while the name is taken.
+    """
+
+    copies: "CopyReconciler"
+    writer: CopyWriter
+    deleted: dict[Key, Json] = field(default_factory=dict)
+    """The copies that we have deleted, until they are created anew or put back."""
+
+    async def delete(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
+        """Delete the copy if its successor is sure to be valid. Return whether it did."""
+        copies, failed = self.copies, attempt.failed_recreation
+        if failed and time.monotonic() < failed.retry_at:
+            raise BlockedError(Code.UPDATE_FAILED, failed.message)
+        live = await self.writer.client.find(self.writer.target, key)
+        owner = copies.desired.owner(key)
+        if not (owner and live and ownership.is_ours(live)) or attempt.was_recreated:
+            return False
+        if gate := copies.session.gate:
+            await gate.check_recreation(self.writer.target, live, disposable=owner.disposable)
+        await check_successor(self.writer, intent.copy, live)
+        if copies.intent(key) != intent or copies.restriction(key, intent):
+            return False
+        if await copies.desired.is_hosts_own(key, live["metadata"]["uid"]):
+            return False
+        self.deleted[key] = live  # first, since a delete that fails may have happened
+        if left := await self.writer.delete(key, observe(live, None), {}):
+            copies.cache.seen[key] = observe(left, None)
+        else:
+            copies.cache.seen.pop(key, None)
+        copies.log.info("copy removed", object=str(key))
+        return True
+
+    async def create(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
+        """Create the successor of the copy that we deleted. Return whether one was missing."""
+        if (old := self.deleted.get(key)) is None:
+            return False
+        if live := await self.writer.client.find(self.writer.target, key):
+            if "deletionTimestamp" in live["metadata"]:
+                name = f"{self.writer.target.kind} {key}"
+                raise BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
+            self.deleted.pop(key, None)
+            return False
+        manifest = await self.writer.successor(intent.copy, old)
+        try:
+            with redacted(when=self.copies.is_sensitive(key)):
+                await self.writer.create(manifest)
+        except ApiError as error:
+            await self.writer.create(_restorable(old))
+            why = publishable(f"its replacement failed, so it was put back: {error}", manifest)
+            self.deleted.pop(key, None)
+            retry_at = time.monotonic() + _PAUSE_AFTER_FAILURE
+            attempt.failed_recreation = FailedRecreation(retry_at, why)
+            raise BlockedError(Code.UPDATE_FAILED, why) from None
+        self.deleted.pop(key, None)
+        attempt.was_recreated = True
+        return True
+
+
+def _restorable(old: Json) -> Json:
+    """Return an object as it can be created again. Its fields keep their owners."""
+    stale = set(SERVER_METADATA) - {"managedFields"}
+    metadata = {name: value for name, value in old["metadata"].items() if name not in stale}
+    restored = {**old, "metadata": metadata}
+    restored.pop("status", None)
+    kinds.drop_generated_selector(restored)
+    return restored

@@ -1,0 +1,1 @@
+"""Taking a host over from KubeFed, and handing it back."""

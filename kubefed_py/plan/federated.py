@@ -1,0 +1,358 @@
+"""A federated object, read once into the compact form that decisions use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import orjson
+
+from kubefed_py.api import names
+from kubefed_py.api.codes import Code, HoldReason, Reason, State, member_cause
+from kubefed_py.api.conditions import Condition
+from kubefed_py.api.federated import FederatedSpec, PlacementSpec
+from kubefed_py.api.holds import Approval, HeldRemoval, Loss, read_approvals
+from kubefed_py.api.model import FieldError, InvalidError, Problem
+from kubefed_py.api.rollout import RolloutSpec
+from kubefed_py.api.runs import Run, read_runs
+from kubefed_py.api.typeconfig import FederatedType, HealthExpressions
+from kubefed_py.objects import DEEPEST_NESTING, Json, Key, dig, hash_of_spec, nests_deeper, packed
+from kubefed_py.plan import kinds, pointers
+from kubefed_py.plan.data import deletes_its_claims
+from kubefed_py.plan.overrides import Overrides
+from kubefed_py.plan.placement import Placement
+from kubefed_py.plan.pointers import Pointer
+from kubefed_py.plan.render import can_be_ignored
+from kubefed_py.plan.revisions import Revision, digest_of, revision_content
+
+_ORPHAN_ANNOTATIONS = (names.ORPHAN_ANNOTATION, *names.LEGACY_ORPHAN_ANNOTATIONS)
+_NO_APPROVALS: Mapping[str, Approval] = {}
+_NO_RUNS: Mapping[str, Run] = {}
+_HOLD_REASONS = {reason.value: reason for reason in HoldReason}
+
+
+class Needed(NamedTuple):
+    """An entry of `spec.dependsOn`: a federated object in the same namespace."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class Order(NamedTuple):
+    """The fields of a spec that say when copies may be written."""
+
+    suspended: bool = False
+    depends_on: tuple[Needed, ...] = ()
+    rollout: RolloutSpec | None = None
+
+
+_AT_ONCE = Order()
+
+
+class RolloutRevision(NamedTuple):
+    """What is kept of an object whose changes go wave by wave."""
+
+    digest: str
+    content: bytes
+    released_by: str | None
+    """The key of another owner's rollout. Otherwise the object has one of its own."""
+    created: str
+    before: tuple[bytes, frozenset[str]] | None = None
+    """If this edit added the rollout: the content that was healthy, and in which members."""
+    was_taken_over: bool = False
+    """It had copies before it followed this rollout, which knows nothing of those."""
+
+
+@dataclass(frozen=True, slots=True)
+class FederatedObject:
+    """A Federated* object of any kind, with its spec checked and its annotations parsed."""
+
+    key: Key
+    uid: str
+    generation: int
+    spec_hash: int
+    placement: Placement | Condition
+    """The placement, or why it cannot be used."""
+    revision: Revision | Condition
+    """The template and overrides, or why they cannot be used."""
+    order: Order
+    health: HealthExpressions | None
+    """Its own expressions. They are no part of a revision, so an edit acts everywhere at once."""
+    rollout_revision: RolloutRevision | None = field(repr=False)
+    record_annotation: str | None
+    steering_annotation: str | None
+    finalizers: tuple[str, ...]
+    terminating: bool
+    orphans: bool
+    recreates: bool
+    sensitive: bool
+    """It holds a secret value, or once did, so no member's message about it may be quoted."""
+    delete_options: str | None
+    recorded: frozenset[str]
+    """The members that may hold a copy."""
+    is_annotated: bool
+    """Whether `recorded` comes from our annotation, and not from status."""
+    moving_to: frozenset[str]
+    """The members that must be healthy before those that it is leaving lose their copies."""
+    disposable: bool
+    approvals: Mapping[str, Approval]
+    """By the member from which a person has allowed its removal."""
+    kept: frozenset[str]
+    """The members in which a person wants its copy to stay, unmanaged."""
+    pruned_from: frozenset[str] | None
+    """If it is being pruned: the members that lose their copies, though they are selected."""
+    runs: Mapping[str, Run]
+    """By member, if its copies are meant to finish."""
+    status: Json
+    resource_version: str = field(compare=False)
+
+    @classmethod
+    def read(
+        cls, kind: FederatedType, obj: Json, known: "FederatedObject | None" = None
+    ) -> "FederatedObject":
+        """Read a stored object. It never fails: what is wrong is kept as a Condition.
+
+        `known` is an earlier reading, whose spec is reused if that has not changed.
+        """
+        metadata = obj["metadata"]
+        key, uid, generation = Key.of(obj), metadata.get("uid", ""), metadata.get("generation", 0)
+        annotations = metadata.get("annotations") or {}
+        spec = obj.get("spec")
+        if known and known.uid != uid:
+            known = None
+        spec_hash = hash_of_spec(obj)
+        if known and (known.generation, known.spec_hash) == (generation, spec_hash):
+            placement, revision, order = known.placement, known.revision, known.order
+            health, rollout_revision = known.health, known.rollout_revision
+        else:
+            placement, health, rollout_revision = read_placement(obj), _read_health(spec), None
+            revision, order = _read_spec(kind, key, spec)
+        released_by = annotations.get(names.RELEASED_BY_ANNOTATION)
+        if not (released_by or order.rollout) or isinstance(revision, Condition):
+            rollout_revision = None
+        elif rollout_revision is None or rollout_revision.released_by != released_by:
+            content, created = revision_content(spec), metadata.get("creationTimestamp", "")
+            before = known._healthy_revision() if known and not known.rollout_revision else None
+            was_taken_over = names.TAKEN_OVER_ANNOTATION in annotations
+            rollout_revision = RolloutRevision(
+                digest_of(content), content, released_by, created, before, was_taken_over
+            )
+        finalizers = tuple(metadata.get("finalizers") or ())
+        status = _read_status(obj.get("status"))
+        listed = annotations.get(names.MEMBERS_ANNOTATION)
+        approved = annotations.get(names.APPROVED_REMOVALS_ANNOTATION)
+        ran = annotations.get(names.RUNS_ANNOTATION)
+        pruned = annotations.get(names.PRUNED_FROM_ANNOTATION)
+        return cls(
+            key,
+            uid,
+            generation,
+            spec_hash,
+            placement,
+            revision,
+            order,
+            health,
+            rollout_revision,
+            annotations.get(names.RECORD_ANNOTATION),
+            annotations.get(names.STEERING_ANNOTATION),
+            finalizers,
+            terminating="deletionTimestamp" in metadata,
+            orphans=any(annotations.get(name) == "true" for name in _ORPHAN_ANNOTATIONS),
+            recreates=annotations.get(names.RECREATE_ANNOTATION) == "true",
+            sensitive=annotations.get(names.SENSITIVE_ANNOTATION) == "true",
+            delete_options=annotations.get(names.DELETE_OPTIONS_ANNOTATION),
+            recorded=_recorded(listed, status, finalizers, known),
+            is_annotated=listed is not None,
+            moving_to=member_list(annotations.get(names.MOVING_TO_ANNOTATION)),
+            disposable=annotations.get(names.DISPOSABLE_ANNOTATION) == "true",
+            approvals=read_approvals(approved) if approved else _NO_APPROVALS,
+            kept=member_list(annotations.get(names.KEPT_COPIES_ANNOTATION)),
+            pruned_from=None if pruned is None else member_list(pruned),
+            runs=read_runs(ran) if ran else _NO_RUNS,
+            status=status,
+            resource_version=metadata.get("resourceVersion", ""),
+        )
+
+    @property
+    def has_finalizer(self) -> bool:
+        return names.SYNC_FINALIZER in self.finalizers
+
+    @property
+    def _entries(self) -> list[Json]:
+        return self.status.get("clusters") or []
+
+    @property
+    def confirmed(self) -> dict[str, Json]:
+        """The stored entries of the members that hold this generation."""
+        is_current = self.status.get("observedGeneration") == self.generation
+        entries = self._entries if is_current else []
+        return {entry["name"]: entry for entry in entries if not entry.get("status")}
+
+    def _healthy_revision(self) -> tuple[bytes, frozenset[str]] | None:
+        """Return this revision's content and its members, if it is healthy in all that hold it."""
+        healths = {entry.get("health") for entry in self.confirmed.values()}
+        if isinstance(self.revision, Condition) or healths != {State.HEALTHY}:
+            return None
+        spec = {
+            "template": orjson.loads(self.revision.template),
+            "overrides": orjson.loads(self.revision.given_overrides),
+            "retainReplicas": self.revision.retains_replicas,
+            "ignoreFields": list(map(pointers.spell, self.revision.ignored)),
+        }
+        return revision_content(spec), frozenset(self.confirmed)
+
+    def reported(self, member: str) -> Json:
+        """Return the member's entry in the stored status, or an empty one."""
+        return next((e for e in self._entries if e["name"] == member), {})
+
+    def held(self, member: str) -> HeldRemoval | None:
+        """Return the hold that status records for the member, unless a person has ended it."""
+        entry = self.reported(member)
+        if entry.get("status") != Code.REMOVAL_HELD or self.disposable or member in self.kept:
+            return None
+        loss = Loss.read(entry["loss"]) if entry.get("loss") else None
+        if member in self.approvals and self.approvals[member].covers(loss or Loss()):
+            return None
+        # Without a reason it may be a hold for numbers, which only a person may end.
+        is_deletion = self.terminating and self.status.get("observedGeneration") == self.generation
+        presumed = HoldReason.TOO_MANY_DELETIONS if is_deletion else HoldReason.TOO_MANY
+        reason = _HOLD_REASONS.get(entry.get("reason", ""), presumed)
+        return HeldRemoval(reason, member_cause(member, entry.get("message", "")), loss)
+
+    @property
+    def held_in(self) -> list[str]:
+        """The members whose stored entry says that their removal is held."""
+        return [e["name"] for e in self._entries if e.get("status") == Code.REMOVAL_HELD]
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """Everything of this object's that its plan depends on."""
+        deletion = self.terminating and (self.has_finalizer, self.orphans, self.delete_options)
+        decisions = self.recreates, self.disposable, self.approvals, self.kept, self.pruned_from
+        return self.uid, self.generation, self.spec_hash, decisions, self.rollout_revision, deletion
+
+
+NO_PLACEMENT = Condition(
+    Reason.COMPUTE_PLACEMENT_FAILED,
+    "spec.placement: has neither clusters nor clusterSelector, so copies stay as they are; "
+    "set one, or `clusters: []` to remove them all",
+    path=("spec", "placement"),
+)
+
+
+@lru_cache(maxsize=256)  # most objects have the same members, and can share the set
+def member_list(annotation: str | None) -> frozenset[str]:
+    """Return the names in a comma-separated annotation."""
+    return frozenset((annotation or "").split(",")) - {""}
+
+
+def _read_status(status: Any) -> Json:
+    """Return the stored status, or an empty one if a CRD without a schema has let in nonsense."""
+    for part, key in (("clusters", "name"), ("conditions", "type")):
+        entries = dig(status, part) or []
+        if not isinstance(entries, list) or not all(
+            isinstance(dig(each, key), str) and isinstance(each.get("status", ""), str)
+            for each in entries
+        ):
+            return {}
+    return status if isinstance(status, dict) else {}
+
+
+def _recorded(
+    listed: str | None, status: Json, finalizers: tuple[str, ...], known: FederatedObject | None
+) -> frozenset[str]:
+    """Return the members that may hold a copy. `listed` is our annotation of them."""
+    if listed is not None:
+        return member_list(listed)
+    # KubeFed kept no such list, and `kubectl replace` drops ours. Status is the next best source.
+    guarded = names.SYNC_FINALIZER in finalizers
+    codes = {entry["name"]: entry.get("status") for entry in status.get("clusters") or []}
+    reported = (
+        m for m, code in codes.items() if not code or (guarded and code != Code.REMOVAL_HELD)
+    )
+    return frozenset(reported) | (known.recorded if known else frozenset())
+
+
+def read_placement(obj: Json) -> Placement | Condition:
+    """Return an object's `spec.placement`, or why it cannot be used."""
+    placement = dig(obj, "spec", "placement")
+    if placement is None:
+        return NO_PLACEMENT
+    try:
+        return Placement.read(PlacementSpec.parse(placement, "spec.placement"))
+    except InvalidError as error:
+        return Condition.of(Reason.COMPUTE_PLACEMENT_FAILED, Problem.of(error))
+
+
+def _read_health(spec: Any) -> HealthExpressions | None:
+    given = dig(spec, "health")
+    try:
+        return None if given is None else HealthExpressions.parse(given)
+    except InvalidError:
+        return None  # `_read_spec` reports it
+
+
+def read_revision(kind: FederatedType, key: Key, spec: Any) -> Revision | Condition:
+    """Return the revision that a spec holds, or why it cannot be used."""
+    return _read_spec(kind, key, spec)[0]
+
+
+def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Condition, Order]:
+    try:
+        if nests_deeper(given, DEEPEST_NESTING):
+            raise FieldError("spec", f"is nested over {DEEPEST_NESTING} levels deep; flatten it")
+        spec = FederatedSpec.parse(
+            {**given, "placement": None} if dig(given, "placement") else given
+        )
+        if spec.rollout:
+            spec.rollout.check_waves()
+        ignored = [
+            read_ignored(path, f"spec.ignoreFields[{position}]")
+            for position, path in enumerate(spec.ignore_fields or [])
+        ]
+        overrides = Overrides.read(
+            spec.overrides or [], dotted=kind.federated.group in names.LEGACY_GROUPS
+        )
+    except InvalidError as error:
+        return spec_failure(error), Order(suspended=dig(given, "suspend") is True)
+    scales = kind.name in kinds.SCALABLE or isinstance(dig(spec.template, "spec", "replicas"), int)
+    template = packed(spec.template or {})
+    revision = Revision(
+        kind.target,
+        kind.copy_key(key),
+        template,
+        overrides,
+        bool(spec.retain_replicas) or kinds.REPLICAS in ignored,
+        tuple(pointer for pointer in ignored if pointer != kinds.REPLICAS),
+        scales,
+        packed(given.get("overrides")),
+        has_template=spec.template is not None,
+        scales_data=deletes_its_claims(spec.template, "whenScaled"),
+    )
+    needed = tuple(Needed(each.kind, each.name) for each in spec.depends_on or ())
+    order = Order(bool(spec.suspend), needed, spec.rollout)
+    return revision, _AT_ONCE if order == _AT_ONCE else order
+
+
+def spec_failure(error: InvalidError) -> Condition:
+    """Return what status says of a spec from which no copy can be made."""
+    in_overrides = isinstance(error, FieldError) and error.path.startswith("spec.overrides")
+    code = Code.APPLY_OVERRIDES_FAILED if in_overrides else Code.COMPUTE_RESOURCE_FAILED
+    return Condition.of(code, Problem.of(error))
+
+
+def read_ignored(path: str, where: str) -> Pointer:
+    """Return the pointer to a field that is left to the member. Raises FieldError."""
+    pointer = pointers.parse(path)
+    if not path.startswith("/") or not all(pointer):
+        raise FieldError(where, "must be a path in the copy, like /spec/replicas")
+    if not can_be_ignored(pointer):
+        raise FieldError(
+            where,
+            "covers the copy's name, kind or our own marks; "
+            "name single labels or annotations, which stay anyway if the template lacks them",
+        )
+    return pointer

@@ -1,0 +1,375 @@
+"""The plan: one intent for each member. Whatever is unknown or invalid means Hold."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import orjson
+
+from kubefed_py.api import names
+from kubefed_py.api.codes import NO_MEMBER_SELECTED, Code, Reason
+from kubefed_py.api.conditions import Condition
+from kubefed_py.api.federated import DeleteOptions
+from kubefed_py.api.model import InvalidError, Problem
+from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.errors import some_of
+from kubefed_py.objects import Json, Key
+from kubefed_py.plan.data import SCALES_DATA
+from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, read_placement, spec_failure
+from kubefed_py.plan.placement import Fleet, Member, Placement
+from kubefed_py.plan.render import Copy, render
+from kubefed_py.plan.revisions import Revision
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    """Make the member hold this copy."""
+
+    owner: str
+    copy: Copy
+    recreates: bool = False
+    """Replace the copy if it cannot be changed in place."""
+
+
+@dataclass(frozen=True, slots=True)
+class Remove:
+    """Delete the member's copy, because the member is not selected or the owner is deleted."""
+
+    owner: str
+    owner_deleted: bool = False
+    options: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Orphan:
+    """Leave the copy in the member, without our label, since nothing owns it any more."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """Touch nothing in the member."""
+
+    condition: Condition | None = None
+    """What status reports for the member, if anything."""
+
+
+Intent = Apply | Remove | Orphan | Hold
+
+NamespacePlacement = Placement | Condition | None
+"""The members that a namespace allows, or why that is not known. None allows all."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What each member is to do about one object, and what status is to say of that."""
+
+    fleet: Fleet
+    """The members that were considered. The plan says nothing of any other."""
+    selected: Mapping[str, Apply | Hold] = field(default_factory=dict)
+    others: Remove | Orphan | Hold = Hold()
+    """The intent for members that are not selected."""
+    failure: Condition | None = None
+    """Why the object is not propagated at all."""
+    warnings: tuple[Problem, ...] = ()
+    reports: bool = True
+    """Whether propagation writes the object's status."""
+    unplaced: Condition | None = None
+    """Why no member is selected, unless `clusters: []` asks for that."""
+    placement_only: bool = False
+    """It is a FederatedNamespace whose Namespace is never written or deleted."""
+    replicas: Mapping[str, int] | None = None
+    """The members' shares, if a preference drives the object."""
+    behind: Mapping[str, str] = field(default_factory=dict)
+    """The members that a rollout keeps on an older revision, and why."""
+    dropped: Mapping[str, Remove] = field(default_factory=dict)
+    """The members whose release no longer has the object."""
+    kept: frozenset[str] = frozenset()
+    """The members whose copy is orphaned, unless they are selected."""
+    overdue: frozenset[str] = frozenset()
+    """The members that a rollout has given up waiting for."""
+    rollout: Condition | None = None
+    """Why the object is not Ready until its rollout goes on."""
+    has_copies: bool = True
+    """False for a FederatedNamespace that is misnamed or only gives placement."""
+    eventual: "Plan | None" = None
+    """The plan before a feature held it back, if one did."""
+
+    @property
+    def wanted(self) -> "Plan":
+        """The plan that gives every selected member the newest revision."""
+        return self.eventual or self
+
+    def awaits_share(self, member: str) -> bool:
+        """Whether a preference drives the object, and has not given the member a share yet."""
+        return self.replicas is not None and member not in self.replicas
+
+    def intent(self, member: str) -> Intent:
+        """Return what one member is to do."""
+        if member not in self.fleet:
+            return Hold()
+        if member in self.kept and member not in self.selected:
+            return Orphan()
+        return self.selected.get(member) or self.dropped.get(member) or self.others
+
+
+class Adjustment:
+    """A feature's input to one object's plan, such as a replica schedule or a rollout's progress.
+
+    Equal adjustments give equal plans. A subclass overrides the step that it has a say in.
+    """
+
+    def place(
+        self,
+        obj: FederatedObject,
+        namespace_placement: NamespacePlacement,
+        fleet: Fleet,
+        previous: Plan | None,
+    ) -> Plan | None:
+        """Return a plan to use in place of the one from `spec.placement`, or None."""
+        return None
+
+    def hold_back(
+        self, wanted: Plan, kind: FederatedType, obj: FederatedObject, previous: Plan | None
+    ) -> Plan | None:
+        """Return the part of `wanted` that members may have for now, or None for all of it."""
+        return None
+
+
+def read_namespace_placement(
+    name: str, federated_namespace: Json | None, *, required: bool
+) -> NamespacePlacement:
+    """Return what a namespace allows. If `required`, it must have a FederatedNamespace."""
+    if federated_namespace is None or "deletionTimestamp" in federated_namespace["metadata"]:
+        message = (
+            f"namespace {name} is not federated, so this object is not propagated; "
+            f"create a FederatedNamespace named {name} in it"
+        )
+        return Condition(Reason.NAMESPACE_NOT_FEDERATED, message) if required else None
+    placement = read_placement(federated_namespace)
+    return _in_namespace(placement, name) if isinstance(placement, Condition) else placement
+
+
+def gives_only_placement(kind: FederatedType, key: Key, system_namespace: str) -> bool:
+    """Whether this is a FederatedNamespace whose Namespace is never written or deleted."""
+    reserved = ("default", "kube-system", "kube-public", system_namespace)
+    return kind.is_namespace and key.name == key.namespace and key.name in reserved
+
+
+def placement_only_plan(obj: FederatedObject) -> Plan:
+    """Return the plan of a FederatedNamespace that only gives placement."""
+    made = Plan({}, reports=False, placement_only=True, has_copies=False)
+    if isinstance(obj.placement, Condition):
+        return replace(made, failure=obj.placement)
+    if obj.placement.is_blank:
+        return replace(made, unplaced=_stalled(NO_PLACEMENT.message))
+    return made
+
+
+def plan(
+    kind: FederatedType,
+    obj: FederatedObject,
+    namespace_placement: NamespacePlacement,
+    fleet: Fleet,
+    *,
+    system_namespace: str = names.SYSTEM_NAMESPACE,
+    adjustments: Sequence[Adjustment] = (),
+    previous: Plan | None = None,
+) -> Plan:
+    """Return each member's intent for one object. The controller and every preview call this.
+
+    `previous` never changes the result. It only saves rendering the same copies again.
+    """
+    if kind.is_namespace and obj.key.name != obj.key.namespace:
+        rule = f"must be {obj.key.namespace}, the name of its namespace"
+        problem = Problem.at(("metadata", "name"), rule)
+        return Plan({}, failure=Condition.of(Reason.INVALID_NAME, problem), has_copies=False)
+    if gives_only_placement(kind, obj.key, system_namespace):
+        return placement_only_plan(obj)
+    wanted = _place(obj, namespace_placement, fleet, adjustments, previous and previous.wanted)
+    if obj.kept:
+        wanted = replace(wanted, kept=obj.kept)
+    made = wanted
+    for adjustment in adjustments:
+        if held_back := adjustment.hold_back(made, kind, obj, previous):
+            made = replace(held_back, eventual=wanted)
+    return made
+
+
+def _place(
+    obj: FederatedObject,
+    namespace_placement: NamespacePlacement,
+    fleet: Fleet,
+    adjustments: Sequence[Adjustment],
+    previous: Plan | None,
+) -> Plan:
+    """Return the plan before any feature holds it back."""
+    if obj.terminating:
+        return _deletion(obj, fleet)
+    for adjustment in adjustments:
+        if made := adjustment.place(obj, namespace_placement, fleet, previous):
+            return made
+    if isinstance(namespace_placement, Condition):
+        if isinstance(obj.placement, Condition):
+            return Plan(fleet, failure=obj.placement)
+        return Plan(fleet, failure=namespace_placement)
+    if namespace_placement and namespace_placement.is_blank:
+        return _blank(obj, fleet, _in_namespace(NO_PLACEMENT, obj.key.namespace))
+    placement = obj.placement
+    if isinstance(placement, Condition):
+        return Plan(fleet, failure=placement)
+    if placement.is_blank:
+        return _blank(obj, fleet, NO_PLACEMENT)
+    members = [member for member in fleet.values() if placement.takes(member)]
+    if namespace_placement:
+        members = [member for member in members if namespace_placement.takes(member)]
+    unknown = some_of(sorted((placement.names or frozenset()) - fleet.keys()))
+    listed_at = ("spec", "placement", "clusters")
+    warnings = [Problem.at(listed_at, f"no member is named {unknown}")] if unknown else []
+    revision = _misnamed_replica_override(obj.revision, fleet) or obj.revision
+    made = plan_for(obj, fleet, render_copies(obj, revision, members, {}, previous), warnings)
+    if members or _asks_for_none(obj):
+        return made
+    unplaced = _why_unplaced(placement, namespace_placement, fleet, obj.key.namespace)
+    return replace(made, unplaced=unplaced)
+
+
+def _asks_for_none(obj: FederatedObject) -> bool:
+    return isinstance(obj.placement, Placement) and obj.placement.names == frozenset()
+
+
+def _why_unplaced(
+    placement: Placement, namespace_placement: Placement | None, fleet: Fleet, namespace: str
+) -> Condition:
+    """Return why no member is selected. It is Stalled only if every listed name is unknown.
+
+    A label or the FederatedNamespace may be about to follow. The message says nothing of members
+    that the object neither names nor gets: they cause no new plan.
+    """
+    home = f"FederatedNamespace {namespace}"
+    if placement.names is not None:
+        if not (known := placement.names & fleet.keys()):
+            unknown = some_of(sorted(placement.names))
+            cause = f"spec.placement.clusters: no member is named {unknown}"
+            return _stalled(f"{cause}; correct the name, or join that member")
+        cause = f"spec.placement.clusters: {home} is not placed on {some_of(sorted(known))}"
+        cure = "add that to its placement, or name a member that it has"
+    else:
+        is_limited = namespace_placement and (
+            namespace_placement.names is not None or str(namespace_placement.selector)
+        )
+        among = f" that {home} is placed on" if is_limited else ""
+        if query := str(placement.selector):
+            cause = f"spec.placement.clusterSelector: no member{among} matches {query}"
+            cure = "correct the selector, or label a member"
+        else:
+            cause, cure = f"spec.placement: there is no member{among}", "join one"
+        cure += ", or widen the namespace's placement" if is_limited else ""
+    return Condition(NO_MEMBER_SELECTED, f"{cause}; {cure}")
+
+
+def _stalled(message: str) -> Condition:
+    return Condition(NO_MEMBER_SELECTED, message, stalled=True)
+
+
+def _misnamed_replica_override(revision: Revision | Condition, fleet: Fleet) -> Condition | None:
+    """Return a failure if a replica count names no member, and scaling down deletes claims.
+
+    The member that was meant would get the template's count, which may be lower.
+    """
+    if isinstance(revision, Revision) and revision.scales_data:
+        for position, name in revision.overrides.unknown_names(fleet).items():
+            if revision.overrides.paths(name) & {"/spec", "/spec/replicas"}:
+                why = f"no member is named {name}; {SCALES_DATA}"
+                problem = Problem.at(("spec", "overrides", position), why)
+                return Condition.of(Code.APPLY_OVERRIDES_FAILED, problem)
+    return None
+
+
+def _blank(obj: FederatedObject, fleet: Fleet, cause: Condition) -> Plan:
+    """Return the plan for a placement with neither list nor selector. Every copy stays."""
+    why = cause.message
+    unplaced = None if _asks_for_none(obj) else _stalled(why)
+    return Plan(fleet, others=spared(why), warnings=(cause.problem,), unplaced=unplaced)
+
+
+def plan_for(
+    obj: FederatedObject, fleet: Fleet, selected: dict[str, Apply | Hold], warnings: list[Problem]
+) -> Plan:
+    """Return the plan in which `selected` have these intents, and others lose their copies."""
+    applied = (each.copy for each in selected.values() if isinstance(each, Apply))
+    warnings += dict.fromkeys(Problem(warning) for copy in applied for warning in copy.warnings)
+    if isinstance(obj.revision, Revision):
+        warnings += [
+            Problem.at(
+                ("spec", "overrides", position),
+                f"no member is named {name}" if name else "has no clusterName or clusterSelector",
+            )
+            for position, name in obj.revision.overrides.unknown_names(fleet).items()
+        ]
+    failures = (each.condition for each in selected.values() if isinstance(each, Hold))
+    failure = obj.revision if isinstance(obj.revision, Condition) else next(failures, None)
+    if failure and not selected:
+        warnings.append(failure.problem)
+    # A move that cannot deliver must not take away: the old copy may be the only good one.
+    others: Remove | Hold = Remove(obj.uid)
+    if failure:
+        others = spared(f"keeps its copy until this is fixed: {failure.message}")
+    return Plan(fleet, selected, others, warnings=tuple(warnings))
+
+
+def spared(why: str) -> Hold:
+    """Return the intent for a member that is not selected, but keeps its copy for now."""
+    return Hold(Condition(Code.WAITING_FOR_REMOVAL, why))
+
+
+def _in_namespace(problem: Condition, name: str) -> Condition:
+    return Condition(problem.reason, f"FederatedNamespace {name}: {problem.message}")
+
+
+def _deletion(obj: FederatedObject, fleet: Fleet) -> Plan:
+    """Return the plan for an object that is being deleted."""
+    if obj.orphans or not obj.has_finalizer:
+        return Plan(fleet, others=Orphan(), reports=False)
+    field = f"metadata.annotations[{names.DELETE_OPTIONS_ANNOTATION}]"
+    try:
+        options = DeleteOptions.parse(orjson.loads(obj.delete_options or "{}"), field)
+    except (orjson.JSONDecodeError, InvalidError) as error:
+        problem = str(error) if isinstance(error, InvalidError) else f"{field}: is not JSON"
+        message = f"{problem}; correct or remove the annotation"
+        return Plan(fleet, others=Hold(Condition(Code.DELETION_FAILED, message)))
+    return Plan(fleet, others=Remove(obj.uid, True, options.to_json()))
+
+
+def render_copies(
+    obj: FederatedObject,
+    revision: Revision | Condition,
+    members: list[Member],
+    counts: Mapping[str, int],
+    previous: Plan | None,
+) -> dict[str, Apply | Hold]:
+    """Return each member's Apply, or a Hold if its copy cannot be rendered.
+
+    `counts` are a preference's replicas. Equal copies are rendered once, or taken from `previous`.
+    """
+    if isinstance(revision, Condition):
+        return dict.fromkeys((member.name for member in members), Hold(revision))
+    rendered: dict[Hashable, Apply | Hold] = {}
+    for known in previous.selected.values() if previous else ():
+        if isinstance(known, Apply) and known.copy.revision is revision:
+            variant = (revision.overrides.variant(known.copy.member), known.copy.replicas)
+            rendered[variant] = Apply(obj.uid, known.copy, obj.recreates)
+    selected = {}
+    for member in members:
+        variant = (revision.overrides.variant(member), counts.get(member.name))
+        if variant not in rendered:
+            rendered[variant] = _render(obj, revision, member, counts.get(member.name))
+        selected[member.name] = rendered[variant]
+    return selected
+
+
+def _render(
+    obj: FederatedObject, revision: Revision, member: Member, replicas: int | None
+) -> Apply | Hold:
+    try:
+        return Apply(obj.uid, render(revision, member, replicas), obj.recreates)
+    except InvalidError as error:
+        return Hold(spec_failure(error))

@@ -1,0 +1,49 @@
+"""A revision: the part of a spec that copies are made from, and the digest that names it."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from kubefed_py.objects import Key, Resource, dig, packed
+from kubefed_py.plan import kinds
+from kubefed_py.plan.overrides import Overrides
+from kubefed_py.plan.pointers import Pointer
+
+REVISED = ("template", "overrides", "retainReplicas", "ignoreFields")
+"""The fields of a spec that go wave by wave."""
+
+
+def revision_content(spec: Any) -> bytes:
+    """Return, as canonical JSON, the part of a spec that goes wave by wave."""
+    revised = {field: dig(spec, field) for field in REVISED if dig(spec, field)}
+    return packed(revised, sort_keys=True)
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    """A template and its overrides. Placement, labels and replica counts are no part of it."""
+
+    target: Resource
+    key: Key
+    template: bytes = field(repr=False)
+    overrides: Overrides = field(default_factory=Overrides, repr=False)
+    retains_replicas: bool = False
+    ignored: tuple[Pointer, ...] = ()
+    """The fields that are the member's once the copy exists."""
+    scales: bool = False
+    """Whether its kind has `spec.replicas`, so that a preference may drive it."""
+    given_overrides: bytes = field(default=b"null", repr=False)
+    """As written, so that a first rollout can keep the revision that came before it."""
+    has_template: bool = True
+    scales_data: bool = False
+    """Whether scaling it down deletes claims."""
+    digest: str = ""
+    """Set if it was read from a rollout's history."""
+
+    @property
+    def may_finish(self) -> bool:
+        return kinds.may_finish(self.target)

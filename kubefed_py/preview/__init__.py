@@ -1,0 +1,1 @@
+"""`render`, `diff`, `validate` and `explain`: what the controller would do."""

@@ -1,0 +1,232 @@
+"""The checks of a federated object that need no schema: placement, overrides, waves and order."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from kubefed_py.api.conditions import Condition
+from kubefed_py.api.model import InvalidError, Problem
+from kubefed_py.api.rollout import RolloutSpec
+from kubefed_py.api.scheduling import ANY_MEMBER
+from kubefed_py.api.selectors import Selector
+from kubefed_py.features.dependencies import order
+from kubefed_py.features.rollout.waves import Strategy
+from kubefed_py.features.scheduling.preference import Preference, overruled
+from kubefed_py.fields.schema import suggestion
+from kubefed_py.objects import Json, Key, dig
+from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, Needed
+from kubefed_py.plan.overrides import Overrides
+from kubefed_py.plan.placement import Fleet, Member, Placement
+from kubefed_py.plan.planner import Apply
+from kubefed_py.plan.render import Copy, render
+from kubefed_py.plan.revisions import Revision
+from kubefed_py.preview.origin import TEMPLATE
+from kubefed_py.preview.schemas import ANY_KIND
+from kubefed_py.preview.snapshot import HostSnapshot, Planned
+from kubefed_py.status.health.expressions import CelHealthCheck
+
+# The plan's warnings about these fields are failures here, and are not said twice.
+_CHECKED_HERE = (("spec", "placement"), ("spec", "overrides"))
+_ANYONE = "any-member"
+_MATCHES_NONE = "matches no member; correct or remove it"
+
+
+@dataclass
+class CheckResult:
+    """What the checks of one object found, and the copies to check against schemas."""
+
+    failures: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    unrendered: dict[str, Problem] = field(default_factory=dict)
+    """Why no copy can be made, by member."""
+    copies: dict[str, Copy] = field(default_factory=dict)
+    """By the member whose schema they must fit."""
+    samples: list[Copy] = field(default_factory=list)
+    """What some member might get, where the members are not known or there are none."""
+
+
+def check_object(obj: Json, planned: Planned, fleet: Fleet | None) -> CheckResult:
+    """Check the object and render its copies. Without a `fleet`, members are not checked."""
+    result = CheckResult(list(_check_placement(obj, planned, fleet)))
+    revision = planned.obj.revision
+    health = planned.obj.health
+    if health and (error := CelHealthCheck.of(health).error):
+        result.failures.append(Problem.of(error))
+    if isinstance(revision, Condition):
+        result.failures.append(revision.problem)
+    elif fleet is None:
+        _render(result, planned, revision, _presumed_members(revision))
+        result.samples = _samples(planned, revision, result.copies)
+    else:
+        members = _recipients(planned, fleet, misplaced=bool(result.failures))
+        _render(result, planned, revision, members)
+        _check_overrides(result, revision, fleet, members)
+        _check_waves(result, planned.obj.order.rollout, fleet, members)
+        if not members and planned.plan.wanted.fleet:
+            why = "is placed on no member, so no member's schema was checked"
+            result.warnings.append(Problem(why))
+        if not result.copies:
+            result.samples = _samples(planned, revision, ())
+    template = dig(obj, "spec", "template")
+    if isinstance(template, dict) and not (result.copies or result.samples):
+        result.failures += [
+            Problem.at((*TEMPLATE, *f.path), f.problem) for f in ANY_KIND.violations(template)
+        ]
+    said = {failure.message for failure in (*result.failures, *result.unrendered.values())}
+    for warning in planned.warnings if fleet else planned.plan.wanted.warnings:
+        if warning.message not in said and (warning.path or ())[:2] not in _CHECKED_HERE:
+            result.warnings.append(warning)
+    return result
+
+
+def check_preference(obj: Json, fleet: Fleet) -> Iterator[Problem]:
+    """Yield a failure for each member that the preference names and the fleet lacks."""
+    weighted = dig(obj, "spec", "clusters")
+    for name in weighted if isinstance(weighted, dict) else ():
+        if name != ANY_MEMBER and name not in fleet:
+            yield Problem.at(("spec", "clusters", name), _no_member(name, fleet))
+
+
+def preference_warnings(obj: FederatedObject, preference: Preference) -> Iterator[Problem]:
+    """Yield where a preference overrules `spec.placement`, knowing only members' names."""
+    by_name = isinstance(obj.placement, Placement) and obj.placement.names is not None
+    if by_name and not preference.intersects and not isinstance(preference.spec, Condition):
+        yield from overruled(obj, map(Member, {*(preference.spec.clusters or ())} - {ANY_MEMBER}))
+
+
+def check_dependencies(planned: Planned, snapshot: HostSnapshot) -> Iterator[Problem]:
+    """Yield what is wrong with `dependsOn`. A dependency that was not read may yet exist."""
+    obj = planned.obj
+
+    @cache
+    def depends_on(needed: Needed) -> tuple[Needed, ...]:
+        key = Key(obj.key.namespace, needed.name)
+        for kind, objects in snapshot.objects.items():
+            if kind.federated.kind == needed.kind and key in objects:
+                return FederatedObject.read(kind, objects[key]).order.depends_on
+        return ()
+
+    for at, needed in enumerate(obj.order.depends_on):
+        if not needed.kind.startswith("Federated"):
+            cure = f"write Federated{needed.kind}"
+            yield Problem.at(("spec", "dependsOn", at, "kind"), f"must be a federated kind; {cure}")
+    start = Needed(planned.kind.federated.kind, obj.key.name)
+    if obj.order.depends_on and (fault := order.fault(start, depends_on)):
+        yield fault.problem
+
+
+def _check_placement(obj: Json, planned: Planned, fleet: Fleet | None) -> Iterator[Problem]:
+    placement, failure = planned.obj.placement, planned.plan.wanted.failure
+    if failure and (fleet is not None or planned.schedule is None):
+        yield failure.problem
+    if planned.schedule is None:
+        if isinstance(placement, Condition):
+            yield placement.problem
+        elif placement.is_blank:
+            yield NO_PLACEMENT.problem
+    listed = dig(obj, "spec", "placement", "clusters")
+    for at, entry in enumerate(listed if isinstance(listed, list) else []):
+        name = dig(entry, "name")
+        if fleet is not None and isinstance(name, str) and name not in fleet:
+            yield Problem.at(("spec", "placement", "clusters", at, "name"), _no_member(name, fleet))
+
+
+def _recipients(planned: Planned, fleet: Fleet, *, misplaced: bool) -> list[Member]:
+    """Return the members to render for. If placement is wrong, it must hide no other error."""
+    if planned.plan.wanted.selected or not misplaced:
+        return [fleet[name] for name in planned.plan.wanted.selected]
+    placement = planned.obj.placement
+    asked = [
+        m for m in fleet.values() if not isinstance(placement, Condition) and placement.takes(m)
+    ]
+    return asked or list(fleet.values())
+
+
+def _presumed_members(revision: Revision) -> list[Member]:
+    """Return the members that overrides name, if their copies do not depend on labels."""
+    overrides = revision.overrides
+    named = (name for name, entry in overrides.named.items() if name and not entry.variables)
+    return [] if overrides.selecting else [Member(name) for name in named]
+
+
+def _samples(planned: Planned, revision: Revision, rendered: Collection[str]) -> list[Copy]:
+    """Return the copy of a member that no override names, and that of one for each override."""
+    placement, overrides = planned.obj.placement, revision.overrides
+    names = placement.names if isinstance(placement, Placement) else None
+    selector = placement.selector if isinstance(placement, Placement) and names is None else None
+    labels = _labels_for(selector) if selector else {}
+    members = [Member(name, labels) for name in overrides.named if name not in rendered]
+    members += [Member(_ANYONE, labels | _labels_for(each)) for each, _ in overrides.selecting]
+    if not names or not names <= overrides.named.keys():
+        members.append(Member(_ANYONE, labels))
+    # A real member may have labels or a name that make the overrides apply.
+    copies = [copy for member in members if (copy := _try_render(revision, member))]
+    if not copies and not rendered:
+        bare = _try_render(replace(revision, overrides=Overrides()), Member(_ANYONE))
+        copies = [bare] if bare else []
+    return copies
+
+
+def _labels_for(selector: Selector) -> dict[str, str]:
+    """Return labels that satisfy the selector's `In` and `Exists` terms."""
+    wanted = (term for term in selector.terms if term.operator in ("In", "Exists"))
+    return {term.key: min(term.values, default="") for term in wanted}
+
+
+def _try_render(revision: Revision, member: Member) -> Copy | None:
+    try:
+        return render(revision, member)
+    except InvalidError:
+        return None
+
+
+def _render(
+    result: CheckResult, planned: Planned, revision: Revision, members: list[Member]
+) -> None:
+    for member in members:
+        intent = planned.plan.wanted.selected.get(member.name)
+        try:
+            copy = intent.copy if isinstance(intent, Apply) else render(revision, member)
+            result.copies[member.name] = copy
+        except InvalidError as error:
+            result.unrendered[member.name] = Problem.of(error)
+
+
+def _check_overrides(
+    result: CheckResult, revision: Revision, fleet: Fleet, members: list[Member]
+) -> None:
+    """Fail overrides that match no member, and warn of those that match none in `members`."""
+    unknown = revision.overrides.unknown_names(fleet)
+    unmatched = revision.overrides.unused(list(fleet.values()))
+    for position in unmatched:
+        where = ("spec", "overrides", position)
+        if position not in unknown:
+            failure = Problem.at((*where, "clusterSelector"), _MATCHES_NONE)
+        elif name := unknown[position]:
+            failure = Problem.at((*where, "clusterName"), _no_member(name, fleet))
+        else:
+            failure = Problem.at(where, "has no clusterName or clusterSelector; add one")
+        result.failures.append(failure)
+    result.warnings += [
+        Problem.at(("spec", "overrides", position), "applies only to members that get no copy")
+        for position in sorted(set(revision.overrides.unused(members)) - set(unmatched))
+    ]
+
+
+def _check_waves(
+    result: CheckResult, spec: RolloutSpec | None, fleet: Fleet, members: list[Member]
+) -> None:
+    """Fail waves that match no member: an empty canary lets a change straight through."""
+    strategy = Strategy.read(spec or RolloutSpec())
+    filled = {strategy.wave_of(member).name for member in members}
+    for at, wave in enumerate(strategy.waves[:-1]):
+        where = ("spec", "rollout", "waves", at, "clusterSelector")
+        if not any(wave.selector.matches(member.labels) for member in fleet.values()):
+            result.failures.append(Problem.at(where, _MATCHES_NONE))
+        elif members and wave.name not in filled:
+            why = "matches only members that get no copy, or that an earlier wave takes"
+            result.warnings.append(Problem.at(where, why))
+
+
+def _no_member(name: str, known: Collection[str]) -> str:
+    return f"no member is named {name}; {suggestion(name, known) or 'correct or remove it'}"

@@ -1,0 +1,239 @@
+"""All that plans depend on, at one moment, for commands that have no watches."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from kubefed_py.api import names
+from kubefed_py.api.conditions import Condition
+from kubefed_py.api.config import SCHEDULER_PREFERENCES, ConfigSpec
+from kubefed_py.api.model import Problem
+from kubefed_py.api.typeconfig import FederatedType, why_idle
+from kubefed_py.errors import KubeFedError
+from kubefed_py.features.rollout import releases
+from kubefed_py.features.rollout.holdback import RolloutAdjustment, RolloutSnapshot
+from kubefed_py.features.rollout.waves import Strategy, Wave
+from kubefed_py.features.scheduling.allotment import MemberReplicas, allot
+from kubefed_py.features.scheduling.preference import Preference, ReplicaSchedule, candidates
+from kubefed_py.objects import Json, Key, dig
+from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.placement import Fleet, Member
+from kubefed_py.plan.planner import (
+    Adjustment,
+    NamespacePlacement,
+    Plan,
+    plan,
+    read_namespace_placement,
+)
+from kubefed_py.status.cluster import is_ready, why_read_only
+
+ObjectId = tuple[FederatedType, Key]
+"""A federated object's type and key."""
+TypeInNamespace = tuple[FederatedType, str]
+"""A type's objects in one namespace, or in all if that is empty."""
+SUSPENDED = "waits while spec.suspend is true"
+
+
+class Planned(NamedTuple):
+    """A federated object, the inputs to its plan, and the plan."""
+
+    kind: FederatedType
+    obj: FederatedObject
+    namespace_placement: NamespacePlacement
+    schedule: ReplicaSchedule | None
+    rollout: RolloutSnapshot | None
+    """How far the object's rollout has come, if it has one."""
+    plan: Plan
+    """What the controller acts on now. `plan.wanted` gives every member the newest revision."""
+    schedule_warnings: tuple[Problem, ...] = ()
+    """What the object's preference would report in its status."""
+
+    @property
+    def warnings(self) -> tuple[Problem, ...]:
+        """What is amiss with the newest revision, its placement and its schedule."""
+        return (*self.plan.wanted.warnings, *self.schedule_warnings)
+
+    @property
+    def is_published(self) -> bool:
+        """Whether the newest release of the object's rollout has this revision."""
+        newest = releases.newest(self.rollout.status) if self.rollout else None
+        revision, name = self.obj.rollout_revision, releases.reference(self.kind, self.obj.key)
+        return bool(revision and newest and newest.objects.get(name) == revision.digest)
+
+    def wave_of(self, member: str) -> Wave | None:
+        """Return the member's wave in the object's rollout, if it has one."""
+        obj, rollout = self.obj, self.rollout
+        if obj.rollout_revision is None or rollout is None:
+            return None
+        spec = rollout.status.strategy if obj.rollout_revision.released_by else obj.order.rollout
+        return Strategy.read(spec).wave_of(self.plan.fleet[member]) if spec else None
+
+    def release_of(self, member: str) -> int | None:
+        """Return the number of the release that a rollout gives the member now."""
+        release = self.rollout.members.get(member) if self.rollout else None
+        return release.number if release else None
+
+    def delays(self, wave: Wave | None) -> Iterator[str]:
+        """Yield what a change waits for, each as a phrase that follows "a change"."""
+        order = self.obj.order
+        if order.suspended:
+            yield SUSPENDED
+        if wave:
+            yield with_wave(wave)
+        if needed := ", ".join(map(str, order.depends_on)):
+            yield f"needs {needed} to be healthy in the member first"
+
+
+def with_wave(wave: Wave) -> str:
+    """Return the phrase for a change that waits for this wave."""
+    return f"goes out with wave {wave.name}{', once that is approved' if wave.is_manual else ''}"
+
+
+@dataclass(frozen=True)
+class HostSnapshot:
+    """A host's settings, members and objects: as stored, or as some files would leave them."""
+
+    config: ConfigSpec
+    types: list[FederatedType]
+    clusters: Mapping[str, Json] = field(default_factory=dict)
+    objects: Mapping[FederatedType, Mapping[Key, Json]] = field(default_factory=dict)
+    preferences: Mapping[Key, Json] = field(default_factory=dict)
+    system_namespace: str = names.SYSTEM_NAMESPACE
+    offline: bool = False
+    """No host was asked, so a FederatedNamespace that is not here may still exist."""
+    rollouts: Mapping[Key, RolloutSnapshot] = field(default_factory=dict)
+    """How far the objects' rollouts have come, by the key of the FleetRollout."""
+    has_rollouts: bool = False
+    """Whether `rollouts` was read. If not, no rollout holds a plan back."""
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        return {
+            name: Member(name, dig(self.clusters[name], "metadata", "labels") or {})
+            for name in sorted(self.clusters)
+        }
+
+    @cached_property
+    def namespace_type(self) -> FederatedType | None:
+        return next((kind for kind in self.types if kind.is_namespace), None)
+
+    @property
+    def served_namespace(self) -> str:
+        return self.config.served_namespace(self.system_namespace)
+
+    def members(self, only: Collection[str] = ()) -> list[str]:
+        """Return the names of all members, or of those in `only`, which must exist."""
+        for name in only:
+            if name not in self.fleet:
+                known = ", ".join(self.fleet) or "none"
+                raise KubeFedError(f"no member is named {name!r}; the members are: {known}")
+        return [name for name in self.fleet if not only or name in only]
+
+    def why_idle(self, kind: FederatedType, key: Key | None = None) -> str | None:
+        """Return why the controller would not act on this type, or on this object of it."""
+        served = self.served_namespace
+        if served and key and key.namespace != served:
+            return f"the control plane serves only what is in namespace {served}"
+        return why_idle(kind, self.config, has_namespaces_type=self.namespace_type is not None)
+
+    def federated_namespace(self, name: str) -> Json | None:
+        kind = self.namespace_type
+        return self.objects.get(kind, {}).get(Key(name, name)) if kind else None
+
+    def preference(self, kind: FederatedType, key: Key) -> Preference | None:
+        """Return the ReplicaSchedulingPreference that drives this object, if any."""
+        if key not in self.preferences or not self.config.enables(SCHEDULER_PREFERENCES):
+            return None
+        preference = Preference.read(self.preferences[key])
+        drives = kind.target.namespaced and preference.schedule(kind.federated.kind)
+        return preference if drives else None
+
+    def plan(self, kind: FederatedType, key: Key, live: Mapping[str, int] | None = None) -> Planned:
+        """Return the object's plan, as the controller would make it.
+
+        `live` has the replicas that run in members, from which a first schedule starts.
+        """
+        obj = FederatedObject.read(kind, self.objects[kind][key])
+        namespace_placement = self._namespace_placement(kind, key)
+        record = releases.rollout_of(kind, obj, self.system_namespace)
+        rollout = self.rollouts.get(record, RolloutSnapshot(record)) if record else None
+        if idle := self.why_idle(kind, key):
+            ignored = Plan({}, warnings=(Problem(f"is ignored: {idle}"),))
+            return Planned(kind, obj, namespace_placement, None, rollout, ignored)
+        schedule, warnings = self._schedule(kind, obj, namespace_placement, live or {})
+        adjustments: list[Adjustment] = [schedule] if schedule else []
+        if self.has_rollouts:
+            adjustments.append(RolloutAdjustment(rollout))
+        made = plan(
+            kind,
+            obj,
+            namespace_placement,
+            self.fleet,
+            system_namespace=self.system_namespace,
+            adjustments=adjustments,
+        )
+        said = {each.message for each in made.wanted.warnings}
+        warnings = tuple(each for each in warnings if each.message not in said)
+        return Planned(kind, obj, namespace_placement, schedule, rollout, made, warnings)
+
+    def _namespace_placement(self, kind: FederatedType, key: Key) -> NamespacePlacement:
+        if not kind.target.namespaced:
+            return None
+        stored = self.federated_namespace(key.namespace)
+        required = not (self.offline or self.served_namespace)
+        return read_namespace_placement(key.namespace, stored, required=required)
+
+    def _schedule(
+        self,
+        kind: FederatedType,
+        obj: FederatedObject,
+        namespace_placement: NamespacePlacement,
+        live: Mapping[str, int],
+    ) -> tuple[ReplicaSchedule | None, tuple[Problem, ...]]:
+        """Return the stored schedule if it is current, or else the next, and its warnings."""
+        preference = self.preference(kind, obj.key)
+        if preference is None:
+            return None, ()
+        stored = preference.schedule(kind.federated.kind)
+        is_retargeted = preference.target_kind != kind.federated.kind
+        if is_retargeted or self._is_current(preference, obj, namespace_placement):
+            delays = (each.message for each in preference.status.conditions or () if each.message)
+            return stored, tuple(map(Problem, (*(preference.status.warnings or ()), *delays)))
+        facts = {name: self._facts(name, preference, obj, live.get(name)) for name in self.fleet}
+        result = allot(
+            preference, obj, namespace_placement, self.fleet, facts, self.config.controller_duration
+        )
+        if isinstance(result, Condition):
+            return stored, (result.problem,)
+        replicas = {share.name: share.target for share in result.shares}
+        # Without a move, a delay rests on what members made of the shares that they had before.
+        is_move = any(share.target_replicas is not None for share in result.shares)
+        delay = [result.delay.problem] if result.delay and is_move else []
+        return ReplicaSchedule(preference.intersects, replicas), (*result.warnings, *delay)
+
+    def _is_current(
+        self, preference: Preference, obj: FederatedObject, namespace_placement: NamespacePlacement
+    ) -> bool:
+        """Whether the stored schedule was made for this spec and these members."""
+        shares, observed = preference.shares, preference.status.observed_generation
+        if shares is None or observed != preference.generation:
+            return False
+        if isinstance(preference.spec, Condition) or isinstance(namespace_placement, Condition):
+            return False
+        members = candidates(obj, namespace_placement, self.fleet, intersects=preference.intersects)
+        return not isinstance(members, Condition) and shares.keys() == {m.name for m in members}
+
+    def _facts(
+        self, member: str, preference: Preference, obj: FederatedObject, replicas: int | None
+    ) -> MemberReplicas:
+        """Return the member as the last schedule found it. One never probed counts as ready."""
+        writable = why_read_only(self.clusters[member]) is None
+        running = obj.reported(member).get("readyReplicas")
+        facts = MemberReplicas(
+            writable=writable, replicas=replicas, measured=False, running=running
+        )
+        if share := (preference.shares or {}).get(member):
+            return replace(facts, ready=not share.unavailable)
+        status = self.clusters[member].get("status")
+        return replace(facts, ready=is_ready(status)) if status else facts

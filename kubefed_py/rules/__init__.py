@@ -1,1 +1,0 @@
-"""Pure decisions. No I/O and no clock: time is an argument."""

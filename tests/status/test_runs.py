@@ -1,0 +1,87 @@
+import pytest
+
+from kubefed_py.api.runs import MOST_RECORDED, Result, Run, read_runs, write_runs
+from kubefed_py.status import runs
+
+RUN = Run("0123456789ab", "u1234567", "2026-01-01T00:00:00Z", Result.STARTED)
+
+
+def live(api_version, kind, status, spec=None, **metadata):
+    marks = {"kubefed.io/hash": "0123456789abcdef"}
+    metadata |= {"uid": "u1234567-rest", "creationTimestamp": RUN.created, "annotations": marks}
+    head = {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+    return head | {"spec": spec or {}, "status": status}
+
+
+def says(kind, status="True"):
+    return {"conditions": [{"type": kind, "status": status}]}
+
+
+@pytest.mark.parametrize(
+    ("obj", "result"),
+    [
+        (live("batch/v1", "Job", says("SuccessCriteriaMet")), "Started"),
+        (live("batch/v1", "Job", says("Complete"), deletionTimestamp="t"), "Complete"),
+        (live("batch/v1", "Job", says("Failed")), "Failed"),
+        (live("v1", "Pod", {"phase": "Succeeded"}), "Complete"),
+        (live("v1", "Pod", {"phase": "Failed"}, deletionTimestamp="t"), "Started"),
+        (live("v1", "Pod", {"phase": "Failed"}, {"restartPolicy": "Always"}), None),
+        (live("tekton.dev/v1", "TaskRun", says("Succeeded", "False")), "Failed"),
+        (
+            live("argoproj.io/v1alpha1", "Workflow", says("Completed") | {"phase": "Error"}),
+            "Failed",
+        ),
+        (live("apps/v1", "Deployment", says("Complete")), None),
+    ],
+)
+def test_how_a_run_stands(obj, result):
+    assert runs.run_of(obj) == (result and RUN._replace(result=result))
+
+
+def test_only_its_own_events_tell_how_a_run_ended():
+    def event(uid, reason):
+        return {"involvedObject": {"uid": uid}, "reason": reason}
+
+    others = [event("another", "Completed"), event("u1234567-rest", "SuccessfulCreate")]
+    assert runs.with_events(RUN, others) == RUN
+    assert (
+        runs.with_events(RUN, [*others, event("u1234567-rest", "Completed")]).result == "Complete"
+    )
+
+
+def test_a_fleets_runs_fit_in_an_annotation():
+    fleet = {
+        f"{number:063}": RUN._replace(earlier=(RUN.hash,) * 3) for number in range(MOST_RECORDED)
+    }
+    assert read_runs(write_runs(fleet)) == fleet
+    assert len(write_runs(fleet)) < 200 * 1024
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"a": 1}', '{"a": "b"}', '{"a": "b c d e"}'])
+def test_a_garbled_record_has_no_runs(text):
+    assert read_runs(text) == {}
+
+
+def test_a_deletion_does_not_undo_a_result():
+    complete = RUN._replace(result=Result.COMPLETE)
+    assert RUN.after(complete) == complete
+    assert RUN.after(complete._replace(uid="another")) == RUN
+
+
+def test_the_last_revisions_that_completed_are_remembered():
+    run = None
+    for number, result in enumerate(["Complete"] * 4 + ["Failed", "Started"]):
+        run = Run(f"{number:012}", f"u{number}", "t", Result(result)).after(run)
+    results = [(found := run.of_revision(f"{n:012}")) and found.result for n in range(6)]
+    assert results == [None, "Complete", "Complete", "Complete", None, "Started"]
+
+
+def test_a_finished_run_does_not_pass_for_one_of_another_spec():
+    flow = live("argoproj.io/v1alpha1", "Workflow", {"phase": "Succeeded"}, {"image": "a", "d": 1})
+    assert runs.cannot_become(flow, {"spec": {"image": "a"}}) is None
+    assert "immutable" in runs.cannot_become(flow, {"spec": {"image": "b"}})
+    pod = live(
+        "v1", "Pod", {"phase": "Succeeded"}, {"containers": [{"image": "a"}, {"image": "x"}]}
+    )
+    assert runs.cannot_become(pod, {"spec": {"containers": [{"image": "a"}]}}) is None
+    assert runs.cannot_become(pod, {"spec": {"containers": [{"image": "b"}]}})
