@@ -94,7 +94,7 @@ async def test_a_workload_that_moves_keeps_what_it_used_until_it_is_healthy(
     await giver.request()
     # A dependant could never start if the giver were not Ready.
     reason = SUCCEEDED if is_dependant else "Progressing"
-    await giver.reports(reason, f"{workload.key} (has yet to be taken over by {taker.key})")
+    await giver.reports(reason, f"{workload.key} (has yet to be taken over by {taker.name})")
     assert await good.find(*old.copy)
 
     await taker.edit(suspend=False)
@@ -310,12 +310,12 @@ async def test_a_file_moves_to_a_broken_and_suspended_build_in_another_shard(fle
             moved = {"old/b.yaml": None, "old/moving.yaml": None} | files("new/moving")
             await repository.commit(moved | {"new/c.yaml": "{"})
             await old.request()
-            await old.reports("Progressing", f"a build of {new.key} (BuildFailed), which may")
+            await old.reports("Progressing", f"a build of {new.name} (BuildFailed), which may")
             assert await member.find(CONFIG_MAPS, giver.key("b"))
 
             revision = await repository.commit(files("new/c"))
             await old.request()
-            await old.reports("Progressing", f"has yet to be taken over by {new.key}")
+            await old.reports("Progressing", f"has yet to be taken over by {new.name}")
             await new.edit(suspend=False)
             for each in (new, old):
                 await each.reports(saying=revision)

@@ -1,6 +1,8 @@
 """Small inputs for the rules."""
 
 from kubefed_py.api.defaults import DEFAULT_TYPES
+from kubefed_py.delivery.models import DeliveryKey
+from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Member
 from kubefed_py.plan.planner import plan
@@ -52,3 +54,7 @@ def entry(manager, *paths, operation="Update", **more):
     """One entry of `managedFields`."""
     head = {"manager": manager, "operation": operation, "apiVersion": "v1"}
     return {**head, "fieldsV1": fields(*paths), **more}
+
+
+def delivery(namespace, name, kind="FleetKustomization"):
+    return DeliveryKey(kind, Key(namespace, name))

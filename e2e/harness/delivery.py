@@ -1,4 +1,4 @@
-"""FleetKustomizations that a test creates, and the objects that it commits."""
+"""Deliveries that a test creates, and the objects that it commits."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -10,10 +10,10 @@ from e2e.harness.fleet import Fleet, unique
 from e2e.harness.gitserver import GitServer, over_http
 from e2e.harness.waiting import eventually
 from kubefed_py.api import names
-from kubefed_py.delivery.models import KUSTOMIZATIONS, REQUEST_ANNOTATION
+from kubefed_py.delivery.models import HELM_RELEASES, KUSTOMIZATIONS, REQUEST_ANNOTATION
 from kubefed_py.delivery.results import current_condition
 from kubefed_py.kube.builtin import ROLE_BINDINGS, ROLES, SERVICE_ACCOUNTS
-from kubefed_py.objects import Key
+from kubefed_py.objects import Key, Resource
 
 ACCOUNT = "deployer"
 SUCCEEDED = "ReconciliationSucceeded"
@@ -46,22 +46,27 @@ def binding(resource, key, role, account):
 
 
 @dataclass
-class Kustomization:
+class Delivery:
     host: Cluster
     key: Key
+    resource: Resource = KUSTOMIZATIONS
+
+    @property
+    def name(self):
+        return f"{self.resource.kind} {self.key}"
 
     async def get(self):
-        return await self.host.get(KUSTOMIZATIONS, self.key)
+        return await self.host.get(self.resource, self.key)
 
     async def edit(self, **spec):
-        await self.host.patch(KUSTOMIZATIONS, self.key, {"spec": spec})
+        await self.host.patch(self.resource, self.key, {"spec": spec})
 
     async def request(self):
         """Ask for a pass, and wait until it has ended."""
         token = unique("request")
         patch = {"metadata": {"annotations": {REQUEST_ANNOTATION: token}}}
-        await self.host.patch(KUSTOMIZATIONS, self.key, patch)
-        await self.host.has(KUSTOMIZATIONS, self.key, {"status/lastHandledReconcileAt": token})
+        await self.host.patch(self.resource, self.key, patch)
+        await self.host.has(self.resource, self.key, {"status/lastHandledReconcileAt": token})
 
     async def reports(self, reason=SUCCEEDED, saying=""):
         """Wait for this generation's Ready condition, and return the status."""
@@ -76,8 +81,8 @@ class Kustomization:
         return await eventually(check)
 
     async def delete(self):
-        await self.host.delete(KUSTOMIZATIONS, self.key)
-        await self.host.lacks(KUSTOMIZATIONS, self.key)
+        await self.host.delete(self.resource, self.key)
+        await self.host.lacks(self.resource, self.key)
 
 
 @dataclass
@@ -87,7 +92,7 @@ class Tenant:
     fleet: Fleet
     namespace: str
     git: GitServer
-    created: list[Kustomization] = field(default_factory=list)
+    created: list[Delivery] = field(default_factory=list)
 
     def key(self, name):
         return Key(self.namespace, name)
@@ -116,7 +121,16 @@ class Tenant:
         spec = {name: value for name, value in spec.items() if value is not None}
         host, key = self.fleet.host, self.key(name)
         await host.create(KUSTOMIZATIONS, KUSTOMIZATIONS.manifest(key, spec=spec))
-        self.created.append(Kustomization(host, key))
+        self.created.append(Delivery(host, key))
+        return self.created[-1]
+
+    async def install(self, name, chart, **spec):
+        """Create a FleetHelmRelease."""
+        usual = {"placement": on(*self.fleet.members), "serviceAccountName": ACCOUNT}
+        host, key = self.fleet.host, self.key(name)
+        obj = HELM_RELEASES.manifest(key, spec={"chart": chart, **usual, **spec})
+        await host.create(HELM_RELEASES, obj)
+        self.created.append(Delivery(host, key, HELM_RELEASES))
         return self.created[-1]
 
     async def deliver(self, files, name="app", **spec):

@@ -6,7 +6,8 @@ from functools import partial
 from kubefed_py.api.crds import core_crds, federated_crd
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.cleanup.models import CLUSTER_POLICIES, POLICIES, cleanup_crds
-from kubefed_py.delivery.models import KUSTOMIZATIONS, KustomizationSpec, delivery_crd
+from kubefed_py.delivery.kinds import delivery_crds, read_spec
+from kubefed_py.delivery.models import DELIVERIES
 from kubefed_py.objects import Json, Resource
 
 
@@ -18,7 +19,7 @@ def default_crds() -> list[Json]:
 
 def feature_crds() -> list[Json]:
     """Return the CRDs of cleanup and delivery. Every host gets them, so a flag turns either on."""
-    return [*cleanup_crds(), delivery_crd()]
+    return [*cleanup_crds(), *delivery_crds()]
 
 
 def _check_policy(resource: Resource, obj: Json) -> None:
@@ -28,7 +29,7 @@ def _check_policy(resource: Resource, obj: Json) -> None:
 
 
 FEATURE_RULES: dict[Resource, Callable[[Json], object]] = {
-    KUSTOMIZATIONS: KustomizationSpec.read,
+    **dict.fromkeys(DELIVERIES.values(), read_spec),
     POLICIES: partial(_check_policy, POLICIES),
     CLUSTER_POLICIES: partial(_check_policy, CLUSTER_POLICIES),
 }

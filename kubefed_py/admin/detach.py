@@ -10,6 +10,7 @@ from kubefed_py.api.config import CONFIGS
 from kubefed_py.api.typeconfig import TYPE_CONFIGS
 from kubefed_py.controlplane.catalog import Catalog, apparent_types
 from kubefed_py.controlplane.plane import ControlPlane
+from kubefed_py.delivery.models import DELIVERIES
 from kubefed_py.errors import KubeFedError
 from kubefed_py.fields import ownership
 from kubefed_py.kube.builtin import LEASES
@@ -43,7 +44,7 @@ async def detach(plane: ControlPlane) -> None:
     finalizers += [
         (each.resource, namespace, names.DELIVERY_FINALIZER)
         for each in catalog.served
-        if each.resource.name == f"{names.KUSTOMIZATION_PLURAL}.{names.FLEET_GROUP}"
+        if each.resource in DELIVERIES.values()
     ]
     failures = []
     for resource, where, finalizer in finalizers:

@@ -26,7 +26,7 @@ def rules(role: str, scope: Scope = "Cluster") -> list[Json]:
     verbs = _WRITE if role == "edit" else _READ
     hidden = BARRED if role == "edit" else [*BARRED, "federatedsecrets"]
     plurals = sorted({kind.federated.plural for kind in DEFAULT_TYPES} - set(hidden))
-    # The author of either kind can use any account of its namespace, or any Secret. In the
+    # The author of these kinds can use any account of its namespace, or any Secret. In the
     # Namespaced scope, those include the controller's account and the members' credentials.
     authoring = verbs if scope == "Cluster" else _READ
     return [
@@ -35,7 +35,9 @@ def rules(role: str, scope: Scope = "Cluster") -> list[Json]:
         # To follow a rollout. Steering one takes a patch of its owner.
         _rule(ROLLOUTS.group, [ROLLOUTS.plural], _READ),
         _rule(names.FLEET_GROUP, ["fleetcleanuppolicies"], authoring),
-        _rule(names.FLEET_GROUP, ["fleetkustomizations"], authoring),
+        _rule(
+            names.FLEET_GROUP, [names.KUSTOMIZATION_PLURAL, names.HELM_RELEASE_PLURAL], authoring
+        ),
         _rule(names.TYPES_GROUP, ["federatednamespaces"], _READ),
         _rule(SERVICE_STATUSES.group, [SERVICE_STATUSES.plural], _READ),
     ]

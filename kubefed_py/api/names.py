@@ -8,6 +8,7 @@ VERSION = "v1beta1"
 FLEET_GROUP = "fleet.kubefed.io"
 FLEET_VERSION = "v1alpha1"
 KUSTOMIZATION_PLURAL = "fleetkustomizations"
+HELM_RELEASE_PLURAL = "fleethelmreleases"
 
 FIELD_MANAGER = "kubefed"
 # The server derived this from the name of KubeFed's binary.

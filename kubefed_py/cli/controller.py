@@ -72,10 +72,11 @@ def controller(
     ] = 1,
     allowed_plugins: AllowedPlugins = None,
     enable_delivery: Annotated[
-        bool, typer.Option("--enable-delivery", help="Run FleetKustomizations.")
+        bool,
+        typer.Option("--enable-delivery", help="Run FleetKustomizations and FleetHelmReleases."),
     ] = False,
     default_service_account: Annotated[
-        str, typer.Option(help="As whom a FleetKustomization that names no account writes.")
+        str, typer.Option(help="As whom a delivery that names no account writes.")
     ] = "default",
     allow_cross_namespace_refs: Annotated[
         bool,
@@ -85,6 +86,7 @@ def controller(
         ),
     ] = False,
     kustomize: Annotated[str, typer.Option(help="The program that builds.")] = "kustomize",
+    helm: Annotated[str, typer.Option(help="The program that renders charts.")] = "helm",
     scratch_dir: Annotated[
         Path | None, typer.Option(help="Where sources are unpacked, if not in TMPDIR.")
     ] = None,
@@ -102,7 +104,7 @@ def controller(
     if not is_subdomain(default_service_account):
         raise InvalidError("--default-service-account must be the name of a ServiceAccount")
     delivery = DeliverySettings(
-        default_service_account, allow_cross_namespace_refs, kustomize, scratch_dir
+        default_service_account, allow_cross_namespace_refs, kustomize, helm, scratch_dir
     )
     logs.configure(debug=verbosity >= _DEBUG_VERBOSITY)
     _allow_many_connections()

@@ -15,7 +15,10 @@ from kubefed_py.objects import Key
 
 app = Commands()
 
-_KIND_NAMES = ("fleetkustomization", "fleetkustomizations", "fks", "kustomization", "ks")
+_KIND_NAMES = {
+    "FleetKustomization": ("fleetkustomization", "fks", "kustomization", "ks"),
+    "FleetHelmRelease": ("fleethelmrelease", "fhr", "helmrelease", "hr"),
+}
 
 
 @app.command()
@@ -85,19 +88,21 @@ def envsubst(
 @app.host_command()
 def reconcile(
     host: HostOptions,
-    target: Annotated[str, typer.Argument(metavar="NAME")],
+    target: Annotated[str, typer.Argument(metavar="[KIND/]NAME")],
     name: Annotated[str | None, typer.Argument(hidden=True)] = None,
     namespace: options.Namespace = None,
     timeout: Annotated[str, typer.Option(help="How long to wait.")] = "5m",
 ) -> None:
-    """Have a FleetKustomization run now, and wait for the result."""
+    """Have a FleetKustomization or a FleetHelmRelease run now, and wait for the result."""
     from kubefed_py.api.model import seconds
     from kubefed_py.controlplane.plane import ControlPlane
     from kubefed_py.delivery import requests
 
     kind, _, wanted = (f"{target}/{name}" if name else target).rpartition("/")
-    if not wanted or (kind and kind.lower().partition(".")[0] not in _KIND_NAMES):
-        raise KubeFedError("give the NAME of a FleetKustomization")
+    word = kind.lower().partition(".")[0]
+    kinds = [k for k, known in _KIND_NAMES.items() if not kind or {word, word[:-1]} & set(known)]
+    if not (wanted and kinds):
+        raise KubeFedError("give the NAME of a FleetKustomization or a FleetHelmRelease")
     try:
         limit = seconds(timeout)
     except ValueError as error:
@@ -105,6 +110,6 @@ def reconcile(
 
     async def ask(plane: ControlPlane) -> str:
         key = Key(namespace or plane.default_namespace, wanted)
-        return await requests.reconcile(plane, key, limit)
+        return await requests.reconcile(plane, kinds, key, limit)
 
     output.say(host.run(ask))

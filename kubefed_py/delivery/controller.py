@@ -1,5 +1,6 @@
-"""Decides when each FleetKustomization is reconciled, and when it gets a new run."""
+"""Decides when each delivery is reconciled, and when it gets a new run."""
 
+import asyncio
 import math
 import random
 import time
@@ -9,24 +10,29 @@ from functools import partial
 from typing import NamedTuple
 
 from kubefed_py.api import names
+from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.controllers.host import Host
 from kubefed_py.delivery import results
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.transfers import Transfers
-from kubefed_py.delivery.kustomize.builder import Builder
+from kubefed_py.delivery.builder import Builder
+from kubefed_py.delivery.helm.fleet import ChartMember
+from kubefed_py.delivery.kinds import read_spec
 from kubefed_py.delivery.models import (
-    KUSTOMIZATIONS,
+    DELIVERIES,
+    HELM_RELEASES,
     REQUEST_ANNOTATION,
-    KustomizationSpec,
+    DeliveryKey,
+    DeliverySpec,
     NotYetError,
     RunReason,
     StepError,
 )
 from kubefed_py.delivery.prune import deletion
 from kubefed_py.delivery.results import RunResult
-from kubefed_py.delivery.run import Delivery, DeliveryContext, Reconciliation
+from kubefed_py.delivery.run import DeliveryContext, Reconciliation, WrittenRun
 from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.source.artifact import Artifact
 from kubefed_py.features.rollout.controller import Rollouts
@@ -44,12 +50,12 @@ _POLL_RANGE = (0.25, 15.0)
 
 
 class _Summary(NamedTuple):
-    """What the informer keeps of a FleetKustomization."""
+    """What the informer keeps of a delivery."""
 
     trigger: tuple[object, ...]
     source: tuple[object, ...]
-    needs: frozenset[Key]
-    reads: frozenset[Key]
+    needs: frozenset[DeliveryKey]
+    reads: frozenset[DeliveryKey]
     """The dependencies that have a `readyExpr`, to which any change may matter."""
     version: str
     """Never read. It makes every change an event, for the `readyExpr` of others."""
@@ -64,9 +70,10 @@ class _Summary(NamedTuple):
         metadata = obj["metadata"]
         annotations = metadata.get("annotations") or {}
         request = annotations.get(REQUEST_ANNOTATION)
-        owner = Owner(KUSTOMIZATIONS, Key.of(obj), metadata["uid"])
+        key = DeliveryKey.of(obj)
+        owner = Owner(key.resource, key.key, metadata["uid"])
         reads = frozenset(
-            Key(each.get("namespace") or metadata["namespace"], each["name"])
+            DeliveryKey.needed_by(obj, each)
             for each in obj["spec"].get("dependsOn") or []
             if each.get("readyExpr")
         )
@@ -76,7 +83,7 @@ class _Summary(NamedTuple):
             (metadata["uid"], metadata["generation"], hash_of_spec(obj), request, self_metadata),
             results.source_of(obj),
             deletion.dependencies(obj),
-            reads - {owner.key},
+            reads - {key},
             metadata["resourceVersion"],
             dig(obj, "status", "lastAppliedRevision") if results.is_ready(obj) else None,
             ownership.is_disposable(obj),
@@ -88,7 +95,7 @@ class _Summary(NamedTuple):
 
 @dataclass
 class _LastRun:
-    """What the controller remembers of a FleetKustomization. Losing it costs one run."""
+    """What the controller remembers of a delivery. Losing it costs one run."""
 
     trigger: tuple[object, ...] = ()
     """That of the last run."""
@@ -103,18 +110,19 @@ class _LastRun:
     """When its rollout last changed."""
     jitter: float = 1
     longest_pause: float = math.inf
-    delivery: Delivery | None = None
+    written: WrittenRun | None = None
     result: RunResult | None = None
 
 
 class DeliveryController:
-    """Watches FleetKustomizations, their sources and the enabled types, and queues their runs."""
+    """Watches deliveries, their sources and the enabled types, and queues their runs."""
 
     def __init__(self, host: Host, rollouts: Rollouts, settings: Settings) -> None:
         self._host = host
-        self._store: Store[_Summary] = Store(_Summary.read, self._changed)
+        self._deliveries: dict[DeliveryKey, _Summary] = {}
+        self._members: Store[ChartMember] = Store(ChartMember.read, self._member_changed)
         self._types: Store[FederatedType | None] = Store(_read_type, self._type_changed)
-        self._queue: WorkQueue[Key] = WorkQueue(
+        self._queue: WorkQueue[DeliveryKey] = WorkQueue(
             "fleetkustomization", self._reconcile, workers=_WORKERS, tenant_of=lambda k: k.namespace
         )
         self._tasks = Tasks()
@@ -127,9 +135,10 @@ class DeliveryController:
             self._enabled_types,
             self._follow,
             self._transfers,
+            self._fleet,
         )
-        self._last_runs: dict[Key, _LastRun] = {}
-        self._owners: dict[Key, Key] = {}
+        self._last_runs: dict[DeliveryKey, _LastRun] = {}
+        self._owners: dict[Key, DeliveryKey] = {}
         self._followed: set[Resource] = set()
         rollouts.states.subscribe(self._rollout_changed)
 
@@ -140,7 +149,10 @@ class DeliveryController:
             self._tasks.start(types.run())
             await self._context.builder.sweep()
             await self._types.synced.wait()
-            await host.informer(KUSTOMIZATIONS, self._store).run()
+            async with asyncio.TaskGroup() as watches:
+                for kind, resource in DELIVERIES.items():
+                    store: Store[_Summary] = Store(_Summary.read, partial(self._changed, kind))
+                    watches.create_task(host.informer(resource, store).run())
         finally:
             self._queue.close()
             await self._tasks.stop()
@@ -158,7 +170,22 @@ class DeliveryController:
             host = self._host  # a source may be in another shard's namespace
             self._tasks.start(Informer(host.client, resource, store, host.served_namespace).run())
 
-    def _changed(self, key: Key, old: _Summary | None, new: _Summary | None) -> None:
+    async def _fleet(self) -> list[ChartMember]:
+        """Return the members. They are not watched until a chart needs them."""
+        if CLUSTERS not in self._followed:
+            self._followed.add(CLUSTERS)
+            host = self._host
+            informer = Informer(host.client, CLUSTERS, self._members, host.system_namespace)
+            self._tasks.start(informer.run())
+        await self._members.synced.wait()
+        return list(self._members.items.values())
+
+    def _changed(self, kind: str, name: Key, old: _Summary | None, new: _Summary | None) -> None:
+        key = DeliveryKey(kind, name)
+        if new:
+            self._deliveries[key] = new
+        else:
+            del self._deliveries[key]
         if (
             old is None
             or new is None
@@ -169,32 +196,36 @@ class DeliveryController:
         if before != after and (rollout := after or before):
             self._context.rollouts.owner_changed(rollout[0])
         if new and new.ready_at and not (old and old.ready_at == new.ready_at):
-            self._wake([other for other, each in self._store.items.items() if key in each.needs])
-        self._wake([other for other, each in self._store.items.items() if key in each.reads])
+            self._wake([other for other, each in self._deliveries.items() if key in each.needs])
+        self._wake([other for other, each in self._deliveries.items() if key in each.reads])
 
     def _source_changed(self, kind: str, source: Key, *_: object) -> None:
-        self._wake([k for k, each in self._store.items.items() if each.source == (kind, *source)])
+        self._wake([k for k, each in self._deliveries.items() if each.source == (kind, *source)])
+
+    def _member_changed(self, *_: object) -> None:
+        if self._members.synced.is_set():
+            self._wake([key for key in self._deliveries if key.resource == HELM_RELEASES])
 
     def _type_changed(self, *_: object) -> None:
-        self._wake(list(self._store.items))
+        self._wake(list(self._deliveries))
 
     def _rollout_changed(self, rollout: Key) -> None:
         if key := self._owners.get(rollout):
             self._last_runs.setdefault(key, _LastRun()).rollout_changed_at = time.monotonic()
             self._queue.add(key)
 
-    def _wake(self, keys: Collection[Key]) -> None:
+    def _wake(self, keys: Collection[DeliveryKey]) -> None:
         """Give these a new run, whether or not one is due."""
         for key in keys:
             self._last_runs.setdefault(key, _LastRun()).is_woken = True
             self._queue.add(key)
 
-    async def _reconcile(self, key: Key) -> RequeueAfter | None:
+    async def _reconcile(self, key: DeliveryKey) -> RequeueAfter | None:
         # Read afresh: the inventory in a cache that lags would lose objects.
         obj = (
-            await self._host.client.find(KUSTOMIZATIONS, key) if key in self._store.items else None
+            await self._host.client.find(key.resource, key.key) if key in self._deliveries else None
         )
-        rollout = self._context.rollouts.key_of(KUSTOMIZATIONS, key)
+        rollout = self._context.rollouts.key_of(key.resource, key.key)
         if obj is None:
             self._last_runs.pop(key, None)
             self._owners.pop(rollout, None)
@@ -212,7 +243,7 @@ class DeliveryController:
             is_settled = await _stop_pruning_if_off(current, last) and is_passed_on
             is_whole = await _complete_undo(current)
             pause = min(await _run_if_due(current, obj, last), math.inf if is_settled else _SOON)
-            if not is_whole or (last.delivery is None and await _resume_pruning(current)):
+            if not is_whole or (last.written is None and await _resume_pruning(current)):
                 pause = min(pause, _backoff(last.rollout_changed_at))
             return RequeueAfter(pause) if pause < math.inf else None
         except Exception:
@@ -301,13 +332,13 @@ async def _run_if_due(current: Reconciliation, obj: Json, last: _LastRun) -> flo
     if current.state.lifecycle.suspend:
         # The run that is under way may finish.
         if last.result is None or last.result.failed:
-            last.delivery = None
+            last.written = None
         await _follow_up(current, last)
-        return _poll_after(last) if last.delivery else math.inf
+        return _poll_after(last) if last.written else math.inf
     try:
-        spec = KustomizationSpec.read(obj)
+        spec = read_spec(obj)
     except InvalidError as error:
-        last.delivery = None
+        last.written = None
         await current.report(RunResult(RunReason.INVALID_SPEC, str(error)))
         return math.inf
     was_ready = last.result is not None and last.result.reason is RunReason.SUCCEEDED
@@ -318,11 +349,11 @@ async def _run_if_due(current: Reconciliation, obj: Json, last: _LastRun) -> flo
         or _is_interrupted(last)
         or _until_due(spec, last) <= 0
     ):
-        earlier = last.delivery
-        last.delivery = None
+        earlier = last.written
+        last.written = None
         last.longest_pause = math.inf
         try:
-            last.delivery = await current.deliver(spec, earlier)
+            last.written = await current.deliver(spec, earlier)
         except StepError as error:
             last.result = current.failure(error)
             last.longest_pause = _SOON if isinstance(error, NotYetError) else math.inf
@@ -331,30 +362,30 @@ async def _run_if_due(current: Reconciliation, obj: Json, last: _LastRun) -> flo
         last.jitter = 1 + random.uniform(-_JITTER, _JITTER)
     await _follow_up(current, last)
     pause = max(_until_due(spec, last), 0)
-    return min(pause, _poll_after(last)) if last.delivery else pause
+    return min(pause, _poll_after(last)) if last.written else pause
 
 
 def _is_interrupted(last: _LastRun) -> bool:
     """Whether the last run has left something unwritten that may now be written."""
-    if last.delivery:
-        return last.delivery.needs_run
+    if last.written:
+        return last.written.needs_run
     return last.result is not None and last.result.reason is RunReason.PROGRESSING
 
 
 async def _follow_up(current: Reconciliation, last: _LastRun) -> None:
-    if (delivery := last.delivery) is None:
+    if (written := last.written) is None:
         await current.report(None)
         return
     try:
-        last.result = await current.follow_up(delivery)
+        last.result = await current.follow_up(written)
     except StepError as error:
         last.result = current.failure(error)
-    await current.report(last.result, delivery.generation)
-    if last.result.reason is RunReason.SUCCEEDED and not delivery.is_pruning:
-        last.delivery = None
+    await current.report(last.result, written.generation)
+    if last.result.reason is RunReason.SUCCEEDED and not written.is_pruning:
+        last.written = None
 
 
-def _until_due(spec: KustomizationSpec, last: _LastRun) -> float:
+def _until_due(spec: DeliverySpec, last: _LastRun) -> float:
     """Return the seconds until the interval, or the retry interval, has passed."""
     failed = last.result is not None and last.result.failed
     pause = min(spec.pause(failed=failed) * last.jitter, last.longest_pause)
@@ -363,14 +394,14 @@ def _until_due(spec: KustomizationSpec, last: _LastRun) -> float:
 
 def _poll_after(last: _LastRun) -> float:
     """Return the seconds after which to look again at what a run waits for."""
-    if (delivery := last.delivery) is None:
+    if (written := last.written) is None:
         return _backoff(last.ran_at)
-    if delivery.needs_run:
+    if written.needs_run:
         return _POLL_RANGE[0]
-    if delivery.is_pruning:
+    if written.is_pruning:
         return _backoff(max(last.ran_at, last.rollout_changed_at))
     # A rollout tells us when it changes.
-    return _POLL_RANGE[1] if delivery.since is None else _backoff(delivery.since)
+    return _POLL_RANGE[1] if written.since is None else _backoff(written.since)
 
 
 def _backoff(began: float) -> float:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from kubefed_py.api.model import FieldError, Problem
-from kubefed_py.delivery.models import FLUX_GROUP, KUSTOMIZATIONS, KustomizationSpec
+from kubefed_py.delivery.kustomize.models import KustomizationSpec
+from kubefed_py.delivery.models import FLUX_GROUP, KUSTOMIZATIONS
 from kubefed_py.delivery.postbuild import substitution
 from kubefed_py.federate import wrapping
 from kubefed_py.objects import Json, dig

@@ -1,15 +1,14 @@
-"""FleetKustomization: Flux's Kustomization, with a placement and a rollout."""
+"""What the two kinds of delivery, FleetKustomization and FleetHelmRelease, have in common."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field
 
 from kubefed_py.api import names
-from kubefed_py.api.crds import column, condition_path, crd_of, schema_of
-from kubefed_py.api.federated import READY, PlacementSpec, StatusCondition
+from kubefed_py.api.federated import PlacementSpec, StatusCondition
 from kubefed_py.api.model import Duration, FieldError, Model, field_path, lost_field, seconds
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.delivery import expressions
@@ -22,6 +21,10 @@ from kubefed_py.plan.placement import Placement
 KUSTOMIZATIONS = Resource(
     names.FLEET_GROUP, names.FLEET_VERSION, names.KUSTOMIZATION_PLURAL, "FleetKustomization"
 )
+HELM_RELEASES = Resource(
+    names.FLEET_GROUP, names.FLEET_VERSION, names.HELM_RELEASE_PLURAL, "FleetHelmRelease"
+)
+DELIVERIES = {each.kind: each for each in (KUSTOMIZATIONS, HELM_RELEASES)}
 FLUX_GROUP = "kustomize.toolkit.fluxcd.io"
 SOURCE_GROUP = "source.toolkit.fluxcd.io"
 
@@ -30,6 +33,7 @@ REQUEST_ANNOTATION = "reconcile.fluxcd.io/requestedAt"
 # On what is delivered: whose it is, and which of its labels and annotations were written for it.
 NAME_LABEL = "fleet.kubefed.io/name"
 NAMESPACE_LABEL = "fleet.kubefed.io/namespace"
+KIND_LABEL = "fleet.kubefed.io/kind"  # absent for a FleetKustomization
 KEYS_ANNOTATION = "fleet.kubefed.io/written-keys"
 # What pruning took from an object, so that it can be put back.
 EMPTIED_ANNOTATION = "fleet.kubefed.io/before-pruning"
@@ -61,16 +65,61 @@ HEALTHY = "Healthy"
 _SHORTEST_TIMEOUT = 30.0
 _LONGEST_LABEL = 63
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_Name = Annotated[str, Field(pattern=rf"^{_LABEL}(\.{_LABEL})*$", max_length=253)]
+Name = Annotated[str, Field(pattern=rf"^{_LABEL}(\.{_LABEL})*$", max_length=253)]
 _Namespace = Annotated[str, Field(pattern=f"^{_LABEL}$", max_length=_LONGEST_LABEL)]
 _Affix = Annotated[str, Field(min_length=1, max_length=200)]
-_Interval = Annotated[
+Interval = Annotated[
     Duration, Field(json_schema_extra={"pattern": r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"})
 ]
 
 
+class DeliveryKey(NamedTuple):
+    """Names a FleetKustomization or a FleetHelmRelease."""
+
+    kind: str
+    key: Key
+
+    @classmethod
+    def of(cls, obj: Json) -> "DeliveryKey":
+        return cls(obj["kind"], Key.of(obj))
+
+    @classmethod
+    def parse(cls, text: str) -> "DeliveryKey":
+        kind, _, key = text.rpartition(" ")
+        return cls(kind if kind in DELIVERIES else KUSTOMIZATIONS.kind, Key.parse(key))
+
+    @classmethod
+    def needed_by(cls, obj: Json, entry: Json) -> "DeliveryKey":
+        """Return the delivery that an entry of the `dependsOn` of `obj` names."""
+        namespace = entry.get("namespace") or Key.of(obj).namespace
+        return cls(entry.get("kind") or obj["kind"], Key(namespace, entry["name"]))
+
+    @property
+    def resource(self) -> Resource:
+        return DELIVERIES[self.kind]
+
+    @property
+    def namespace(self) -> str:
+        return self.key.namespace
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The labels of the objects that it has delivered."""
+        kind = {} if self.resource == KUSTOMIZATIONS else {KIND_LABEL: self.kind}
+        return {NAME_LABEL: self.key.name, NAMESPACE_LABEL: self.namespace, **kind}
+
+    @property
+    def selector(self) -> str:
+        """The label selector of the objects that it has delivered."""
+        terms = [f"{name}={value}" for name, value in self.labels.items()]
+        return ",".join(terms if KIND_LABEL in self.labels else [*terms, f"!{KIND_LABEL}"])
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
 class RunReason(StrEnum):
-    """The reasons of a FleetKustomization's conditions: Flux's, and then ours."""
+    """The reasons of a delivery's conditions: Flux's, and then ours."""
 
     SUCCEEDED = "ReconciliationSucceeded"
     PROGRESSING = "Progressing"
@@ -116,19 +165,21 @@ def failing_as(reason: RunReason, prefix: str = "") -> Iterator[None]:
 class LocalReference(Model):
     """An object in the same namespace."""
 
-    name: _Name
+    name: Name
 
 
 class NamespacedReference(LocalReference):
     """An object, by name and namespace."""
 
     namespace: _Namespace | None = None
-    """The default is the FleetKustomization's own."""
+    """The default is this object's own."""
 
 
 class DependencyReference(NamespacedReference):
-    """A FleetKustomization that must be ready first."""
+    """A delivery that must be ready first."""
 
+    kind: Literal["FleetKustomization", "FleetHelmRelease"] | None = None
+    """The default is this object's own."""
     ready_expr: str | None = None
     """CEL over dep and self that says when it is ready, in place of the usual check."""
 
@@ -189,95 +240,51 @@ class CommonMetadata(Model):
     annotations: dict[str, str] | None = None
 
 
-class VariableSource(LocalReference):
-    """A ConfigMap or Secret whose keys are variables."""
-
-    kind: Literal["ConfigMap", "Secret"]
-    optional: bool = False
-    """Take a missing one for empty."""
-
-
-class PostBuild(Model):
-    """Variables to fill into the built manifests."""
-
-    substitute: dict[str, str] | None = None
-    """Values for ${name}. They beat those of substituteFrom."""
-    substitute_from: list[VariableSource] | None = None
-    """In this namespace. A later one beats an earlier one."""
-
-    def variables(
-        self, read: Iterable[tuple[VariableSource, Mapping[str, str]]]
-    ) -> tuple[dict[str, str], set[str]]:
-        """Return the variables, and the names that a Secret has, given each source's data."""
-        variables: dict[str, str] = {}
-        secret: set[str] = set()
-        for source, data in read:
-            variables |= data
-            if source.kind == "Secret":
-                secret.update(data)
-        return variables | (self.substitute or {}), secret
-
-
 class HealthCheckReference(Model):
     """An object that must be healthy."""
 
     api_version: str = "apps/v1"
     kind: str
-    name: _Name
+    name: Name
     namespace: _Namespace | None = None
 
 
-class SecretKey(LocalReference):
-    """A key of a Secret in the same namespace."""
+class Customization(Model):
+    """The changes that both kinds of delivery make to their manifests."""
 
-    key: str | None = None
-    """The default is value, or else value.yaml."""
-
-
-class KubeconfigReference(Model):
-    """A kubeconfig, which names the one member to deliver to."""
-
-    secret_ref: SecretKey
-
-
-class Decryption(Model):
-    """Flux's settings for encrypted files."""
-
-    provider: str
-    secret_ref: LocalReference | None = None
-
-
-class Recipe(Model):
-    """All of the spec that a build depends on."""
-
-    path: str | None = None
-    """The folder to build. The default is the source's root."""
     target_namespace: _Namespace | None = None
-    """Replaces the kustomization's namespace. It is not created."""
-    name_prefix: _Affix | None = None
-    name_suffix: _Affix | None = None
+    """Where the objects go. It replaces a kustomization's namespace, and is a chart's default."""
     patches: list[Patch] | None = None
-    """Applied after the kustomization's own."""
+    """Applied after the source's own."""
     images: list[Image] | None = None
-    """Each is merged by field into the kustomization's entry of that name."""
-    components: list[str] | None = None
-    """Folders, relative to path."""
-    ignore_missing_components: bool = False
-    """Skip those of components that the source lacks."""
+    """Each is merged by field into a kustomization's entry of that name."""
     common_metadata: CommonMetadata | None = None
     """Set on every copy, but never on selectors or pod templates."""
 
 
-class LifecycleSpec(Model):
-    """All of the spec that a deletion needs. The CRD admits no invalid value for these."""
+class Recipe(Customization):
+    """All of a spec that kustomize's output depends on."""
 
-    prune: bool
-    """Delete what has left the build."""
+    path: str | None = None
+    """The folder to build. The default is the source's root."""
+    name_prefix: _Affix | None = None
+    name_suffix: _Affix | None = None
+    components: list[str] | None = None
+    """Folders, relative to path."""
+    ignore_missing_components: bool = False
+    """Skip those of components that the source lacks."""
+
+
+class LifecycleSpec(Model):
+    """All of the spec that a deletion needs. The CRDs admit no invalid value for these."""
+
+    prune: bool = True
+    """Delete what has left the build. The default is true."""
     deletion_policy: Literal["MirrorPrune", "Delete", "WaitForTermination", "Orphan"] | None = None
     """What becomes of all that was delivered when this is deleted. The default follows prune."""
     suspend: bool = False
     """Start no new run."""
-    service_account_name: _Name | None = None
+    service_account_name: Name | None = None
     """The account in this namespace as which objects are written on the host."""
 
     @property
@@ -287,28 +294,21 @@ class LifecycleSpec(Model):
         return self.prune or self.deletion_policy in ("Delete", "WaitForTermination")
 
 
-class KustomizationSpec(Recipe, LifecycleSpec):
-    """A folder of a source, how to build it, and where to deliver it."""
+class DeliverySpec(Customization, LifecycleSpec):
+    """The fields of both kinds of delivery: where a build goes, when, and what it waits for."""
 
-    source_ref: SourceReference | None = None
-    """A Flux source."""
-    git: Git | None = None
-    """In place of sourceRef: a repository that is fetched without Flux."""
     placement: PlacementSpec | None = None
     """Which members receive the build."""
-    kube_config: KubeconfigReference | None = None
-    """In place of placement: the joined member whose server this kubeconfig names."""
     rollout: RolloutSpec | None = None
     """Release each build to members wave by wave, and stop at the first failure."""
-    interval: _Interval
-    """The pause after a success."""
-    retry_interval: _Interval | None = None
+    interval: Interval = "10m"
+    """The pause after a success. The default is 10m."""
+    retry_interval: Interval | None = None
     """The pause after a failure. The default is interval."""
-    timeout: _Interval | None = None
+    timeout: Interval | None = None
     """For a fetch, a build or a wait. The default is 30s less than interval. Never under 30s."""
     depends_on: list[DependencyReference] | None = None
-    """FleetKustomizations that must be ready first."""
-    post_build: PostBuild | None = None
+    """FleetKustomizations and FleetHelmReleases that must be ready first."""
     allow_empty: bool = False
     """Let a build with no objects prune everything."""
     force: bool = False
@@ -321,41 +321,35 @@ class KustomizationSpec(Recipe, LifecycleSpec):
     """How to judge the copies of the delivered objects, by kind."""
     ignore: Annotated[list[IgnoreRule], Field(max_length=MOST_RULES)] | None = None
     """Fields that are the member's once a copy exists."""
-    decryption: Decryption | None = None
-    """Refused, since Federated* objects are no place for decrypted secrets."""
 
     @classmethod
-    def read(cls, obj: Json) -> "KustomizationSpec":
+    def read(cls, obj: Json) -> Self:
         """Return the object's spec. Raises InvalidError, also for fields that conflict."""
         spec = cls.parse(obj.get("spec"))
         if len(obj["metadata"]["name"]) > _LONGEST_LABEL:
             raise FieldError(
                 "metadata.name", f"becomes a label; use up to {_LONGEST_LABEL} characters"
             )
-        if spec.decryption:
-            raise FieldError(
-                "spec.decryption",
-                "is not supported, as the host's Federated* objects would hold "
-                "the decrypted secrets; deliver a SealedSecret or an ExternalSecret instead",
-            )
-        _require_one(sourceRef=spec.source_ref, git=spec.git)
-        _require_one(placement=spec.placement, kubeConfig=spec.kube_config)
-        if spec.rollout:
-            spec.rollout.check_waves()
-        if spec.placement and Placement.read(spec.placement).is_blank:
-            raise FieldError("spec.placement", "has neither clusters nor clusterSelector; set one")
-        IgnoreRules(spec.ignore or [])
-        ready = [each.ready_expr for each in spec.depends_on or []]
-        expressions.check(spec.health_check_exprs or [], ready)
+        spec.check()
         return spec
 
     @classmethod
-    def read_strictly(cls, obj: Json) -> "KustomizationSpec":
+    def read_strictly(cls, obj: Json) -> Self:
         """Like `read`, but refuse an unknown field, which the host would silently drop."""
         spec = cls.read(obj)
         if lost := lost_field(obj["spec"], spec.to_json(), ("spec",)):
-            raise FieldError(field_path(lost), f"is no field of a {KUSTOMIZATIONS.kind}")
+            raise FieldError(field_path(lost), f"is no field of a {obj['kind']}")
         return spec
+
+    def check(self) -> None:
+        """Raise InvalidError for what a schema cannot rule out."""
+        if self.rollout:
+            self.rollout.check_waves()
+        if self.placement and Placement.read(self.placement).is_blank:
+            raise FieldError("spec.placement", "has neither clusters nor clusterSelector; set one")
+        IgnoreRules(self.ignore or [])
+        ready = [each.ready_expr for each in self.depends_on or []]
+        expressions.check(self.health_check_exprs or [], ready)
 
     @property
     def recipe(self) -> Recipe:
@@ -371,12 +365,13 @@ class KustomizationSpec(Recipe, LifecycleSpec):
         return max(seconds((failed and self.retry_interval) or self.interval), 1)
 
 
-def _require_one(**fields: Model | None) -> None:
+def require_one(where: str, **fields: object) -> None:
+    """Raise FieldError unless exactly one of the fields of the map at `where` is set."""
     given = [name for name, value in fields.items() if value is not None]
     if not given:
-        raise FieldError("spec", f"has neither {' nor '.join(fields)}; set one")
+        raise FieldError(where, f"has neither {' nor '.join(fields)}; set one")
     if len(given) > 1:
-        raise FieldError("spec", f"has both {' and '.join(fields)}; keep one")
+        raise FieldError(where, f"has both {' and '.join(given[:2])}; keep one")
 
 
 class InventoryEntry(Model):
@@ -393,7 +388,7 @@ class StoredInventory(Model):
     entries: list[InventoryEntry]
 
 
-class KustomizationStatus(Model):
+class DeliveryStatus(Model):
     """What was last delivered, and how that went."""
 
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
@@ -403,21 +398,8 @@ class KustomizationStatus(Model):
     last_attempted_revision: str | None = None
     last_applied_revision: str | None = None
     last_handled_reconcile_at: str | None = None
-
-
-def delivery_crd() -> Json:
-    return crd_of(
-        KUSTOMIZATIONS,
-        {
-            "spec": schema_of(KustomizationSpec),
-            "status": {**schema_of(KustomizationStatus), "default": {}},
-        },
-        ["fks"],
-        [
-            column("Ready", condition_path(READY, "status")),
-            column("Status", condition_path(READY, "message")),
-        ],
-    )
+    warnings: list[str] | None = None
+    """What the last build left out, or may have got wrong."""
 
 
 def flux_option(obj: Json | None, name: str) -> list[object]:
@@ -432,10 +414,7 @@ def has_flux_option(federated: Json | None, name: str, value: str) -> bool:
     return value.lower() in (str(each).lower() for each in found)
 
 
-def owner_labels(owner: Key) -> dict[str, str]:
-    """Return the labels of the objects that this FleetKustomization has delivered."""
-    return {NAME_LABEL: owner.name, NAMESPACE_LABEL: owner.namespace}
-
-
-def owner_selector(owner: Key) -> str:
-    return ",".join(f"{name}={value}" for name, value in owner_labels(owner).items())
+def source_fields(obj: Json) -> Json:
+    """Return the part of a delivery's spec that has its `git` or `sourceRef`."""
+    fields: Json = obj["spec"].get("chart") or obj["spec"]
+    return fields

@@ -9,7 +9,7 @@ from kubefed_py.api.codes import Code, State
 from kubefed_py.api.conditions import find_condition, new_condition
 from kubefed_py.api.federated import PROPAGATION, READY, STALLED
 from kubefed_py.delivery.apply import ownership
-from kubefed_py.delivery.models import HEALTHY, RECONCILING, RunReason
+from kubefed_py.delivery.models import HEALTHY, RECONCILING, DeliveryKey, RunReason, source_fields
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, Key, dig
 
@@ -39,7 +39,7 @@ class Obstacle(NamedTuple):
     cause: str
     has_failed: bool = False
     holds_ready: bool = True
-    """False if it cannot go away before the FleetKustomization that prunes is Ready."""
+    """False if it cannot go away before the delivery that prunes is Ready."""
 
 
 def joined(*parts: RunResult | None) -> RunResult | None:
@@ -77,10 +77,12 @@ def is_ready(obj: Json | None) -> bool:
 
 
 def source_of(obj: Json) -> tuple[object, ...]:
-    """Return a value that is equal for FleetKustomizations that follow the same source."""
-    spec, home = obj["spec"], Key.of(obj).namespace
+    """Return a value that is equal for deliveries that follow the same source."""
+    spec, home = source_fields(obj), Key.of(obj).namespace
     if reference := spec.get("sourceRef"):
         return reference["kind"], reference.get("namespace") or home, reference["name"]
+    if repository := spec.get("repository"):
+        return repository, spec.get("name"), spec.get("version")
     return dig(spec, "git", "url"), dig(spec, "git", "ref") or None
 
 
@@ -153,7 +155,7 @@ def awaiting_health(
 
 
 def awaiting_builds(
-    objects: Collection[Json], unknown: Mapping[Key, str], *, overdue: bool
+    objects: Collection[Json], unknown: Mapping[DeliveryKey, str], *, overdue: bool
 ) -> RunResult | None:
     """Return the result for objects that may have moved to builds that are not known."""
     if not objects:

@@ -1,4 +1,4 @@
-"""The steps of a FleetKustomization's run.
+"""The steps of a delivery's run.
 
 `deliver` gets a revision's manifests and writes them. `follow_up` then waits: for the rollout, for
 pruning and for health. That takes further reconciles, so that no worker ever sits idle.
@@ -6,7 +6,7 @@ pruning and for health. That takes further reconciles, so that no worker ever si
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -22,13 +22,19 @@ from kubefed_py.delivery.apply.listings import Listings
 from kubefed_py.delivery.apply.rollout import RolloutClient
 from kubefed_py.delivery.apply.transfers import Transfers
 from kubefed_py.delivery.apply.writer import ChangeSet, HostWriter
+from kubefed_py.delivery.builder import Builder
+from kubefed_py.delivery.helm.fleet import ChartMember
+from kubefed_py.delivery.helm.loader import HelmReleaseLoader
+from kubefed_py.delivery.helm.models import HelmReleaseSpec
 from kubefed_py.delivery.inputs import Inputs
-from kubefed_py.delivery.kustomize.builder import Builder
-from kubefed_py.delivery.loader import ManifestLoader
+from kubefed_py.delivery.kinds import SPECS, read_spec
+from kubefed_py.delivery.kustomize.loader import KustomizationLoader
+from kubefed_py.delivery.kustomize.models import KustomizationSpec
+from kubefed_py.delivery.loader import Loader
 from kubefed_py.delivery.models import (
-    KUSTOMIZATIONS,
+    DeliveryKey,
+    DeliverySpec,
     HealthCheckReference,
-    KustomizationSpec,
     LifecycleSpec,
     RunReason,
     StepError,
@@ -44,7 +50,7 @@ from kubefed_py.delivery.prune.pruner import (
 )
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.delivery.settings import Settings
-from kubefed_py.delivery.state import KustomizationState
+from kubefed_py.delivery.state import DeliveryState
 from kubefed_py.features.rollout.controller import Rollouts
 from kubefed_py.objects import Json, Key, Resource
 from kubefed_py.redact import masked
@@ -62,13 +68,15 @@ class DeliveryContext:
     follow: Callable[[Resource], None]
     """Starts watching a type of Flux source."""
     transfers: Transfers
+    members: Callable[[], Awaitable[list[ChartMember]]]
+    """Returns the fleet, and has FleetHelmReleases run again when that changes."""
 
 
 @dataclass(eq=False)
-class Delivery:
+class WrittenRun:
     """A run whose objects are written, and which has yet to roll out, prune or become healthy."""
 
-    spec: KustomizationSpec
+    spec: DeliverySpec
     generation: int
     revision: str
     addresses: list[Address]
@@ -91,7 +99,7 @@ class Delivery:
 
 
 class Reconciliation:
-    """One reconcile of a FleetKustomization. Its steps raise StepError.
+    """One reconcile of a delivery. Its steps raise StepError.
 
     `checked` is the previous one's `state.checked_inventory`.
     """
@@ -99,7 +107,7 @@ class Reconciliation:
     def __init__(self, context: DeliveryContext, obj: Json, checked: int | None = None) -> None:
         self._context = context
         self._host = host = context.host
-        self._key = Key.of(obj)
+        self._key = DeliveryKey.of(obj)
         self._secrets: list[str] = []
         self.disposable = ownership.is_disposable(obj)
         name = LifecycleSpec.parse(obj["spec"]).service_account_name
@@ -111,40 +119,38 @@ class Reconciliation:
             host, client, self._key, self.disposable, listings.types, context.transfers, listings
         )
         self._rollout = RolloutClient(context.rollouts, obj, self._writer)
-        self.state = KustomizationState(self._writer, obj, checked)
+        self.state = DeliveryState(self._writer, obj, checked)
         other = partial(Reconciliation, context)
         self.pruner = Pruner(self._writer, self.state, self._rollout, self.warn, other)
         self.finalizer = Finalizer(self.state, self._writer, self.pruner, account, context.settings)
 
-    async def deliver(self, spec: KustomizationSpec, earlier: Delivery | None) -> Delivery:
+    async def deliver(self, spec: DeliverySpec, earlier: WrittenRun | None) -> WrittenRun:
         """Start a run: get the manifests, and write them. No object is written until all can be."""
-        loader = ManifestLoader(self._inputs, self._context.builder, spec, self._writer.types)
+        loader = self._loader(spec)
         self._secrets = loader.secrets
         source = await loader.resolve()
         await self._inputs.check_dependencies(spec.depends_on or [], source.revision)
         await self._report_attempt(source.revision)
-        placement = await self._inputs.placement(spec)
-        built = await loader.load(source, placement, self._rollout.key)
-        if spec.post_build is None:
+        built = await loader.load(source, await loader.placement())
+        self.state.set_warnings([masked(each, self._secrets) for each in loader.warnings])
+        if isinstance(spec, KustomizationSpec) and spec.post_build is None:
             await self._check_member_variables(built)
         return await self._write(spec, source.revision, built, earlier)
 
-    async def follow_up(self, delivery: Delivery) -> RunResult:
+    async def follow_up(self, run: WrittenRun) -> RunResult:
         """Take a written run further, and return how it stands."""
-        spec = delivery.spec
-        self._secrets = delivery.secrets
-        delivery.since = delivery.since or time.monotonic()
+        spec = run.spec
+        self._secrets = run.secrets
+        run.since = run.since or time.monotonic()
         await self.state.recover_inventory()
-        result = await self._finish(delivery)
+        result = await self._finish(run)
         if result is None or result.reason is RunReason.SUCCEEDED:
-            self.state.status["lastAppliedRevision"] = delivery.revision
+            self.state.status["lastAppliedRevision"] = run.revision
             checked = spec.wait or bool(spec.health_checks)
-            applied = RunResult(
-                RunReason.SUCCEEDED, f"Applied revision: {delivery.revision}", checked
-            )
+            applied = RunResult(RunReason.SUCCEEDED, f"Applied revision: {run.revision}", checked)
             result = results.joined(applied, result) or applied
-            delivery.since = None
-        return results.noting_suspended(result, list(map(str, delivery.suspended)))
+            run.since = None
+        return results.noting_suspended(result, list(map(str, run.suspended)))
 
     async def pass_on_disposable(self) -> None:
         """Make all that is owned as disposable as the owner is."""
@@ -160,8 +166,8 @@ class Reconciliation:
             return True
         await self.state.recover_inventory()
         with failing_as(RunReason.RECONCILIATION_FAILED):
-            spec = KustomizationSpec.parse(self.state.obj["spec"])
-        wanted = self._rollout.to_bring_back(await self._inputs.placement(spec))
+            spec = SPECS[self._key.kind].parse(self.state.obj["spec"])
+        wanted = self._rollout.to_bring_back(await self._loader(spec).placement())
         live = await self._writer.read(wanted, RunReason.RECONCILIATION_FAILED)
         missing = {address: obj for address, obj in wanted.items() if live[address] is None}
         await self._apply(ChangeSet(dict.fromkeys(missing), missing, set()))
@@ -170,18 +176,18 @@ class Reconciliation:
         return not any(map(ownership.is_terminating, ours.values()))
 
     async def may_write(self, address: Address, live: Json) -> bool:
-        """Whether this FleetKustomization's account may write the object."""
+        """Whether this delivery's account may write the object."""
         return await self._writer.may_write(address, live)
 
     async def build_latest(self) -> tuple[str, set[Address]]:
         """Return the source's revision, and the objects that it builds. Nothing is written."""
         with failing_as(RunReason.INVALID_SPEC):
-            spec = KustomizationSpec.read(self.state.obj)
-        loader = ManifestLoader(self._inputs, self._context.builder, spec, self._writer.types)
+            spec = read_spec(self.state.obj)
+        loader = self._loader(spec)
         try:
             with failing_as(RunReason.BUILD_FAILED):
                 source = await loader.resolve()
-                built = await loader.load(source, None, self._rollout.key)
+                built = await loader.load(source, None)
         finally:
             if not self._host.shard.owns(self._key.namespace):
                 self._context.builder.forget(self._key)
@@ -196,7 +202,7 @@ class Reconciliation:
 
     def warn(self, reason: RunReason, message: str) -> None:
         uid, message = self.state.obj["metadata"]["uid"], masked(message, self._secrets)
-        self._host.events.warn(KUSTOMIZATIONS, self._key, uid, reason.value, message)
+        self._host.events.warn(self._key.resource, self._key.key, uid, reason.value, message)
 
     async def report(self, result: RunResult | None, generation: int | None = None) -> None:
         """End the reconcile by storing the status. Without a result, the conditions stay."""
@@ -209,6 +215,16 @@ class Reconciliation:
         if state.request:
             state.status["lastHandledReconcileAt"] = state.request
         await state.save()
+
+    def _loader(self, spec: DeliverySpec) -> Loader[DeliverySpec]:
+        inputs, builder = self._inputs, self._context.builder
+        types, rollout = self._writer.types, self._rollout.key
+        if isinstance(spec, HelmReleaseSpec):
+            return HelmReleaseLoader(
+                inputs, builder, spec, types, rollout, members=self._context.members
+            )
+        assert isinstance(spec, KustomizationSpec)
+        return KustomizationLoader(inputs, builder, spec, types, rollout)
 
     async def _report_attempt(self, revision: str) -> None:
         """Say that a build has begun, unless status is already about this revision and spec."""
@@ -234,8 +250,8 @@ class Reconciliation:
             raise StepError(RunReason.BUILD_FAILED, member_variables.needs_post_build(literal))
 
     async def _write(
-        self, spec: KustomizationSpec, revision: str, built: Objects, earlier: Delivery | None
-    ) -> Delivery:
+        self, spec: DeliverySpec, revision: str, built: Objects, earlier: WrittenRun | None
+    ) -> WrittenRun:
         """Write the objects on the host, and return what is left to wait for."""
         named = [] if spec.wait else list(map(self._address_of, spec.health_checks or []))
         changes = await self._writer.dry_run(built)
@@ -249,7 +265,7 @@ class Reconciliation:
             await self._rollout.record_what_runs(spec.rollout, self.state.inventory)
         stored = await self._apply(changes)
         is_repeat = earlier and earlier.generation == self.state.generation and not changes.changing
-        return Delivery(
+        return WrittenRun(
             spec,
             self.state.generation,
             revision,
@@ -277,17 +293,17 @@ class Reconciliation:
         await self.state.save()
         return await self._writer.apply(changes)
 
-    async def _finish(self, delivery: Delivery) -> RunResult | None:
+    async def _finish(self, run: WrittenRun) -> RunResult | None:
         """Roll out, prune and check health. Return what is awaited, or None when all is done.
 
         The result is a success if pruning waits only for a dependant.
         """
         pruner = self.pruner
         prune = self.state.lifecycle.prune
-        kept = delivery.addresses
+        kept = run.addresses
         stale = await pruner.read(self.state.stale(kept))
-        delivery.is_pruning = bool(stale)
-        wanted = await pruner.wanted_by_others(stale, delivery.revision, delivery) if prune else {}
+        run.is_pruning = bool(stale)
+        wanted = await pruner.wanted_by_others(stale, run.revision, run) if prune else {}
         if wanted is None:
             return AWAITING_OTHERS
 
@@ -296,15 +312,15 @@ class Reconciliation:
         moves = await pruner.moves(kept, candidates)
         self.state.set_inventory([*kept, *candidates, *moves])
         # A commit to the same source may well have both moved the file and broken the build.
-        awaited = {k: w for k, w in wanted.items() if w.shares_source or not delivery.is_overdue}
-        undecided, builds = awaiting_builds(candidates, awaited, overdue=delivery.is_overdue)
+        awaited = {k: w for k, w in wanted.items() if w.shares_source or not run.is_overdue}
+        undecided, builds = awaiting_builds(candidates, awaited, overdue=run.is_overdue)
 
-        # The waves do not wait for another FleetKustomization, which may be waiting for them.
+        # The waves do not wait for another delivery, which may be waiting for them.
         deferred = awaiting_moves(candidates, moves)
-        rollout, progress = await self._roll_out(delivery, candidates, undecided | deferred)
+        rollout, progress = await self._roll_out(run, candidates, undecided | deferred)
         if rollout:
             undecided |= deferred
-            delivery.since = None
+            run.since = None
             if progress is None:
                 return rollout
 
@@ -314,48 +330,48 @@ class Reconciliation:
             moves,
             rollout=progress,
             undecided=undecided,
-            overdue=delivery.is_overdue,
+            overdue=run.is_overdue,
         )
-        delivery.is_pruning = bool(left)
+        run.is_pruning = bool(left)
         self.state.set_inventory([*kept, *left, *moves] if left else kept)
 
-        deleted = await self._await_termination(delivery)
+        deleted = await self._await_termination(run)
         if rollout:  # it alone says whether the release has failed
             whole = results.joined(rollout, deleted, builds, pruned)
             return whole and whole._replace(reason=rollout.reason)
-        health = await self._check_health(delivery)
+        health = await self._check_health(run)
         return results.joined(deleted, health, builds, pruned)
 
     async def _roll_out(
-        self, delivery: Delivery, candidates: Objects, undecided: Collection[Address]
+        self, run: WrittenRun, candidates: Objects, undecided: Collection[Address]
     ) -> tuple[RunResult | None, FleetRolloutStatus | None]:
         """Return what the rollout waits for, and its progress if members are moving to this build.
 
         `candidates` is brought up to date.
         """
         client = self._rollout
-        strategy = delivery.spec.rollout
-        release = delivery.release
+        strategy = run.spec.rollout
+        release = run.release
         if strategy and candidates and not client.has_undone(release):
             candidates |= await client.mark_as_pruned(
                 {a: v for a, v in candidates.items() if a not in undecided}
             )
-        result = client.submit(strategy, release, delivery.revision, candidates)
+        result = client.submit(strategy, release, run.revision, candidates)
         # The rollout's status quotes members.
         result = result and result._replace(message=masked(result.message, self._secrets))
         return result, client.progress_towards(release) if strategy else None
 
-    async def _await_termination(self, delivery: Delivery) -> RunResult | None:
-        found = await self._writer.read(delivery.terminating, RunReason.RECONCILIATION_FAILED)
-        delivery.needs_run = not all(map(ownership.is_terminating, found.values()))
-        return results.terminating(list(map(str, found)), overdue=delivery.is_overdue)
+    async def _await_termination(self, run: WrittenRun) -> RunResult | None:
+        found = await self._writer.read(run.terminating, RunReason.RECONCILIATION_FAILED)
+        run.needs_run = not all(map(ownership.is_terminating, found.values()))
+        return results.terminating(list(map(str, found)), overdue=run.is_overdue)
 
-    async def _check_health(self, delivery: Delivery) -> RunResult | None:
+    async def _check_health(self, run: WrittenRun) -> RunResult | None:
         """Return what is unhealthy. Only that is polled; once it is ready, all must still be."""
-        overdue = delivery.is_overdue
-        for addresses in (delivery.not_ready, delivery.checks):
+        overdue = run.is_overdue
+        for addresses in (run.not_ready, run.checks):
             found = await self._writer.read(addresses, RunReason.HEALTH_CHECK_FAILED)
-            delivery.not_ready = [a for a, obj in found.items() if not results.is_ready(obj)]
-            if delivery.not_ready:
+            run.not_ready = [a for a, obj in found.items() if not results.is_ready(obj)]
+            if run.not_ready:
                 return results.health({str(a): obj for a, obj in found.items()}, overdue=overdue)
         return None

@@ -11,5 +11,6 @@ class Settings:
     default_service_account: str = "default"
     allows_cross_namespace: bool = False
     kustomize: str = "kustomize"
+    helm: str = "helm"
     scratch: Path | None = None
     """Where sources are unpacked, if not in the system's temporary folder."""

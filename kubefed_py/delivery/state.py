@@ -1,4 +1,4 @@
-"""One FleetKustomization during a reconcile: its status, inventory and finalizer."""
+"""One delivery during a reconcile: its status, inventory and finalizer."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -9,18 +9,17 @@ from kubefed_py.delivery.apply.inventory import Address
 from kubefed_py.delivery.apply.writer import HostWriter
 from kubefed_py.delivery.models import (
     FINALIZER,
-    KUSTOMIZATIONS,
     REQUEST_ANNOTATION,
     LifecycleSpec,
     StepError,
 )
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.kube.metadata import set_finalizer
-from kubefed_py.objects import Json, Key, dig
+from kubefed_py.objects import Json, dig
 
 
-class KustomizationState:
-    """A FleetKustomization as a reconcile found it, and the status that `save` will store.
+class DeliveryState:
+    """A delivery as a reconcile found it, and the status that `save` will store.
 
     `checked` is the `checked_inventory` of the previous reconcile.
     """
@@ -29,7 +28,6 @@ class KustomizationState:
         self._writer = writer
         self._client = writer.host.client
         self.obj = obj
-        self.key = Key.of(obj)
         self.generation: int = obj["metadata"]["generation"]
         self.lifecycle = LifecycleSpec.parse(obj["spec"])
         self.status: Json = dict(obj.get("status") or {})
@@ -52,6 +50,11 @@ class KustomizationState:
 
     def set_inventory(self, addresses: Iterable[Address]) -> None:
         self.status["inventory"] = inventory.stored(addresses)
+
+    def set_warnings(self, warnings: list[str]) -> None:
+        self.status.pop("warnings", None)
+        if warnings:
+            self.status["warnings"] = warnings
 
     def stale(self, kept: Iterable[Address]) -> list[Address]:
         """Return the inventory without `kept`."""
@@ -78,14 +81,14 @@ class KustomizationState:
     async def save(self) -> None:
         """Store the status, if it has changed."""
         if self.status != self.obj.get("status"):
-            uid = self.obj["metadata"]["uid"]
-            stored = await self._client.set_status(KUSTOMIZATIONS, self.key, uid, self.status)
+            owner, uid = self._writer.owner, self.obj["metadata"]["uid"]
+            stored = await self._client.set_status(owner.resource, owner.key, uid, self.status)
             # The rest stays as it was found: a later request is for a later reconcile.
             self.obj = {**self.obj, "status": stored["status"]}
 
     async def set_finalizer(self, *, present: bool) -> None:
         written = await set_finalizer(
-            self._client, KUSTOMIZATIONS, self.obj, FINALIZER, present=present
+            self._client, self._writer.owner.resource, self.obj, FINALIZER, present=present
         )
         self.obj = written or self.obj
 

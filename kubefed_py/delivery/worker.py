@@ -8,7 +8,7 @@ import orjson
 
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.kustomize.build import build
-from kubefed_py.delivery.models import Recipe, RunReason
+from kubefed_py.delivery.models import HELM_RELEASES, Recipe, RunReason
 from kubefed_py.delivery.source.archive import unpack
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
@@ -21,10 +21,17 @@ REFUSED = 3
 def answer(request: Json) -> tuple[int, object]:
     """Build what the request says, and return the exit code and the output."""
     archive, reason = Path(request["archive"]), RunReason.ARTIFACT_FAILED
-    root, recipe = archive.with_name("source"), Recipe.parse(request["recipe"])
+    root = archive.with_name("source")
     try:
         unpack(archive, root)
         tree = Tree(root, filtered=request["filtered"])
+        if request["kind"] == HELM_RELEASES.kind:
+            from kubefed_py.delivery.helm import build as chart  # a folder's build need not load it
+
+            reason = RunReason.BUILD_FAILED
+            programs = request["helm"], request["kustomize"]
+            return 0, chart.build(tree, chart.ChartRequest.read(request), *programs)
+        recipe = Recipe.parse(request["recipe"])
         tree.folder(recipe.path)
         reason = RunReason.BUILD_FAILED
         return 0, build(tree, recipe, request["variables"], request["kustomize"])

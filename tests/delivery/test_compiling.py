@@ -14,14 +14,14 @@ from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
 from kubefed_py.delivery.models import CommonMetadata
 from kubefed_py.delivery.postbuild.substitution import check_names, finish
 from kubefed_py.manifests.writer import to_yaml
-from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Member
 from kubefed_py.plan.render import render
+from tests.builders import delivery
 
 EVERYWHERE = {"clusterSelector": {}}
 WEST = Member("west", {"region": "us", "Tier": "gold", "example.com/zone-id": "7"})
-COMPILER = Compiler(partial(enabled_type, DEFAULT_TYPES), EVERYWHERE, Key("team", "app"))
+COMPILER = Compiler(partial(enabled_type, DEFAULT_TYPES), EVERYWHERE, delivery("team", "app"))
 SOME = {"v": "x"}
 
 

@@ -9,10 +9,10 @@ from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
 from kubefed_py.delivery.expressions import why_not_ready
-from kubefed_py.delivery.models import KustomizationSpec
+from kubefed_py.delivery.kustomize.models import KustomizationSpec
 from kubefed_py.delivery.postbuild.substitution import finish
 from kubefed_py.manifests.writer import to_yaml
-from kubefed_py.objects import Key
+from tests.builders import delivery
 
 USUAL = {
     "git": {"url": "https://example.com/fleet"},
@@ -43,11 +43,13 @@ dep.metadata.generation == dep.status.observedGeneration
 
 
 def read(**spec):
-    return KustomizationSpec.read_strictly({"metadata": {"name": "app"}, "spec": USUAL | spec})
+    return KustomizationSpec.read_strictly(
+        {"kind": "FleetKustomization", "metadata": {"name": "app"}, "spec": USUAL | spec}
+    )
 
 
 def compiled(field, **spec):
-    compiler = Compiler(partial(enabled_type, DEFAULT_TYPES), None, Key("team", "app"))
+    compiler = Compiler(partial(enabled_type, DEFAULT_TYPES), None, delivery("team", "app"))
     objects = compiler.following(read(**spec)).compile(finish(map(to_yaml, BUILD), None, None))
     return {address.key.name: obj["spec"].get(field) for address, obj in objects.items()}
 

@@ -14,6 +14,7 @@ from kubefed_py.delivery.models import (
 )
 from kubefed_py.objects import Key, Resource
 from kubefed_py.plan.revisions import digest_of, revision_content
+from tests.builders import delivery
 
 OURS = {NAME_LABEL: "app", NAMESPACE_LABEL: "team"}
 RELEASED = {names.RELEASED_BY_ANNOTATION: "team/record"}
@@ -35,7 +36,7 @@ def test_an_update_takes_back_only_what_was_written():
     assert ownership.updated(second, live) == federated(
         {"labels": {**OURS, "theirs": "1"}}, template={}
     )
-    assert ownership.owner_of(live) == Key("team", "app")
+    assert ownership.owner_of(live) == delivery("team", "app")
     assert ownership.disowned(live, bool)["metadata"] == {
         "annotations": LET_GO,
         "generation": 2,

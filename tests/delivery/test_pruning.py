@@ -13,6 +13,7 @@ from kubefed_py.delivery.apply.inventory import Address
 from kubefed_py.delivery.models import FINALIZER, NAME_LABEL, NAMESPACE_LABEL, LifecycleSpec
 from kubefed_py.delivery.prune import deletion, pruning
 from kubefed_py.objects import Key, Resource
+from tests.builders import delivery
 
 OURS = {NAME_LABEL: "app", NAMESPACE_LABEL: "team"}
 TYPES = {
@@ -197,7 +198,7 @@ def test_a_deletion_waits_for_dependants(needs, others, second, waits):
     assert bool(deletion.awaiting_dependants(own, [own, *others], now)) == waits
 
 
-NEXT_OWNER = Key("team", "next")
+NEXT_OWNER = delivery("team", "next")
 ITS_LABELS = {**OURS, NAME_LABEL: "next"}
 LET_GO = ownership.disowned(live(WORKLOAD, "ab"), bool, NEXT_OWNER)
 LABELLED = {**LET_GO, "metadata": {**LET_GO["metadata"], "labels": ITS_LABELS}}

@@ -4,7 +4,8 @@ import pytest
 
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery import results
-from kubefed_py.delivery.models import KustomizationSpec, RunReason
+from kubefed_py.delivery.kustomize.models import KustomizationSpec
+from kubefed_py.delivery.models import RunReason
 from kubefed_py.delivery.results import RunResult
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)

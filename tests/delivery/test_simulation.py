@@ -14,6 +14,7 @@ from kubefed_py.features.rollout import releases
 from kubefed_py.features.rollout.holdback import RolloutSnapshot
 from kubefed_py.objects import Key
 from kubefed_py.plan.revisions import revision_content
+from tests.builders import delivery
 
 KINDS = {kind.target.kind: kind for kind in DEFAULT_TYPES}
 ORPHAN = {"kubefed.io/orphan": "true"}
@@ -78,9 +79,9 @@ def build(owner, *names, member="east", **note):
     ],
 )
 def test_simulate(builds, stored, effects, failing):
-    result = simulate(builds, stored, {Key("shop", name): {} for name in "ab"})
+    result = simulate(builds, stored, {delivery("shop", name): {} for name in "ab"})
     assert {each.key.name: each.effect for each in result.findings} == effects
-    assert "".join(key.name for key in result.failures) == failing
+    assert "".join(each.key.name for each in result.failures) == failing
     assert not result.failures.keys() & result.written.keys()
 
 
@@ -101,7 +102,10 @@ def test_the_spellings_of_a_repository(url, expected):
 
 @pytest.mark.parametrize(("manager", "pruned"), [("kubectl", []), (names.FIELD_MANAGER, ["y"])])
 def test_an_object_that_only_borrows_the_owners_labels_is_not_pruned(manager, pruned):
-    owners, stored = {Key("shop", "a"): {"status": {"inventory": {"entries": []}}}}, held("a", "y")
+    owners, stored = (
+        {delivery("shop", "a"): {"status": {"inventory": {"entries": []}}}},
+        held("a", "y"),
+    )
     labels = {"f:labels": {f"f:{NAME_LABEL}": {}, f"f:{NAMESPACE_LABEL}": {}}}
     for obj in stored.values():
         obj["metadata"]["managedFields"] = [
@@ -137,12 +141,12 @@ def test_an_undone_release_prunes_nothing(phase, objects, rollout, prunes, ends_
 
 
 def test_an_owner_that_could_not_be_built_causes_no_conflict():
-    previous_owner = Key("shop", "a")
+    previous_owner = delivery("shop", "a")
     result = simulate(
         [build("b", "x", "y")], held("a", "x"), {previous_owner: {}}, unbuilt={previous_owner}
     )
     assert (result.failures, result.findings) == ({}, [])
-    assert [key.name for _, key in result.written[Key("shop", "b")]] == ["y"]
+    assert [key.name for _, key in result.written[delivery("shop", "b")]] == ["y"]
 
 
 @pytest.mark.parametrize(("others", "expected"), [({}, "true"), (held(None, "theirs"), None)])

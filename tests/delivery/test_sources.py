@@ -14,16 +14,17 @@ from e2e.harness.delivery import config_map
 from e2e.harness.gitserver import over_http, over_ssh
 from e2e.harness.waiting import eventually
 from kubefed_py.api.model import InvalidError
-from kubefed_py.delivery.kustomize.builder import Builder
-from kubefed_py.delivery.models import Git, Recipe, RunReason, StepError
+from kubefed_py.delivery.builder import Builder
+from kubefed_py.delivery.models import Git, RunReason, StepError
 from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.source import archive, artifact
 from kubefed_py.delivery.source.git import Repository
 from kubefed_py.errors import KubeFedError
-from kubefed_py.objects import Key
 from kubefed_py.sandbox import pki
+from tests.builders import delivery
 
 FILES = {"a.yaml": config_map("a"), ".gitattributes": "* export-ignore"}
+PLAIN = {"recipe": {}, "variables": {}}
 
 
 @pytest.fixture
@@ -46,12 +47,12 @@ def builder(kustomize, scratch):
 
 def resolve(builder, url, secret=None, **ref):
     return builder.resolve(
-        Key("a", "b"), Repository(Git.parse({"url": url, "ref": ref}), secret or {}), 60
+        delivery("a", "b"), Repository(Git.parse({"url": url, "ref": ref}), secret or {}), 60
     )
 
 
 async def names(builder, commit):
-    built = await builder.build(Key("a", "b"), commit, Recipe(), {}, 60)
+    built = await builder.build(delivery("a", "b"), commit, PLAIN, 60)
     return [obj["metadata"]["name"] for obj, *_ in orjson.loads(built)]
 
 
@@ -233,8 +234,8 @@ class Stalled:
 @pytest.mark.parametrize("step", ["resolve", "build"])
 @pytest.mark.parametrize(("namespaces", "at_once"), [("aaaaaa", 2), ("aaaaab", 3), ("abcdef", 4)])
 async def test_fetches_take_turns(builder, step, namespaces, at_once):
-    source, rest = Stalled(), (Recipe(), {}) if step == "build" else ()
-    calls = [getattr(builder, step)(Key(each, "x"), source, *rest, 60) for each in namespaces]
+    source, rest = Stalled(), (PLAIN,) if step == "build" else ()
+    calls = [getattr(builder, step)(delivery(each, "x"), source, *rest, 60) for each in namespaces]
     ends = asyncio.gather(*calls, return_exceptions=True)
 
     async def have_begun():
@@ -254,7 +255,7 @@ async def test_a_build_that_never_ends_is_killed(server, scratch, tmp_path):
     builder = Builder(Settings(kustomize=str(program), scratch=scratch))
     commit = await resolve(builder, (await server.repository(FILES)).url)
     with pytest.raises(StepError, match=r"took over 0\.001s"):
-        await builder.build(Key("a", "b"), commit, Recipe(), {}, 0.001)
+        await builder.build(delivery("a", "b"), commit, PLAIN, 0.001)
 
     async def running():
         assert record.exists()

@@ -19,14 +19,15 @@ from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
 from kubefed_py.delivery.postbuild.substitution import Built, finish
 from kubefed_py.manifests.parsing import parse
 from kubefed_py.manifests.writer import to_yaml
-from kubefed_py.objects import Key, Resource
+from kubefed_py.objects import Resource
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Member
 from kubefed_py.plan.render import render
+from tests.builders import delivery
 
 PIES = FederatedType.wrapping(Resource("x.io", "v1", "pies", "Pie"))
 TYPE_OF = partial(enabled_type, [*DEFAULT_TYPES, PIES])
-COMPILER = Compiler(TYPE_OF, {"clusterSelector": {}}, Key("team", "app"))
+COMPILER = Compiler(TYPE_OF, {"clusterSelector": {}}, delivery("team", "app"))
 SECRET = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
 CONTAINER = "spec/template/spec/containers/0"
 HEADS = {

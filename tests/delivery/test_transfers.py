@@ -7,11 +7,12 @@ from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.delivery.apply import transfers
 from kubefed_py.delivery.apply.inventory import Address
 from kubefed_py.delivery.apply.transfers import TransferFinder
-from kubefed_py.delivery.models import StepError
+from kubefed_py.delivery.models import KUSTOMIZATIONS, StepError
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.objects import Key
+from tests.builders import delivery
 
-OWNER = Key("shop", "a")
+OWNER = delivery("shop", "a")
 
 
 @pytest.fixture
@@ -48,12 +49,11 @@ async def test_a_build_wants_the_namespace_of_what_it_has_yet_to_write():
     kinds = {kind.target.kind: kind.federated for kind in DEFAULT_TYPES}
     used, empty = (Address(kinds["Namespace"], Key(name, name)) for name in ("used", "empty"))
     owner, other = (
-        {"metadata": {"namespace": "shop", "name": name}, "spec": {"git": {"url": "u"}}}
-        for name in "ab"
+        KUSTOMIZATIONS.manifest(Key("shop", name), spec={"git": {"url": "u"}}) for name in "ab"
     )
-    listings = Mock(types=DEFAULT_TYPES, kustomizations=AsyncMock(return_value=[owner, other]))
+    listings = Mock(types=DEFAULT_TYPES, deliveries=AsyncMock(return_value=[owner, other]))
     find = AsyncMock(return_value=("v1", {Address(kinds["ConfigMap"], Key("used", "new"))}))
     finder = TransferFinder(
         listings, owner, "v1", {used: {}, empty: {}}, lambda _: Mock(build_latest=find)
     )
-    assert (await finder.gather())[Key("shop", "b")].addresses == {used}
+    assert (await finder.gather())[delivery("shop", "b")].addresses == {used}

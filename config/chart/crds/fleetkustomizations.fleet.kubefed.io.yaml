@@ -59,24 +59,13 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
-              path:
-                description: The folder to build. The default is the source's root.
-                type: string
               targetNamespace:
-                description: Replaces the kustomization's namespace. It is not created.
+                description: Where the objects go. It replaces a kustomization's namespace, and is a chart's default.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
-              namePrefix:
-                maxLength: 200
-                minLength: 1
-                type: string
-              nameSuffix:
-                maxLength: 200
-                minLength: 1
-                type: string
               patches:
-                description: Applied after the kustomization's own.
+                description: Applied after the source's own.
                 items:
                   description: A kustomize patch, and the objects that it applies to.
                   properties:
@@ -106,7 +95,7 @@ spec:
                   type: object
                 type: array
               images:
-                description: Each is merged by field into the kustomization's entry of that name.
+                description: Each is merged by field into a kustomization's entry of that name.
                 items:
                   description: A new name, tag or digest for an image.
                   properties:
@@ -123,14 +112,6 @@ spec:
                   - name
                   type: object
                 type: array
-              components:
-                description: Folders, relative to path.
-                items:
-                  type: string
-                type: array
-              ignoreMissingComponents:
-                description: Skip those of components that the source lacks.
-                type: boolean
               commonMetadata:
                 description: Set on every copy, but never on selectors or pod templates.
                 properties:
@@ -142,70 +123,6 @@ spec:
                     additionalProperties:
                       type: string
                     type: object
-                type: object
-              sourceRef:
-                description: A Flux source.
-                properties:
-                  name:
-                    maxLength: 253
-                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
-                    type: string
-                  namespace:
-                    description: The default is the FleetKustomization's own.
-                    maxLength: 63
-                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                    type: string
-                  kind:
-                    enum:
-                    - GitRepository
-                    - OCIRepository
-                    - Bucket
-                    - ExternalArtifact
-                    type: string
-                  apiVersion:
-                    description: Not used.
-                    type: string
-                required:
-                - name
-                - kind
-                type: object
-              git:
-                description: 'In place of sourceRef: a repository that is fetched without Flux.'
-                properties:
-                  url:
-                    pattern: ^(https?|ssh)://
-                    type: string
-                  ref:
-                    description: Which commit to deliver.
-                    properties:
-                      commit:
-                        description: A full hash. It beats the fields below, each of which beats the next.
-                        pattern: ^[0-9a-f]{40}$
-                        type: string
-                      name:
-                        description: A full reference, such as refs/pull/7/head.
-                        type: string
-                      semver:
-                        description: The highest tag in this range, such as `>=1.2 <2`.
-                        type: string
-                      tag:
-                        type: string
-                      branch:
-                        description: The default is master, or else the repository's default branch.
-                        type: string
-                    type: object
-                  secretRef:
-                    description: Has the keys of a Flux GitRepository's Secret, such as username and password.
-                    properties:
-                      name:
-                        maxLength: 253
-                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
-                        type: string
-                    required:
-                    - name
-                    type: object
-                required:
-                - url
                 type: object
               placement:
                 description: Which members receive the build.
@@ -247,25 +164,6 @@ spec:
                           type: object
                         type: array
                     type: object
-                type: object
-              kubeConfig:
-                description: 'In place of placement: the joined member whose server this kubeconfig names.'
-                properties:
-                  secretRef:
-                    description: A key of a Secret in the same namespace.
-                    properties:
-                      name:
-                        maxLength: 253
-                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
-                        type: string
-                      key:
-                        description: The default is value, or else value.yaml.
-                        type: string
-                    required:
-                    - name
-                    type: object
-                required:
-                - secretRef
                 type: object
               rollout:
                 description: Release each build to members wave by wave, and stop at the first failure.
@@ -340,18 +238,24 @@ spec:
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                 type: string
               dependsOn:
-                description: FleetKustomizations that must be ready first.
+                description: FleetKustomizations and FleetHelmReleases that must be ready first.
                 items:
-                  description: A FleetKustomization that must be ready first.
+                  description: A delivery that must be ready first.
                   properties:
                     name:
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     namespace:
-                      description: The default is the FleetKustomization's own.
+                      description: The default is this object's own.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    kind:
+                      description: The default is this object's own.
+                      enum:
+                      - FleetKustomization
+                      - FleetHelmRelease
                       type: string
                     readyExpr:
                       description: CEL over dep and self that says when it is ready, in place of the usual check.
@@ -360,37 +264,6 @@ spec:
                   - name
                   type: object
                 type: array
-              postBuild:
-                description: Variables to fill into the built manifests.
-                properties:
-                  substitute:
-                    additionalProperties:
-                      type: string
-                    description: Values for ${name}. They beat those of substituteFrom.
-                    type: object
-                  substituteFrom:
-                    description: In this namespace. A later one beats an earlier one.
-                    items:
-                      description: A ConfigMap or Secret whose keys are variables.
-                      properties:
-                        name:
-                          maxLength: 253
-                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
-                          type: string
-                        kind:
-                          enum:
-                          - ConfigMap
-                          - Secret
-                          type: string
-                        optional:
-                          description: Take a missing one for empty.
-                          type: boolean
-                      required:
-                      - name
-                      - kind
-                      type: object
-                    type: array
-                type: object
               allowEmpty:
                 description: Let a build with no objects prune everything.
                 type: boolean
@@ -481,6 +354,139 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
+              path:
+                description: The folder to build. The default is the source's root.
+                type: string
+              namePrefix:
+                maxLength: 200
+                minLength: 1
+                type: string
+              nameSuffix:
+                maxLength: 200
+                minLength: 1
+                type: string
+              components:
+                description: Folders, relative to path.
+                items:
+                  type: string
+                type: array
+              ignoreMissingComponents:
+                description: Skip those of components that the source lacks.
+                type: boolean
+              sourceRef:
+                description: A Flux source.
+                properties:
+                  name:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  namespace:
+                    description: The default is this object's own.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  kind:
+                    enum:
+                    - GitRepository
+                    - OCIRepository
+                    - Bucket
+                    - ExternalArtifact
+                    type: string
+                  apiVersion:
+                    description: Not used.
+                    type: string
+                required:
+                - name
+                - kind
+                type: object
+              git:
+                description: 'In place of sourceRef: a repository that is fetched without Flux.'
+                properties:
+                  url:
+                    pattern: ^(https?|ssh)://
+                    type: string
+                  ref:
+                    description: Which commit to deliver.
+                    properties:
+                      commit:
+                        description: A full hash. It beats the fields below, each of which beats the next.
+                        pattern: ^[0-9a-f]{40}$
+                        type: string
+                      name:
+                        description: A full reference, such as refs/pull/7/head.
+                        type: string
+                      semver:
+                        description: The highest tag in this range, such as `>=1.2 <2`.
+                        type: string
+                      tag:
+                        type: string
+                      branch:
+                        description: The default is master, or else the repository's default branch.
+                        type: string
+                    type: object
+                  secretRef:
+                    description: Has the keys of a Flux GitRepository's Secret, such as username and password.
+                    properties:
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - url
+                type: object
+              kubeConfig:
+                description: 'In place of placement: the joined member whose server this kubeconfig names.'
+                properties:
+                  secretRef:
+                    description: A key of a Secret in the same namespace.
+                    properties:
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      key:
+                        description: The default is value, or else value.yaml.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
+              postBuild:
+                description: Variables to fill into the built manifests.
+                properties:
+                  substitute:
+                    additionalProperties:
+                      type: string
+                    description: Values for ${name}. They beat those of substituteFrom.
+                    type: object
+                  substituteFrom:
+                    description: In this namespace. A later one beats an earlier one.
+                    items:
+                      description: A ConfigMap or Secret whose keys are variables.
+                      properties:
+                        name:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        kind:
+                          enum:
+                          - ConfigMap
+                          - Secret
+                          type: string
+                        optional:
+                          description: Take a missing one for empty.
+                          type: boolean
+                      required:
+                      - name
+                      - kind
+                      type: object
+                    type: array
+                type: object
               decryption:
                 description: Refused, since Federated* objects are no place for decrypted secrets.
                 properties:
@@ -563,6 +569,11 @@ spec:
                 type: string
               lastHandledReconcileAt:
                 type: string
+              warnings:
+                description: What the last build left out, or may have got wrong.
+                items:
+                  type: string
+                type: array
             type: object
             default: {}
     subresources:

@@ -66,6 +66,7 @@ rules:
       - fleet.kubefed.io
       resources:
       - fleetkustomizations
+      - fleethelmreleases
       verbs:
       - get
       - list
@@ -134,6 +135,7 @@ rules:
       - fleet.kubefed.io
       resources:
       - fleetkustomizations
+      - fleethelmreleases
       verbs:
       - get
       - list
@@ -209,6 +211,7 @@ rules:
       - fleet.kubefed.io
       resources:
       - fleetkustomizations
+      - fleethelmreleases
       verbs:
       - get
       - list
@@ -272,6 +275,7 @@ rules:
       - fleet.kubefed.io
       resources:
       - fleetkustomizations
+      - fleethelmreleases
       verbs:
       - get
       - list

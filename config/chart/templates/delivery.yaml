@@ -11,15 +11,15 @@ metadata:
     {{- include "kubefed.labels" . | nindent 4 }}
 rules:
   - apiGroups: [fleet.kubefed.io]
-    resources: [fleetkustomizations]
+    resources: [fleetkustomizations, fleethelmreleases]
     verbs: [get, list, watch, patch]
   - apiGroups: [fleet.kubefed.io]
-    resources: [fleetkustomizations/status]
+    resources: [fleetkustomizations/status, fleethelmreleases/status]
     verbs: [patch]
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [gitrepositories, ocirepositories, buckets, externalartifacts]
     verbs: [get, list, watch]
-  # Variables, Git credentials and kubeconfigs, each by its name.
+  # Variables, values, sources' credentials and kubeconfigs, each by its name.
   - apiGroups: [""]
     resources: [configmaps, secrets]
     verbs: [get]
@@ -29,7 +29,7 @@ rules:
     resources: [customresourcedefinitions]
     verbs: [get]
   {{- end }}
-  # Federated objects are written only with the rights of each FleetKustomization's account.
+  # Federated objects are written only with the rights of each delivery's account.
   - apiGroups: [""]
     resources: [serviceaccounts]
     verbs: [get, impersonate]

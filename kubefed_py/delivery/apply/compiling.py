@@ -12,9 +12,9 @@ from kubefed_py.delivery.expressions import CustomHealthCheck, health_of
 from kubefed_py.delivery.ignoring import IgnoreRules
 from kubefed_py.delivery.models import (
     CONTROLLER_ANNOTATIONS,
-    KustomizationSpec,
+    DeliveryKey,
+    DeliverySpec,
     has_flux_option,
-    owner_labels,
 )
 from kubefed_py.delivery.postbuild.substitution import Built, describe
 from kubefed_py.errors import some_of
@@ -23,6 +23,7 @@ from kubefed_py.objects import Json, Key, dig, group_of
 from kubefed_py.plan import pointers
 
 _TEMPLATE = ("spec", "template")
+_RESOURCE_POLICY = "helm.sh/resource-policy"
 # They mean something only on a federated object, so a plain manifest's are put there too.
 _LIFTED = (
     names.ORPHAN_ANNOTATION,
@@ -52,19 +53,21 @@ def enabled_type(types: Iterable[FederatedType], obj: Json) -> FederatedType:
 
 @dataclass(frozen=True)
 class Compiler:
-    """Wraps manifests in federated objects, with one FleetKustomization's placement and labels."""
+    """Wraps manifests in federated objects, with one delivery's placement and labels."""
 
     type_of: Callable[[Json], FederatedType]
     placement: Json | None
-    owner: Key | None = None
+    owner: DeliveryKey | None = None
     """Its namespace is also that of objects which name none."""
     force: bool = False
     released_by: str | None = None
     secret_variables: Set[str] = frozenset()
+    is_sensitive: bool = False
+    """Whether every object may hold a secret value."""
     ignore_rules: IgnoreRules | None = None
     health: Sequence[CustomHealthCheck] = ()
 
-    def following(self, spec: KustomizationSpec) -> "Compiler":
+    def following(self, spec: DeliverySpec) -> "Compiler":
         """Return a compiler that also applies the spec's `force`, `ignore` and health checks."""
         ignore_rules = IgnoreRules(spec.ignore) if spec.ignore else None
         health = spec.health_check_exprs or ()
@@ -109,13 +112,15 @@ class Compiler:
                 for field in ("labels", "annotations")
             }
         else:
-            spec = {"template": _template(kind, built.obj)}
+            spec = {"template": _template(kind, built.obj), **(built.spec or {})}
             per_member = built.per_member
             annotations = given.get("annotations") or {}
             own = {
                 "labels": {},
                 "annotations": {k: annotations[k] for k in _LIFTED if annotations.get(k)},
             }
+            if annotations.get(_RESOURCE_POLICY) == "keep":
+                own["annotations"][names.ORPHAN_ANNOTATION] = "true"
         if self.placement is not None:
             spec.setdefault("placement", self.placement)
         if per_member:
@@ -126,10 +131,10 @@ class Compiler:
             for_all = {"clusterSelector": {}, "clusterOverrides": operations}
             spec["overrides"] = [for_all, *(spec.get("overrides") or [])]
         if self.owner:
-            own["labels"] |= owner_labels(self.owner)
+            own["labels"] |= self.owner.labels
         if self.force or has_flux_option({"metadata": own, "spec": spec}, "force", "enabled"):
             own["annotations"][names.RECREATE_ANNOTATION] = "true"
-        if not self.secret_variables.isdisjoint(built.used):
+        if self.is_sensitive or not self.secret_variables.isdisjoint(built.used):
             own["annotations"][names.SENSITIVE_ANNOTATION] = "true"
         if self.released_by:
             own["annotations"][names.RELEASED_BY_ANNOTATION] = self.released_by

@@ -1,4 +1,4 @@
-"""What the releases of a FleetKustomization's rollout say of its objects."""
+"""What the releases of a delivery's rollout say of its objects."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery import results
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
-from kubefed_py.delivery.models import RunReason, owner_labels
+from kubefed_py.delivery.models import DeliveryKey, RunReason
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.features.rollout import releases
 from kubefed_py.features.rollout.holdback import RolloutSnapshot
@@ -60,7 +60,7 @@ def awaited(
 def has_undone(snapshot: RolloutSnapshot | None, owner: str, release: Mapping[str, bytes]) -> bool:
     """Whether an undo has taken back `release`, which then neither rolls out nor prunes.
 
-    `owner` is the FleetKustomization's UID.
+    `owner` is the delivery's UID.
     """
     is_undone = snapshot is not None and snapshot.status.phase == Phase.UNDONE
     return is_undone and is_recorded(snapshot, owner, release)
@@ -105,7 +105,7 @@ def to_bring_back(
     snapshot: RolloutSnapshot,
     dropped: Mapping[str, Json],
     placement: Json | None,
-    owner: Key,
+    owner: DeliveryKey,
     types: Collection[FederatedType],
 ) -> Objects:
     """Return the objects that an undo has returned to, and that the newest release lacks.
@@ -130,7 +130,7 @@ def to_bring_back(
         if kind is None or content is None:
             continue
         rest = dropped.get(name, default)
-        metadata = {"labels": (dig(rest, "metadata", "labels") or {}) | owner_labels(owner)}
+        metadata = {"labels": (dig(rest, "metadata", "labels") or {}) | owner.labels}
         spec = rest["spec"] | orjson.loads(content)
         obj = kind.federated.manifest(key, rest["metadata"] | metadata, spec=spec)
         address = Address(kind.federated, Key.of(obj))

@@ -8,7 +8,7 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
-from kubefed_py.delivery.models import KUSTOMIZATIONS, RunReason, failing_as, owner_selector
+from kubefed_py.delivery.models import DELIVERIES, DeliveryKey, RunReason, failing_as
 from kubefed_py.kube.errors import TypeNotServedError
 from kubefed_py.kube.tasks import for_each
 from kubefed_py.objects import Json, Key, Resource
@@ -21,14 +21,15 @@ class Listings:
     host: Host
     types: Collection[FederatedType]
 
-    async def kustomizations(self) -> list[Json]:
-        return list((await self._list([(KUSTOMIZATIONS, "")], whole=True)).values())
+    async def deliveries(self) -> list[Json]:
+        lists = [(resource, "") for resource in DELIVERIES.values()]
+        return list((await self._list(lists, whole=True)).values())
 
-    async def labelled(self, owner: Key) -> Objects:
+    async def labelled(self, owner: DeliveryKey) -> Objects:
         """Return the metadata of the federated objects that have the owner's labels."""
         return await self._list([(each.federated, "") for each in self.types], owner)
 
-    async def delivered(self, owner: Key, addresses: Collection[Address]) -> Objects:
+    async def delivered(self, owner: DeliveryKey, addresses: Collection[Address]) -> Objects:
         """Return those of `addresses` that the owner has, in far fewer requests than gets take."""
         found = await self._list(
             {(a.resource, a.key.namespace) for a in addresses}, owner, whole=True
@@ -41,9 +42,12 @@ class Listings:
         return {a: obj for a, obj in found.items() if not ownership.is_terminating(obj)}
 
     async def _list(
-        self, lists: Iterable[tuple[Resource, str]], owner: Key | None = None, whole: bool = False
+        self,
+        lists: Iterable[tuple[Resource, str]],
+        owner: DeliveryKey | None = None,
+        whole: bool = False,
     ) -> Objects:
-        selector = owner_selector(owner) if owner else ""
+        selector = owner.selector if owner else ""
         served = self.host.served_namespace
         found: Objects = {}
 

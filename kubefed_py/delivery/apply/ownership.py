@@ -10,13 +10,17 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply.inventory import Address
 from kubefed_py.delivery.models import (
     ADOPTED_ANNOTATION,
+    DELIVERIES,
     EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
     INHERITED_ANNOTATION,
     KEYS_ANNOTATION,
+    KIND_LABEL,
+    KUSTOMIZATIONS,
     NAME_LABEL,
     NAMESPACE_LABEL,
     NEXT_OWNER_ANNOTATION,
+    DeliveryKey,
     has_flux_option,
 )
 from kubefed_py.objects import Json, Key, Resource, dig
@@ -27,9 +31,9 @@ from kubefed_py.plan.revisions import REVISED
 NOWHERE: Json = {"clusters": []}
 _FIELDS = ("labels", "annotations")
 _FROZEN = ("template", "overrides")
+_OWNER_LABELS = (NAME_LABEL, NAMESPACE_LABEL, KIND_LABEL)
 _ALWAYS_OURS = (
-    NAME_LABEL,
-    NAMESPACE_LABEL,
+    *_OWNER_LABELS,
     KEYS_ANNOTATION,
     EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
@@ -41,16 +45,18 @@ _ALWAYS_OURS = (
 _SUSPEND = "/spec/suspend"
 
 
-def owner_of(live: Json) -> Key | None:
-    """Return the FleetKustomization that the object's labels name."""
+def owner_of(live: Json) -> DeliveryKey | None:
+    """Return the delivery that the object's labels name."""
     namespace, name = (dig(live, "metadata", "labels", k) for k in (NAMESPACE_LABEL, NAME_LABEL))
-    return Key(namespace, name) if namespace and name else None
+    kind = dig(live, "metadata", "labels", KIND_LABEL) or KUSTOMIZATIONS.kind
+    is_named = namespace and name and kind in DELIVERIES
+    return DeliveryKey(kind, Key(namespace, name)) if is_named else None
 
 
-def next_owner_of(live: Json) -> Key | None:
-    """Return the FleetKustomization for which the object was let go, until a run takes it over."""
+def next_owner_of(live: Json) -> DeliveryKey | None:
+    """Return the delivery for which the object was let go, until a run takes it over."""
     stored = _annotation(live, NEXT_OWNER_ANNOTATION)
-    return Key.parse(stored) if stored else None
+    return DeliveryKey.parse(stored) if stored else None
 
 
 def is_left_alone(built: Json, live: Json | None) -> bool:
@@ -62,16 +68,18 @@ def is_left_alone(built: Json, live: Json | None) -> bool:
 def conflict(built: Json, live: Json | None, *, has_owner: bool) -> str | None:
     """Return why a build may not take the object over, with the cure, or None if it may.
 
-    `has_owner` says whether the FleetKustomization that the labels of `live` name exists.
+    `has_owner` says whether the delivery that the labels of `live` name exists.
     """
     if live is None or is_terminating(live) or is_left_alone(built, live):
         return None
     if owner_of(live) == owner_of(built):
         return None
     if has_owner:
-        return f"belongs to FleetKustomization {owner_of(live)}; take it out of one of the builds"
+        return f"belongs to {owner_of(live)}; take it out of one of the builds"
     if would_move(built, live):
-        labels = " ".join(f"{k}={_map(built, 'labels')[k]}" for k in (NAME_LABEL, NAMESPACE_LABEL))
+        labels = " ".join(
+            f"{k}={v}" for k, v in _map(built, "labels").items() if k in _OWNER_LABELS
+        )
         cure = f"take it out of the build, or label it `{labels}` to have that replaced"
         return f"exists with another placement; {cure}"
     return None
@@ -181,7 +189,9 @@ def inheriting(obj: Json, *, disposable: bool) -> Json:
     return _annotated(obj, {name: own if isinstance(own, str) else "", INHERITED_ANNOTATION: ""})
 
 
-def disowned(live: Json, is_proven: Callable[[Json], bool], next_owner: Key | None = None) -> Json:
+def disowned(
+    live: Json, is_proven: Callable[[Json], bool], next_owner: DeliveryKey | None = None
+) -> Json:
     """Return the object without its owner, and marked for any `next_owner` that builds it.
 
     Outside its rollout a spec goes to all members at once, so an unproven one is suspended.

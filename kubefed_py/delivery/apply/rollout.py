@@ -1,4 +1,4 @@
-"""Hands a FleetKustomization's releases to the rollout controller, and reads their progress."""
+"""Hands a delivery's releases to the rollout controller, and reads their progress."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from kubefed_py.api.rollout import FleetRolloutStatus, Phase, RolloutSpec
 from kubefed_py.delivery.apply import history, ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.writer import HostWriter
-from kubefed_py.delivery.models import KUSTOMIZATIONS, NotYetError, RunReason
+from kubefed_py.delivery.models import NotYetError, RunReason
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.features.rollout.controller import NewRelease, Rollouts
 from kubefed_py.features.rollout.holdback import RolloutSnapshot
@@ -18,7 +18,7 @@ from kubefed_py.objects import Json, Key, dig
 
 @dataclass(frozen=True)
 class RolloutClient:
-    """One FleetKustomization's access to its FleetRollout. Every method raises StepError."""
+    """One delivery's access to its FleetRollout. Every method raises StepError."""
 
     rollouts: Rollouts
     obj: Json
@@ -26,12 +26,12 @@ class RolloutClient:
 
     @property
     def owner(self) -> Owner:
-        return Owner(KUSTOMIZATIONS, Key.of(self.obj), self.obj["metadata"]["uid"])
+        return Owner(self.writer.owner.resource, self.writer.owner.key, self.obj["metadata"]["uid"])
 
     @property
     def key(self) -> Key:
         """That of the FleetRollout."""
-        return self.rollouts.key_of(KUSTOMIZATIONS, self.owner.key)
+        return self.rollouts.key_of(self.owner.resource, self.owner.key)
 
     @property
     def snapshot(self) -> RolloutSnapshot | None:
@@ -117,7 +117,7 @@ class RolloutClient:
         if not (snapshot and state):
             return {}
         types = self.writer.types
-        return history.to_bring_back(snapshot, state.dropped, placement, self.owner.key, types)
+        return history.to_bring_back(snapshot, state.dropped, placement, self.writer.owner, types)
 
     def is_proven(self, address: Address, spec: Json) -> bool:
         """Whether this is the last spec of the object that has passed every wave."""

@@ -1,4 +1,4 @@
-"""Transfers of ownership: an object moves between FleetKustomizations without being pruned.
+"""Transfers of ownership: an object moves between deliveries without being pruned.
 
 Before it prunes, an owner has the sources of the others built, whether or not those can run and
 whichever shard serves them. So all can be kept in memory.
@@ -16,7 +16,7 @@ from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.inventory import Address
 from kubefed_py.delivery.apply.listings import Listings
 from kubefed_py.delivery.inputs import find_source
-from kubefed_py.delivery.models import RunReason, StepError
+from kubefed_py.delivery.models import DeliveryKey, RunReason, StepError, source_fields
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.tasks import Tasks, for_each
 from kubefed_py.objects import Json, Key, dig
@@ -28,7 +28,7 @@ _ASK_AGAIN = 15.0
 
 
 class WantedObjects(NamedTuple):
-    """What another FleetKustomization wants of an owner's objects."""
+    """What another delivery wants of an owner's objects."""
 
     addresses: Collection[Address]
     """Those that its build has. If that is not known, those that it could take."""
@@ -46,7 +46,7 @@ class _Search:
     is_returned: bool = False
     task: asyncio.Task[None] | None = None
     ended_at: float = 0
-    answer: Mapping[Key, WantedObjects] | StepError | None = None
+    answer: Mapping[DeliveryKey, WantedObjects] | StepError | None = None
 
     def is_due(self, now: float) -> bool:
         """Whether to search now: for the first time, or again some time after a failure."""
@@ -57,41 +57,41 @@ class _Search:
 
 
 class Transfers:
-    """Remembers which FleetKustomizations want the objects of others."""
+    """Remembers which deliveries want the objects of others."""
 
     def __init__(
         self,
         tasks: Tasks,
-        wake: Callable[[Collection[Key]], None],
+        wake: Callable[[Collection[DeliveryKey]], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._tasks, self._wake, self._clock = tasks, wake, clock
-        self._requests: dict[Key, set[Address]] = {}
-        self._searches: dict[Key, _Search] = {}
+        self._requests: dict[DeliveryKey, set[Address]] = {}
+        self._searches: dict[DeliveryKey, _Search] = {}
 
-    def request(self, recipient: Key, addresses: Collection[Address]) -> None:
+    def request(self, recipient: DeliveryKey, addresses: Collection[Address]) -> None:
         """Remember all the objects of other owners that the recipient's latest build has."""
         self._requests[recipient] = set(addresses)
 
-    def recipients(self, owner: Key, address: Address) -> list[Key]:
-        """Return the other FleetKustomizations whose builds have the object."""
+    def recipients(self, owner: DeliveryKey, address: Address) -> list[DeliveryKey]:
+        """Return the other deliveries whose builds have the object."""
         search = self._searches.get(owner)
         answer = search.answer if search and isinstance(search.answer, Mapping) else {}
         built = {key: each.addresses for key, each in answer.items() if not each.failure}
         wanted_by = (*self._requests.items(), *built.items())
         return [key for key, wanted in wanted_by if key != owner and address in wanted]
 
-    def announce(self, owner: Key, address: Address) -> None:
+    def announce(self, owner: DeliveryKey, address: Address) -> None:
         """Wake those who want an object that the owner has let go."""
         self._wake(self.recipients(owner, address))
 
     async def ask(
         self,
-        owner: Key,
+        owner: DeliveryKey,
         subject: object,
         run: object,
-        find: Callable[[], Awaitable[Mapping[Key, WantedObjects]]],
-    ) -> Mapping[Key, WantedObjects] | None:
+        find: Callable[[], Awaitable[Mapping[DeliveryKey, WantedObjects]]],
+    ) -> Mapping[DeliveryKey, WantedObjects] | None:
         """Return what `find` has found for this subject, or None until then. Raises StepError.
 
         It runs in the background, since another's Git server may hang, and again after a failure.
@@ -111,7 +111,7 @@ class Transfers:
             except StepError as error:
                 search.answer = error
             except Exception:  # another's input must not end the process
-                log.exception("cannot build another FleetKustomization", object=str(owner))
+                log.exception("cannot build another delivery", object=str(owner))
                 cause = "an internal error; see the controller's log"
                 search.answer = StepError(RunReason.PRUNE_FAILED, cause)
             search.ended_at = self._clock()
@@ -124,11 +124,11 @@ class Transfers:
             raise search.answer
         return search.answer
 
-    def forget(self, key: Key) -> None:
+    def forget(self, key: DeliveryKey) -> None:
         self._requests.pop(key, None)
         self._drop_search(key)
 
-    def _drop_search(self, owner: Key) -> None:
+    def _drop_search(self, owner: DeliveryKey) -> None:
         if (search := self._searches.pop(owner, None)) and search.task:
             search.task.cancel()
 
@@ -137,8 +137,8 @@ class Transfers:
 _LONGEST_BUILD = 30
 
 
-class OtherKustomization(Protocol):
-    """Another FleetKustomization. Neither method writes, and both raise StepError."""
+class OtherDelivery(Protocol):
+    """Another delivery. Neither method writes, and both raise StepError."""
 
     async def may_write(self, address: Address, live: Json) -> bool: ...
 
@@ -148,28 +148,28 @@ class OtherKustomization(Protocol):
 
 @dataclass(frozen=True)
 class TransferFinder:
-    """Finds out which other FleetKustomizations want the objects that have left one build."""
+    """Finds out which other deliveries want the objects that have left one build."""
 
     listings: Listings
     owner: Json
     revision: str | None
     """That of the build which the objects have left, if there is one."""
     objects: Mapping[Address, Json]
-    other: Callable[[Json], OtherKustomization]
+    other: Callable[[Json], OtherDelivery]
 
-    async def gather(self) -> dict[Key, WantedObjects]:
+    async def gather(self) -> dict[DeliveryKey, WantedObjects]:
         """Return what each of the others wants. Raises StepError."""
-        wanted_by: dict[Key, WantedObjects] = {}
+        wanted_by: dict[DeliveryKey, WantedObjects] = {}
         upstream = await self._upstream(self.owner)
 
         async def gather_one(obj: Json) -> None:
-            if Key.of(obj) == Key.of(self.owner) or ownership.is_terminating(obj):
+            if DeliveryKey.of(obj) == DeliveryKey.of(self.owner) or ownership.is_terminating(obj):
                 return
             if possible := await self._writable_by(obj):
                 shares_source = await self._upstream(obj) == upstream
-                wanted_by[Key.of(obj)] = await self._wanted_by(obj, possible, shares_source)
+                wanted_by[DeliveryKey.of(obj)] = await self._wanted_by(obj, possible, shares_source)
 
-        await for_each(await self.listings.kustomizations(), gather_one)
+        await for_each(await self.listings.deliveries(), gather_one)
         return wanted_by
 
     async def _writable_by(self, obj: Json) -> set[Address]:
@@ -195,7 +195,7 @@ class TransferFinder:
         except StepError as error:
             return WantedObjects(possible, error.reason, shares_source)
         # A Flux source of its own may have yet to fetch the commit.
-        may_lag = shares_source and "sourceRef" in obj["spec"] and not possible <= built
+        may_lag = shares_source and "sourceRef" in source_fields(obj) and not possible <= built
         if may_lag and self.revision not in (None, revision):
             return WantedObjects(possible, "its source has another revision")
         # It also needs the Namespace and the CRD of what it has yet to write.
@@ -204,7 +204,7 @@ class TransferFinder:
 
     async def _upstream(self, obj: Json) -> tuple[object, ...]:
         """Return a value that is equal for followers of one repository and ref, by Flux or not."""
-        if reference := obj["spec"].get("sourceRef"):
+        if reference := source_fields(obj).get("sourceRef"):
             kind = reference["kind"]
             home = reference.get("namespace") or Key.of(obj).namespace
             key = Key(home, reference["name"])

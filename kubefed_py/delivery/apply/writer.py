@@ -1,4 +1,4 @@
-"""Writes one FleetKustomization's objects on the host, as its account."""
+"""Writes one delivery's objects on the host, as its account."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,7 +15,7 @@ from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.listings import Listings
 from kubefed_py.delivery.apply.transfers import Transfers
 from kubefed_py.delivery.models import (
-    KUSTOMIZATIONS,
+    DeliveryKey,
     NotYetError,
     RefusedError,
     RunReason,
@@ -53,12 +53,12 @@ class ChangeSet(NamedTuple):
 
 @dataclass(frozen=True)
 class HostWriter:
-    """Reads and writes a FleetKustomization's objects. Every method raises StepError."""
+    """Reads and writes a delivery's objects. Every method raises StepError."""
 
     host: Host
     client: Client
     """Acts as the account."""
-    owner: Key
+    owner: DeliveryKey
     disposable: bool
     """Whether the owner is, and so all that it owns."""
     types: Collection[FederatedType]
@@ -202,7 +202,7 @@ class HostWriter:
         """Raise NotYetError if the build may not take the object over."""
         other = ownership.owner_of(live or {})
         has_owner = bool(
-            other and other != self.owner and await self.host.client.find(KUSTOMIZATIONS, other)
+            other and other != self.owner and await self.host.client.find(other.resource, other.key)
         )
         if conflict := ownership.conflict(built, live, has_owner=has_owner):
             raise NotYetError(RunReason.CONFLICT, f"{address} {conflict}")

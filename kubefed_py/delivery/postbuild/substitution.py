@@ -45,6 +45,8 @@ class Built(NamedTuple):
     """What operators made of the variables' values, which is as secret as those."""
     used: list[str]
     """The names of the variables that went into it."""
+    spec: Json | None = None
+    """More fields for the spec of its federated object, such as a chart's overrides."""
 
     @classmethod
     def read(cls, row: list[Any]) -> "Built":

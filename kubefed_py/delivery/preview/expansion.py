@@ -16,8 +16,10 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.apply import inventory, ownership
 from kubefed_py.delivery.apply.compiling import enabled_type
 from kubefed_py.delivery.apply.inventory import Address, Objects
-from kubefed_py.delivery.inputs import find_crds, find_source, placement_by_kubeconfig
-from kubefed_py.delivery.models import KUSTOMIZATIONS, KustomizationSpec, PostBuild, owner_selector
+from kubefed_py.delivery.inputs import find_crds, find_source
+from kubefed_py.delivery.kustomize.kubeconfig import placement_by_kubeconfig
+from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
+from kubefed_py.delivery.models import DeliveryKey
 from kubefed_py.delivery.preview import offline
 from kubefed_py.delivery.preview.checkouts import Checkouts
 from kubefed_py.delivery.preview.simulation import Build, BuildNote, SimulatedRuns, simulate
@@ -71,8 +73,8 @@ class _Expander:
     request: ExpansionRequest
     edits: Edits
     base: HostSnapshot
-    _builds: dict[Key, Build] = field(default_factory=dict)
-    _origins: dict[Key, Document | str] = field(default_factory=dict)
+    _builds: dict[DeliveryKey, Build] = field(default_factory=dict)
+    _origins: dict[DeliveryKey, Document | str] = field(default_factory=dict)
     """Where each build comes from: its FleetKustomization, or the file that has its note."""
     _used: list[Document] = field(default_factory=list)
 
@@ -81,7 +83,7 @@ class _Expander:
         for source, text in manifests.build_notes if self.plane else ():
             self._add_printed(source, text)
         given = self._kustomizations()
-        checkouts = Checkouts.parse(self.request.source_roots, given)
+        checkouts = Checkouts.parse(self.request.source_roots, (each.key for each in given))
         for owner, document in given.items():
             try:
                 if owner not in self._builds:
@@ -96,10 +98,10 @@ class _Expander:
         simulated = simulate(builds, objects, owners, self.edits.types, rollouts, unbuilt)
         return self._apply(builds, simulated)
 
-    def _kustomizations(self) -> dict[Key, Document]:
+    def _kustomizations(self) -> dict[DeliveryKey, Document]:
         """Return the input's FleetKustomizations. Of two with one name, the later counts."""
         manifests = self.request.manifests
-        found: dict[Key, Document] = {}
+        found: dict[DeliveryKey, Document] = {}
         for document in (each for each in manifests.documents if is_kustomization(each.obj)):
             try:
                 wrapping.check_metadata(document.obj)
@@ -109,9 +111,10 @@ class _Expander:
             except InvalidError as error:
                 manifests.refuse(document, error)
                 continue
-            if key in found:
-                manifests.warn(found[key], f"is given again at {document.where()}, which counts")
-            found[key] = document
+            owner = DeliveryKey(document.obj["kind"], key)
+            if owner in found:
+                manifests.warn(found[owner], f"is given again at {document.where()}, which counts")
+            found[owner] = document
         return found
 
     def _given_objects(self) -> dict[Address, Document]:
@@ -129,7 +132,7 @@ class _Expander:
                 Diagnostic(source, None, f"{BUILD_NOTE}: is damaged; build again")
             )
             return
-        owner = Key.parse(note.owner)
+        owner = DeliveryKey.parse(note.owner)
         items = {
             address: ownership.inheriting(_keyed(each.obj, address.key), disposable=False)
             for address, each in self._given_objects().items()
@@ -146,13 +149,15 @@ class _Expander:
         )
         manifests.warnings.append(Diagnostic(source, None, f"{why}, so no prune is shown"))
 
-    async def _build(self, owner: Key, document: Document, checkouts: Checkouts) -> Build:
+    async def _build(self, owner: DeliveryKey, document: Document, checkouts: Checkouts) -> Build:
         warn = partial(self.request.manifests.warn, document)
-        obj = _keyed(document.obj, owner)
+        obj = _keyed(document.obj, owner.key)
         spec = KustomizationSpec.read_strictly(obj)
         source = await self._git_source(owner, spec)
         url = dig(source, "url")
-        root = checkouts.root(owner, document.source, url if isinstance(url, str) else None, warn)
+        root = checkouts.root(
+            owner.key, document.source, url if isinstance(url, str) else None, warn
+        )
         if pin := next((each for each in _PINS if dig(source, "ref", each)), None):
             warn(f"follows a {pin}, but is built from the files in {root} as they are")
         if spec.suspend:
@@ -200,7 +205,7 @@ class _Expander:
         self.edits.types = types
         return Build(BuildNote.of(obj, spec, len(items)), items)
 
-    async def _git_source(self, owner: Key, spec: KustomizationSpec) -> object:
+    async def _git_source(self, owner: DeliveryKey, spec: KustomizationSpec) -> object:
         """Return what has the repository's `url` and `ref`, if that can be known."""
         if spec.git:
             return spec.git.to_json()
@@ -212,7 +217,7 @@ class _Expander:
         return None
 
     async def _placement(
-        self, owner: Key, spec: KustomizationSpec, warn: Callable[[Problem], None]
+        self, owner: DeliveryKey, spec: KustomizationSpec, warn: Callable[[Problem], None]
     ) -> Json | None:
         if spec.kube_config is None:
             return spec.placement.to_json() if spec.placement else None
@@ -256,24 +261,24 @@ class _Expander:
                 return obj
         return await self.plane.client.find(resource, key) if self.plane else None
 
-    async def _read_host(self, builds: list[Build]) -> tuple[Objects, dict[Key, Json]]:
+    async def _read_host(self, builds: list[Build]) -> tuple[Objects, dict[DeliveryKey, Json]]:
         """Return the objects that the builds name or own, and the FleetKustomizations concerned."""
         if (plane := self.plane) is None:
             return {}, {}
         objects: Objects = {}
-        owners: dict[Key, Json] = {}
+        owners: dict[DeliveryKey, Json] = {}
         types = self.edits.types
         # The input may have another FederatedTypeConfig for a type.
         current = {kind.name: kind.federated for kind in types}
 
-        async def read_owner(key: Key) -> None:
+        async def read_owner(key: DeliveryKey) -> None:
             try:
-                if found := await plane.client.find(KUSTOMIZATIONS, key):
+                if found := await plane.client.find(key.resource, key.key):
                     owners[key] = found
             except ForbiddenError:
                 owners[key] = {}
 
-        async def read_owned(wanted: tuple[FederatedType, Key]) -> None:
+        async def read_owned(wanted: tuple[FederatedType, DeliveryKey]) -> None:
             for obj in await _owned(plane, *wanted):
                 objects[Address(current[wanted[0].name], Key.of(obj))] = obj
 
@@ -332,7 +337,7 @@ class _Expander:
                 added = [origin.product(_given(obj), "spec", "path") for obj in written.values()]
                 result.built += added
             else:
-                subject = f"{KUSTOMIZATIONS.kind} {build.owner.name}"
+                subject = f"{build.owner.kind} {build.owner.key.name}"
                 manifests.errors += [Diagnostic(origin, None, f"{subject} {f}") for f in failures]
                 printed = self._given_objects()
                 self._used += [printed[address] for address in build.items]
@@ -348,9 +353,9 @@ class _Expander:
         return result
 
 
-async def _owned(plane: ControlPlane, kind: FederatedType, owner: Key) -> list[Json]:
+async def _owned(plane: ControlPlane, kind: FederatedType, owner: DeliveryKey) -> list[Json]:
     """List what has the owner's labels: everywhere or, failing the right, in its namespace."""
-    selector = owner_selector(owner)
+    selector = owner.selector
     for namespace in ("", owner.namespace) if kind.federated.namespaced else ("",):
         with suppress(ForbiddenError):
             return await plane.client.items(kind.federated, namespace, selector)

@@ -16,7 +16,8 @@ from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.compiling import Compiler, NotEnabledError, enabled_type
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.kustomize.build import build, built_in_schema
-from kubefed_py.delivery.models import KUSTOMIZATIONS, KustomizationSpec, PostBuild, Recipe
+from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
+from kubefed_py.delivery.models import KUSTOMIZATIONS, DeliveryKey, Recipe
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
 from kubefed_py.delivery.preview.checkouts import checkout_of
 from kubefed_py.delivery.preview.simulation import BuildNote
@@ -24,7 +25,7 @@ from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
 from kubefed_py.federate import offline_types, wrapping
 from kubefed_py.manifests.reader import Manifests, diagnose
-from kubefed_py.objects import Json, Key, dig, group_of
+from kubefed_py.objects import Json, dig, group_of
 from kubefed_py.redact import masked
 
 Warn = Callable[[str], None]
@@ -84,7 +85,9 @@ def compiled(
             return Compiler(type_of, {"clusterSelector": {}}).compile(built)
         types = FieldTypes(built, type_of, built_in_schema)
         types.apply([*given.referenced, *given.host_crds(types.missing_crds())])
-        compiler = Compiler(type_of, given.placement, Key.of(given.obj), secret_variables=secret)
+        compiler = Compiler(
+            type_of, given.placement, DeliveryKey.of(given.obj), secret_variables=secret
+        )
         return compiler.following(given.spec).compile(built)
     except KubeFedError as error:
         if not hidden:

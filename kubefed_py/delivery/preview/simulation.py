@@ -1,4 +1,4 @@
-"""What the runs of some FleetKustomizations would do to the host's federated objects."""
+"""What the runs of some deliveries would do to the host's federated objects."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,8 @@ from kubefed_py.api.rollout import Phase, RolloutSpec
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply import history, inventory, ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
-from kubefed_py.delivery.models import KUSTOMIZATIONS, KustomizationSpec, RunReason
+from kubefed_py.delivery.kustomize.models import KustomizationSpec
+from kubefed_py.delivery.models import DeliveryKey, DeliverySpec, RunReason
 from kubefed_py.delivery.postbuild import member_variables
 from kubefed_py.delivery.prune import pruning
 from kubefed_py.features.rollout import releases
@@ -32,41 +33,41 @@ class BuildNote(Model):
     rollout: RolloutSpec | None = None
 
     @classmethod
-    def of(cls, obj: Json, spec: KustomizationSpec, objects: int) -> "BuildNote":
+    def of(cls, obj: Json, spec: DeliverySpec, objects: int) -> "BuildNote":
         own = {
             "objects": objects,
-            "substitutes": spec.post_build is not None,
-            "owner": str(Key.of(obj)),
+            "substitutes": not isinstance(spec, KustomizationSpec) or spec.post_build is not None,
+            "owner": str(DeliveryKey.of(obj)),
             "disposable": ownership.is_disposable(obj),
         }
         return cls.parse(spec.to_json() | own)
 
 
 class Build(NamedTuple):
-    """One FleetKustomization's federated objects, as a preview has built or read them."""
+    """One delivery's federated objects, as a preview has built or read them."""
 
     note: BuildNote
     items: Objects
 
     @property
-    def owner(self) -> Key:
-        return Key.parse(self.note.owner)
+    def owner(self) -> DeliveryKey:
+        return DeliveryKey.parse(self.note.owner)
 
     @property
     def rollout_key(self) -> Key:
         """The key of its FleetRollout."""
-        return releases.rollout_key(KUSTOMIZATIONS, self.owner, names.SYSTEM_NAMESPACE)
+        return releases.rollout_key(self.owner.resource, self.owner.key, names.SYSTEM_NAMESPACE)
 
 
 @dataclass
 class SimulatedRuns:
     """What some runs would write and prune, and why others would fail."""
 
-    written: dict[Key, Objects] = field(default_factory=dict)
+    written: dict[DeliveryKey, Objects] = field(default_factory=dict)
     """By owner: each object as the host would hold it."""
-    pruned: dict[Key, list[Json]] = field(default_factory=dict)
+    pruned: dict[DeliveryKey, list[Json]] = field(default_factory=dict)
     """By owner: each object as pruning would leave it, to have its copies removed."""
-    failures: dict[Key, list[str]] = field(default_factory=dict)
+    failures: dict[DeliveryKey, list[str]] = field(default_factory=dict)
     """By owner: why its run would change nothing."""
     findings: list[DiffFinding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -77,15 +78,15 @@ class SimulatedRuns:
 def simulate(
     builds: Sequence[Build],
     stored: Objects,
-    owners: Mapping[Key, Json],
+    owners: Mapping[DeliveryKey, Json],
     types: Collection[FederatedType],
     rollouts: Mapping[Key, RolloutSnapshot] | None = None,
-    unbuilt: Collection[Key] = (),
+    unbuilt: Collection[DeliveryKey] = (),
 ) -> SimulatedRuns:
     """Return what the builds would do if each ran once nothing stopped it, as retries would.
 
     `stored` has the host's objects that the builds name or own, and `owners` the host's
-    FleetKustomizations that these name. `rollouts` are theirs, by key. The `unbuilt` were given
+    deliveries that these name. `rollouts` are theirs, by key. The `unbuilt` were given
     too, but could not be built.
     """
     by_owner = {each.owner: each for each in builds}
@@ -103,12 +104,12 @@ def simulate(
 class _Simulation:
     """A copy of the host's objects, to which the runs are applied one by one."""
 
-    _builds: Mapping[Key, Build]
+    _builds: Mapping[DeliveryKey, Build]
     _stored: Objects
-    _owners: Mapping[Key, Json]
+    _owners: Mapping[DeliveryKey, Json]
     _types: Collection[FederatedType]
     _rollouts: Mapping[Key, RolloutSnapshot]
-    _unbuilt: Collection[Key]
+    _unbuilt: Collection[DeliveryKey]
     _host: Objects
     """What the runs so far have made of `_stored`."""
     result: SimulatedRuns = field(default_factory=SimulatedRuns)
@@ -145,7 +146,7 @@ class _Simulation:
             if ownership.is_left_alone(built, live):
                 continue
             if (other := ownership.owner_of(live or {})) in self._unbuilt:
-                why = f"FleetKustomization {other} has it now, and could not be built"
+                why = f"{other} has it now, and could not be built"
                 self.result.notes.append(f"{address} is not checked: {why}")
                 continue
             if build.note.rollout:
@@ -156,7 +157,7 @@ class _Simulation:
             written[address] = self._host[address] = obj
             stored = self._stored.get(address)
             if stored and ownership.owner_of(stored) not in self._builds:
-                why = f"it exists on the host, and FleetKustomization {build.owner} takes it over"
+                why = f"it exists on the host, and {build.owner} takes it over"
                 self._find(address, Effect.ADOPTED, why)
 
     def prune(self, build: Build) -> None:
@@ -178,19 +179,19 @@ class _Simulation:
                 wanting = (key for key, each in self._builds.items() if address in each.items)
                 next_owner = next(wanting, None)
                 if next_owner and next_owner not in self._owners:
-                    cure = f"create FleetKustomization {next_owner} before this commit is pushed"
+                    cure = f"create {next_owner} before this commit is pushed"
                     self._find(address, Effect.PRUNED, f"its new owner is not on the host; {cure}")
                     continue
-                fate = f"moves to FleetKustomization {next_owner}" if next_owner else "is let go"
+                fate = f"moves to {next_owner}" if next_owner else "is let go"
                 notes.append(f"{address} leaves {build.owner} and {fate}; its copies stay")
             elif is_undone:
-                why = f"the release of FleetKustomization {build.owner} is undone"
+                why = f"the release of {build.owner} is undone"
                 notes.append(f"{address} is pruned only with the next release, as {why}")
             else:
                 obj = ownership.inheriting(live, disposable=build.note.disposable)
                 pruned.append(ownership.emptied(obj))
                 pace = ", and goes wave by wave" if build.note.rollout else ""
-                why = f"it has left the build of FleetKustomization {build.owner}{pace}"
+                why = f"it has left the build of {build.owner}{pace}"
                 self._find(address, Effect.PRUNED, why)
 
     def _is_undone(self, build: Build) -> bool:

@@ -1,1 +1,1 @@
-"""Removing what has left a build, or belongs to a deleted FleetKustomization."""
+"""Removing what has left a build, or belongs to a deleted delivery."""

@@ -1,22 +1,21 @@
-"""What a deleted FleetKustomization waits for."""
+"""What a deleted delivery waits for."""
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from kubefed_py.delivery.apply import ownership
-from kubefed_py.delivery.models import FINALIZER, RunReason
+from kubefed_py.delivery.models import FINALIZER, DeliveryKey, RunReason
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.errors import some_of
-from kubefed_py.objects import Json, Key
+from kubefed_py.objects import Json
 
 GRACE = 10
 """Seconds for which a dependant may yet be deleted: one `kubectl delete` takes them in turn."""
 
 
-def dependencies(obj: Json) -> frozenset[Key]:
-    home = Key.of(obj).namespace
+def dependencies(obj: Json) -> frozenset[DeliveryKey]:
     listed = obj["spec"].get("dependsOn") or []
-    return frozenset(Key(each.get("namespace") or home, each["name"]) for each in listed)
+    return frozenset(DeliveryKey.needed_by(obj, each) for each in listed)
 
 
 def seconds_since(obj: Json, now: datetime) -> float:
@@ -26,8 +25,8 @@ def seconds_since(obj: Json, now: datetime) -> float:
 
 def awaiting_dependants(obj: Json, others: Collection[Json], now: datetime) -> RunResult | None:
     """Return the wait for dependants, or None if there is none. Those in a cycle do not wait."""
-    key = Key.of(obj)
-    by_key = {Key.of(each): each for each in others}
+    key = DeliveryKey.of(obj)
+    by_key = {DeliveryKey.of(each): each for each in others}
     below = all_dependencies(obj, by_key)
     dependants = {k: v for k, v in by_key.items() if key in dependencies(v) and k not in below}
     staying = sorted(str(k) for k, v in dependants.items() if not ownership.is_terminating(v))
@@ -45,9 +44,9 @@ def awaiting_dependants(obj: Json, others: Collection[Json], now: datetime) -> R
     return None
 
 
-def all_dependencies(obj: Json, others: Mapping[Key, Json]) -> set[Key]:
-    """Return the FleetKustomizations that `obj` depends on, directly or through `others`."""
-    found, due = set[Key](), set(dependencies(obj))
+def all_dependencies(obj: Json, others: Mapping[DeliveryKey, Json]) -> set[DeliveryKey]:
+    """Return the deliveries that `obj` depends on, directly or through `others`."""
+    found, due = set[DeliveryKey](), set(dependencies(obj))
     while due:
         found |= due
         due = {key for each in due & others.keys() for key in dependencies(others[each])} - found

@@ -1,4 +1,4 @@
-"""What becomes of the delivered objects when their FleetKustomization is deleted."""
+"""What becomes of the delivered objects when their delivery is deleted."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from kubefed_py.delivery import results
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.inventory import Address
 from kubefed_py.delivery.apply.writer import HostWriter
-from kubefed_py.delivery.models import KustomizationSpec, RunReason
+from kubefed_py.delivery.models import DeliverySpec, RunReason
 from kubefed_py.delivery.prune import deletion
 from kubefed_py.delivery.prune.pruner import AWAITING_OTHERS, Pruner, awaiting_builds
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.delivery.settings import Settings
-from kubefed_py.delivery.state import KustomizationState
+from kubefed_py.delivery.state import DeliveryState
 from kubefed_py.errors import some_of
 from kubefed_py.kube.builtin import SERVICE_ACCOUNTS
 from kubefed_py.objects import Key
@@ -22,9 +22,9 @@ from kubefed_py.objects import Key
 
 @dataclass(frozen=True)
 class Finalizer:
-    """Prunes, or lets go of, all that a deleted FleetKustomization has delivered."""
+    """Prunes, or lets go of, all that a deleted delivery has delivered."""
 
-    state: KustomizationState
+    state: DeliveryState
     writer: HostWriter
     pruner: Pruner
     account: Key
@@ -47,9 +47,9 @@ class Finalizer:
     async def _await_dependants(self) -> RunResult | None:
         others = [
             each
-            for each in await self.writer.listings.kustomizations()
+            for each in await self.writer.listings.deliveries()
             if self.settings.allows_cross_namespace
-            or Key.of(each).namespace == self.state.key.namespace
+            or Key.of(each).namespace == self.writer.owner.namespace
         ]
         return deletion.awaiting_dependants(self.state.obj, others, datetime.now(UTC))
 
@@ -80,5 +80,5 @@ class Finalizer:
     def _timeout(self) -> float:
         """Return the timeout in seconds, or 0 for an invalid spec: a deletion must still go on."""
         with suppress(InvalidError):
-            return KustomizationSpec.parse(self.state.obj["spec"]).timeout_seconds
+            return DeliverySpec.parse(self.state.obj["spec"]).timeout_seconds
         return 0

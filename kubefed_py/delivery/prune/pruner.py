@@ -1,4 +1,4 @@
-"""Prunes, or lets go of, the objects that have left one FleetKustomization's build."""
+"""Prunes, or lets go of, the objects that have left one delivery's build."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -9,32 +9,32 @@ from kubefed_py.delivery import results
 from kubefed_py.delivery.apply import history, ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.rollout import RolloutClient
-from kubefed_py.delivery.apply.transfers import OtherKustomization, TransferFinder, WantedObjects
+from kubefed_py.delivery.apply.transfers import OtherDelivery, TransferFinder, WantedObjects
 from kubefed_py.delivery.apply.writer import HostWriter
-from kubefed_py.delivery.models import RefusedError, RunReason
+from kubefed_py.delivery.models import DeliveryKey, RefusedError, RunReason
 from kubefed_py.delivery.prune import pruning
 from kubefed_py.delivery.results import RunResult
-from kubefed_py.delivery.state import KustomizationState
+from kubefed_py.delivery.state import DeliveryState
 from kubefed_py.features.rollout import releases
 from kubefed_py.kube.tasks import for_each
-from kubefed_py.objects import Json, Key, dig
+from kubefed_py.objects import Json, dig
 
 Moves = dict[Address, pruning.Move]
 
 AWAITING_OTHERS = RunResult(
-    RunReason.PROGRESSING, "pruning waits for the builds of other FleetKustomizations"
+    RunReason.PROGRESSING, "pruning waits for the builds of other deliveries"
 )
 
 
 @dataclass(frozen=True)
 class Pruner:
-    """Takes one FleetKustomization's stale objects away. Every method raises StepError."""
+    """Takes one delivery's stale objects away. Every method raises StepError."""
 
     writer: HostWriter
-    state: KustomizationState
+    state: DeliveryState
     rollout: RolloutClient
     warn: Callable[[RunReason, str], None]
-    other: Callable[[Json], OtherKustomization]
+    other: Callable[[Json], OtherDelivery]
 
     async def read(self, listed: Collection[Address]) -> Objects:
         """Return what is owned, and is not being deleted."""
@@ -43,8 +43,8 @@ class Pruner:
 
     async def wanted_by_others(
         self, stale: Objects, revision: str | None = None, run: object = None
-    ) -> Mapping[Key, WantedObjects] | None:
-        """Return which of `stale` other FleetKustomizations build, or None until that is known.
+    ) -> Mapping[DeliveryKey, WantedObjects] | None:
+        """Return which of `stale` other deliveries build, or None until that is known.
 
         The commit that took an object out of this build may have put it into another.
         """
@@ -52,7 +52,7 @@ class Pruner:
             return {}
         finder = TransferFinder(self.writer.listings, self.state.obj, revision, stale, self.other)
         subject = (revision, frozenset(stale))
-        return await self.writer.transfers.ask(self.state.key, subject, run, finder.gather)
+        return await self.writer.transfers.ask(self.writer.owner, subject, run, finder.gather)
 
     async def let_go(self, stale: Objects, kept: Collection[Address], *, prune: bool) -> Objects:
         """Give up the objects whose copies are to stay. Return the rest, which are to be pruned."""
@@ -84,8 +84,8 @@ class Pruner:
         }
         if not others:
             return {}
-        kustomizations = await writer.listings.kustomizations()
-        return pruning.moves(others, self.state.obj, kustomizations, writer.types)
+        deliveries = await writer.listings.deliveries()
+        return pruning.moves(others, self.state.obj, deliveries, writer.types)
 
     async def abandon(self, listed: Collection[Address]) -> None:
         """Give up all that the host lets the account give up."""
@@ -227,7 +227,7 @@ class Pruner:
 
 
 def awaiting_builds(
-    candidates: Objects, wanted: Mapping[Key, WantedObjects], *, overdue: bool
+    candidates: Objects, wanted: Mapping[DeliveryKey, WantedObjects], *, overdue: bool
 ) -> tuple[set[Address], RunResult | None]:
     """Return the candidates that an unknown build may want, and what to report of them.
 

@@ -7,6 +7,7 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery import results
 from kubefed_py.delivery.apply import inventory, ownership
 from kubefed_py.delivery.apply.inventory import Address
+from kubefed_py.delivery.models import DeliveryKey
 from kubefed_py.delivery.prune import deletion
 from kubefed_py.features.dependencies.order import LONGEST_CHAIN
 from kubefed_py.objects import Json, Key, dig, maps_in
@@ -30,10 +31,10 @@ class PruneStep(NamedTuple):
 
 
 class Move(NamedTuple):
-    """An object that has left the build for another FleetKustomization's, and may use the rest."""
+    """An object that has left the build for another delivery's, and may use the rest."""
 
     live: Json
-    next_owner: Key
+    next_owner: DeliveryKey
     is_taken: bool
     """A run of the next owner has written it."""
     holds_ready: bool
@@ -43,11 +44,13 @@ class Move(NamedTuple):
 def moves(
     left: Mapping[Address, Json],
     previous: Json,
-    kustomizations: Iterable[Json],
+    deliveries: Iterable[Json],
     types: Collection[FederatedType],
 ) -> dict[Address, Move]:
     """Return those of the objects that have `left` the build of `previous` for another's."""
-    staying = {Key.of(each): each for each in kustomizations if not ownership.is_terminating(each)}
+    staying = {
+        DeliveryKey.of(each): each for each in deliveries if not ownership.is_terminating(each)
+    }
     listed = {
         (key, address.id)
         for key, each in staying.items()
@@ -62,7 +65,7 @@ def moves(
         # The next owner's labels alone may have been set by hand.
         is_taken = (next_owner, address.id) in listed and not ownership.next_owner_of(live)
         needed = deletion.all_dependencies(staying[next_owner], staying)
-        holds_ready = ownership.is_terminating(previous) or Key.of(previous) not in needed
+        holds_ready = ownership.is_terminating(previous) or DeliveryKey.of(previous) not in needed
         found[address] = Move(live, next_owner, is_taken, holds_ready)
     return found
 

@@ -6,22 +6,20 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 import orjson
 
-from kubefed_py.delivery.models import Recipe, RunReason, StepError
+from kubefed_py.delivery.models import HELM_RELEASES, DeliveryKey, RunReason, StepError
 from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.source import programs
-from kubefed_py.delivery.source.artifact import Artifact
-from kubefed_py.delivery.source.git import Commit, Repository
 from kubefed_py.delivery.worker import REFUSED
 from kubefed_py.errors import KubeFedError
-from kubefed_py.objects import Json, Key
+from kubefed_py.objects import Json
 from kubefed_py.telemetry import metrics
 
 _PREFIX = "kubefed-build-"
@@ -29,6 +27,30 @@ _BUILDS_AT_ONCE = 2
 _FETCHES_AT_ONCE = 4
 # Whatever a timeout allows, others wait for the slot that a fetch or a build takes.
 _LONGEST_STEP = 300.0
+
+
+class Source(Protocol):
+    """One revision of a source: a commit, a Flux artifact or a packaged chart."""
+
+    @property
+    def revision(self) -> str: ...
+
+    @property
+    def fingerprint(self) -> str:
+        """It differs whenever the files do."""
+
+    @property
+    def filtered(self) -> bool:
+        """Whether `.sourceignore` has been applied."""
+
+    async def download(self, folder: Path) -> Path:
+        """Put an archive of the files into `folder`, and return its path."""
+
+
+class Repository(Protocol):
+    """A Git repository or a chart repository."""
+
+    async def resolve(self, folder: Path) -> Source: ...
 
 
 class _Failure(NamedTuple):
@@ -47,13 +69,13 @@ class _Slots:
         self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def acquired(self, key: Key) -> AsyncIterator[None]:
+    async def acquired(self, key: DeliveryKey) -> AsyncIterator[None]:
         async with self._shares.setdefault(key.namespace, asyncio.Semaphore(self._half)), self._all:
             yield
 
 
 class Builder:
-    """Fetches and builds sources. It keeps each FleetKustomization's last build, or failure."""
+    """Fetches and builds sources. It keeps each delivery's last build, or failure."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -61,17 +83,17 @@ class Builder:
         self._lookups = _Slots(_FETCHES_AT_ONCE)
         self._sources = _Slots(_FETCHES_AT_ONCE)
         self._builds = asyncio.Semaphore(_BUILDS_AT_ONCE)
-        self._last: dict[Key, tuple[object, bytes | _Failure]] = {}
+        self._last: dict[DeliveryKey, tuple[object, bytes | _Failure]] = {}
 
     async def sweep(self) -> None:
         """Remove what a killed process left. The system's temporary folder is not ours alone."""
         for folder in self._settings.scratch.glob(f"{_PREFIX}*") if self._settings.scratch else ():
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
-    def forget(self, key: Key) -> None:
+    def forget(self, key: DeliveryKey) -> None:
         self._last.pop(key, None)
 
-    async def resolve(self, key: Key, repository: Repository, timeout: float) -> Commit:
+    async def resolve(self, key: DeliveryKey, repository: Repository, timeout: float) -> Source:
         async with (
             self._lookups.acquired(key),
             self._scratch() as folder,
@@ -81,22 +103,20 @@ class Builder:
 
     async def build(
         self,
-        key: Key,
-        source: Artifact | Commit,
-        recipe: Recipe,
-        variables: Mapping[str, str] | None,
+        key: DeliveryKey,
+        source: Source,
+        request: Json,
         timeout: float,
     ) -> bytes:
-        """Return the JSON of a list of `Built`, building only if an input has changed.
+        """Return what the worker makes of `request`, building only if an input has changed.
 
         Raises StepError.
         """
-        inputs = (source.fingerprint, recipe, variables)
+        inputs = (source.fingerprint, request)
         known, answer = self._last.get(key, (None, b""))
         if known != inputs:
-            request = {"recipe": recipe.to_json(), "variables": variables}
             async with self._sources.acquired(key):
-                answer = await self._fetch_and_build(source, request, timeout)
+                answer = await self._fetch_and_build(source, {**request, "kind": key.kind}, timeout)
         if isinstance(answer, bytes) or answer.is_permanent:
             self._last[key] = inputs, answer
         if isinstance(answer, _Failure):
@@ -104,15 +124,14 @@ class Builder:
         return answer
 
     async def _fetch_and_build(
-        self, source: Artifact | Commit, request: Json, timeout: float
+        self, source: Source, request: Json, timeout: float
     ) -> bytes | _Failure:
-        if not (kustomize := shutil.which(self._settings.kustomize)):
-            cure = "install it, or pass --kustomize"
-            raise StepError(RunReason.BUILD_FAILED, f"the controller cannot find kustomize; {cure}")
+        files = {"kustomize": _program("kustomize", self._settings.kustomize)}
+        if request["kind"] == HELM_RELEASES.kind:
+            files["helm"] = _program("helm", self._settings.helm)
         async with self._scratch() as folder:
             async with _step(RunReason.ARTIFACT_FAILED, "fetch", timeout):
-                archive = await source.download(folder)
-            files = {"archive": str(archive), "kustomize": str(Path(kustomize).absolute())}
+                files["archive"] = str(await source.download(folder))
             async with self._builds, _step(RunReason.BUILD_FAILED, "build", timeout):
                 metrics.BUILDS.inc()
                 return await _in_worker(folder, {**request, **files, "filtered": source.filtered})
@@ -128,6 +147,14 @@ class Builder:
             yield Path(folder).absolute()
         finally:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+def _program(name: str, given: str) -> str:
+    """Return the full path of a program. `given` is the value of its flag."""
+    if not (found := shutil.which(given)):
+        cure = f"install it, or pass --{name}"
+        raise StepError(RunReason.BUILD_FAILED, f"the controller cannot find {name}; {cure}")
+    return str(Path(found).absolute())
 
 
 @asynccontextmanager

@@ -1,0 +1,1 @@
+"""FleetHelmRelease: a chart is rendered for each distinct input, and the results are merged."""

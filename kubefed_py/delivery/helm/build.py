@@ -1,0 +1,200 @@
+"""Renders a chart for a fleet, once for each distinct input. It blocks."""
+
+import re
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kubefed_py.api import names
+from kubefed_py.api.model import FieldError, InvalidError
+from kubefed_py.delivery.helm import values
+from kubefed_py.delivery.helm.fleet import ChartMember, overrides_of
+from kubefed_py.delivery.helm.merging import Merger
+from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
+from kubefed_py.delivery.helm.render import Chart, Manifest, RenderInput
+from kubefed_py.delivery.postbuild.substitution import Built
+from kubefed_py.delivery.source.tree import Tree
+from kubefed_py.errors import some_of
+from kubefed_py.federate import wrapping
+from kubefed_py.objects import Json, Key, dig, packed
+
+MOST_RENDERS = 1000
+_CRDS_FOLDER = re.compile(r"([^/]+/)?(charts/[^/]+/)*crds/.+")
+_NO_MEMBER = ChartMember("", {}, None, ())
+
+
+class ChartRequest(NamedTuple):
+    """All that the build of a chart depends on, besides the chart."""
+
+    spec: HelmReleaseSpec
+    release: Key
+    texts: Sequence[str | None]
+    """What each entry of `valuesFrom` names, or None if that is optional and missing."""
+    members: Sequence[ChartMember]
+
+    def to_json(self) -> Json:
+        # Most members serve the same APIs, which are far longer than the rest.
+        served = {each: at for at, each in enumerate({m.api_versions: 0 for m in self.members})}
+        members = [m._asdict() | {"api_versions": served[m.api_versions]} for m in self.members]
+        return self._asdict() | {
+            "spec": self.spec.to_json(),
+            "members": members,
+            "served": list(served),
+        }
+
+    @classmethod
+    def read(cls, given: Json) -> "ChartRequest":
+        served = list(map(tuple, given["served"]))
+        members = [
+            ChartMember(**each | {"api_versions": served[each["api_versions"]]})
+            for each in given["members"]
+        ]
+        return cls(
+            HelmReleaseSpec.parse(given["spec"]), Key(*given["release"]), given["texts"], members
+        )
+
+
+class ChartBuild(NamedTuple):
+    """A chart's objects for the whole fleet, and what status is to say of them."""
+
+    objects: list[Built]
+    warnings: list[str]
+
+
+@dataclass
+class _Group:
+    """The members that give a chart the same input."""
+
+    given: RenderInput
+    overrides: tuple[int, ...]
+    members: list[str] = field(default_factory=list)
+
+
+def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> ChartBuild:
+    """Return the chart's objects. `helm` and `kustomize` are full paths. Raises KubeFedError."""
+    spec, release = request.spec, request.release
+    path = None if spec.chart.repository else spec.chart.path or "."
+    with tempfile.TemporaryDirectory() as scratch:
+        chart = Chart.load(tree, path, Path(scratch), spec.chart.values_files or ())
+        groups, warnings = _groups(chart, request)
+        warnings += chart.warnings
+        how = {
+            "name": release.name,
+            "namespace": release.namespace,
+            "recipe": spec.recipe,
+            "helm": helm,
+            "kustomize": kustomize,
+        }
+        merger, repeatable = Merger(), set()
+        for group in groups:
+            try:
+                rendered = chart.render(group.given, **how)
+                # Inputs that differ only in a member's name take the same branches.
+                if group.overrides not in repeatable:
+                    chart.check_repeatable(group.given, rendered, **how)
+                    repeatable.add(group.overrides)
+                merger.add(group.members, (_installed(m, release) for m in rendered.manifests))
+            except InvalidError as error:
+                if len(groups) == 1:
+                    raise
+                raise InvalidError(f"for {some_of(group.members)}: {error}") from None
+            warnings += rendered.warnings
+    return ChartBuild(merger.build(), list(dict.fromkeys(warnings)))
+
+
+def secrets_in(source: ValuesSource, text: str) -> list[str]:
+    """Return what no message may quote of the text that a Secret gives to `valuesFrom`."""
+    found, nodes = [text], []
+    if not source.target_path:
+        with suppress(InvalidError):  # the build reports it
+            nodes = [values.read_values(text, "")]
+    while nodes:
+        node: Any = nodes.pop()
+        if isinstance(node, dict | list):
+            nodes += node.values() if isinstance(node, dict) else node
+        elif node and node is not True:
+            found.append(str(node))
+    return found
+
+
+def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str]]:
+    """Return the distinct inputs, the commonest first, and why any member has none."""
+    spec, overrides = request.spec, request.spec.overrides or []
+    common, pinned = _read_values(request)
+    layers = [common, spec.values or {}, *(each.values for each in overrides)]
+    reads_version, reads_apis, _ = chart.reads({"layers": layers, "pinned": pinned})
+    groups: dict[tuple[object, ...], _Group] = {}
+    unlabelled: dict[str, list[str]] = {}
+    for member in request.members or [_NO_MEMBER]:
+        positions = overrides_of(member, overrides)
+        merged = values.merged(*layers[:2], *(overrides[at].values for at in positions))
+        try:
+            own = values.for_member(merged, member.name, member.labels)
+        except FieldError as error:
+            unlabelled.setdefault(str(error), []).append(member.name)
+            continue
+        given = RenderInput(
+            _with_pinned(own, pinned),
+            member.kube_version if reads_version else None,
+            member.api_versions if reads_apis else (),
+            is_upgrade=False,
+        )
+        identity = (packed(given.values, sort_keys=True), *given[1:])
+        group = groups.setdefault(identity, _Group(given, positions))
+        if member is not _NO_MEMBER:
+            group.members.append(member.name)
+        if len(groups) > MOST_RENDERS:
+            cure = "split the fleet between two FleetHelmReleases"
+            raise InvalidError(f"the members need over {MOST_RENDERS} different renders; {cure}")
+    problems = [f"not rendered for {some_of(who)}: {why}" for why, who in unlabelled.items()]
+    if not groups:
+        unplaced = "spec.placement: selects no member, and the values need a member's labels"
+        raise InvalidError(problems[0] if request.members else unplaced)
+    return sorted(groups.values(), key=lambda each: -len(each.members)), problems
+
+
+def _read_values(request: ChartRequest) -> tuple[Json, list[tuple[str, str, bool]]]:
+    """Return the merged documents of `valuesFrom`, and each entry that has a `targetPath`."""
+    documents, pinned = [], []
+    for each, text in zip(request.spec.values_from or [], request.texts, strict=True):
+        if text is not None and each.target_path:
+            pinned.append((each.target_path, text, each.literal))
+        elif text is not None:
+            what = f"spec.valuesFrom: {each.kind} {each.name}, key {each.values_key}"
+            documents.append(values.read_values(text, what))
+    return values.merged(*documents), pinned
+
+
+def _with_pinned(given: Json, pinned: Iterable[tuple[str, str, bool]]) -> Json:
+    for path, text, literal in pinned:
+        given = values.with_target_path(given, path, text, literal=literal)
+    return given
+
+
+def _installed(manifest: Manifest, release: Key) -> Json:
+    """Return an object as `helm install` would send it, so that Helm can take a copy back."""
+    obj = manifest.obj
+    try:
+        wrapping.check_metadata(obj)
+    except InvalidError as error:
+        raise InvalidError(f"{manifest.file}: {error}") from None
+    marks: Mapping[str, Json] = {
+        "labels": {"app.kubernetes.io/managed-by": "Helm"},
+        "annotations": {
+            "meta.helm.sh/release-name": release.name,
+            "meta.helm.sh/release-namespace": release.namespace,
+        },
+    }
+    if _CRDS_FOLDER.fullmatch(manifest.file):  # Helm neither owns nor deletes these
+        marks = {"annotations": {names.ORPHAN_ANNOTATION: "true"}}
+    elif dig(obj, "metadata", "annotations", "helm.sh/hook"):
+        marks = {}
+    metadata = {"namespace": release.namespace} | {k: v for k, v in obj["metadata"].items() if v}
+    for part, added in marks.items():
+        metadata[part] = metadata.get(part, {}) | added
+    return {field: value for field, value in obj.items() if field != "status"} | {
+        "metadata": metadata
+    }

@@ -1,0 +1,72 @@
+"""From a FleetKustomization's source to its federated objects."""
+
+import asyncio
+from dataclasses import replace
+
+import orjson
+
+from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.delivery.apply.inventory import Objects
+from kubefed_py.delivery.builder import Source
+from kubefed_py.delivery.inputs import find_crds
+from kubefed_py.delivery.kustomize.build import built_in_schema
+from kubefed_py.delivery.kustomize.kubeconfig import placement_by_kubeconfig
+from kubefed_py.delivery.kustomize.models import KustomizationSpec
+from kubefed_py.delivery.loader import Loader
+from kubefed_py.delivery.models import RunReason, failing_as
+from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
+from kubefed_py.delivery.postbuild.substitution import Built
+from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
+from kubefed_py.objects import Json
+
+
+class KustomizationLoader(Loader[KustomizationSpec]):
+    """Builds a folder with kustomize, and fills in its variables."""
+
+    async def resolve(self) -> Source:
+        return await self._resolve_files(self.spec.source_ref, self.spec.git, "spec")
+
+    async def placement(self) -> Json | None:
+        """Return the spec's own placement, or the member that `kubeConfig` names."""
+        if self.spec.kube_config is None:
+            return await super().placement()
+        reference, host = self.spec.kube_config.secret_ref, self.inputs.host
+        reason, field = RunReason.RECONCILIATION_FAILED, "spec.kubeConfig.secretRef"
+        with failing_as(reason):
+            data = await self.inputs.data(SECRETS, reference.name, field, reason)
+            clusters = await host.client.items(CLUSTERS, host.system_namespace)
+            return placement_by_kubeconfig(reference, data, clusters)
+
+    async def load(self, source: Source, placement: Json | None) -> Objects:
+        spec = self.spec
+        variables, secret = await self._variables()
+        self.secrets.extend((variables or {}).values())
+        request = {"recipe": spec.recipe.to_json(), "variables": variables}
+        output = await self.builder.build(self.inputs.owner, source, request, spec.timeout_seconds)
+        objects = await asyncio.to_thread(lambda: list(map(Built.read, orjson.loads(output))))
+        self.secrets.extend({value for each in objects for value in each.derived})
+        compiler = replace(self._compiler(placement), secret_variables=secret)
+        with failing_as(RunReason.BUILD_FAILED):
+            field_types = FieldTypes(objects, compiler.type_of, built_in_schema)
+            missing = await asyncio.to_thread(field_types.missing_crds)
+            crds = await find_crds(self.inputs.host.client.find, missing)
+            await asyncio.to_thread(field_types.apply, crds)
+        with failing_as(RunReason.RECONCILIATION_FAILED):
+            return await asyncio.to_thread(compiler.compile, objects)
+
+    async def _variables(self) -> tuple[dict[str, str] | None, set[str]]:
+        """Return the variables, or None without a postBuild, and the names that a Secret has."""
+        if (given := self.spec.post_build) is None:
+            return None, set()
+        read = []
+        for each in given.substitute_from or []:
+            data = await self.inputs.data(
+                SECRETS if each.kind == SECRETS.kind else CONFIG_MAPS,
+                each.name,
+                "spec.postBuild.substituteFrom",
+                RunReason.BUILD_FAILED,
+                optional=each.optional,
+                errors="surrogateescape",  # so that a build can refuse what is not text
+            )
+            read.append((each, data))
+        return given.variables(read)

@@ -1,0 +1,93 @@
+"""FleetKustomization: Flux's Kustomization, with a placement and a rollout."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from kubefed_py.api.model import FieldError, Model
+from kubefed_py.delivery.models import (
+    DeliverySpec,
+    Git,
+    Interval,
+    LocalReference,
+    Recipe,
+    SourceReference,
+    require_one,
+)
+
+
+class VariableSource(LocalReference):
+    """A ConfigMap or Secret whose keys are variables."""
+
+    kind: Literal["ConfigMap", "Secret"]
+    optional: bool = False
+    """Take a missing one for empty."""
+
+
+class PostBuild(Model):
+    """Variables to fill into the built manifests."""
+
+    substitute: dict[str, str] | None = None
+    """Values for ${name}. They beat those of substituteFrom."""
+    substitute_from: list[VariableSource] | None = None
+    """In this namespace. A later one beats an earlier one."""
+
+    def variables(
+        self, read: Iterable[tuple[VariableSource, Mapping[str, str]]]
+    ) -> tuple[dict[str, str], set[str]]:
+        """Return the variables, and the names that a Secret has, given each source's data."""
+        variables: dict[str, str] = {}
+        secret: set[str] = set()
+        for source, data in read:
+            variables |= data
+            if source.kind == "Secret":
+                secret.update(data)
+        return variables | (self.substitute or {}), secret
+
+
+class SecretKey(LocalReference):
+    """A key of a Secret in the same namespace."""
+
+    key: str | None = None
+    """The default is value, or else value.yaml."""
+
+
+class KubeconfigReference(Model):
+    """A kubeconfig, which names the one member to deliver to."""
+
+    secret_ref: SecretKey
+
+
+class Decryption(Model):
+    """Flux's settings for encrypted files."""
+
+    provider: str
+    secret_ref: LocalReference | None = None
+
+
+class KustomizationSpec(Recipe, DeliverySpec):
+    """A folder of a source, how to build it, and where to deliver it."""
+
+    source_ref: SourceReference | None = None
+    """A Flux source."""
+    git: Git | None = None
+    """In place of sourceRef: a repository that is fetched without Flux."""
+    kube_config: KubeconfigReference | None = None
+    """In place of placement: the joined member whose server this kubeconfig names."""
+    prune: bool
+    """Delete what has left the build."""
+    interval: Interval
+    """The pause after a success."""
+    post_build: PostBuild | None = None
+    decryption: Decryption | None = None
+    """Refused, since Federated* objects are no place for decrypted secrets."""
+
+    def check(self) -> None:
+        if self.decryption:
+            raise FieldError(
+                "spec.decryption",
+                "is not supported, as the host's Federated* objects would hold "
+                "the decrypted secrets; deliver a SealedSecret or an ExternalSecret instead",
+            )
+        require_one("spec", sourceRef=self.source_ref, git=self.git)
+        require_one("spec", placement=self.placement, kubeConfig=self.kube_config)
+        super().check()
