@@ -179,7 +179,8 @@ def test_deletion_policy(policy, expected):
 def kustomization(name, needs="", deleted=True):
     metadata = {"name": name, "namespace": "team", "finalizers": [FINALIZER]}
     metadata |= {"deletionTimestamp": "2026-01-01T00:00:00Z"} if deleted else {}
-    return {"metadata": metadata, "spec": {"dependsOn": [{"name": each} for each in needs]}}
+    spec = {"dependsOn": [{"name": each} for each in needs]}
+    return {"kind": "FleetKustomization", "metadata": metadata, "spec": spec}
 
 
 @pytest.mark.parametrize(
