@@ -7,9 +7,10 @@ COPY kubefed_py kubefed_py
 # As constraints, the lock pins what the program needs and leaves out the development tools.
 RUN python -m venv /opt/kubefed \
     && /opt/kubefed/bin/pip install --no-cache-dir --constraint requirements.lock .
-# The sandbox's own code fetches kustomize, so the image has the version that the tests run.
+# The sandbox's own code fetches kustomize and Helm, so the image has the versions that the tests run.
 RUN /opt/kubefed/bin/python -c 'import asyncio, shutil; from kubefed_py.sandbox import binaries; \
-shutil.copy(asyncio.run(binaries.kustomize(print)), "/opt/kubefed/bin")'
+shutil.copy(asyncio.run(binaries.kustomize(print)), "/opt/kubefed/bin"); \
+shutil.copy(asyncio.run(binaries.helm(print)), "/opt/kubefed/bin")'
 
 FROM ${BASE}
 # Delivery fetches with git. ssh refuses to run as a user that has no name.

@@ -5,7 +5,7 @@ import json
 from e2e.harness.commands import run
 from kubefed_py.sandbox import binaries
 
-VERSIONS = {3: "3.19.0", 4: "4.2.0"}
+VERSIONS = {3: "3.19.0", 4: binaries.HELM_VERSION}
 
 
 async def run_helm(*arguments, major=4, **options):

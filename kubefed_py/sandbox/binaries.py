@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kubefed_py.errors import KubeFedError
@@ -10,6 +11,7 @@ from kubefed_py.sandbox.locking import locked
 
 KUBERNETES_VERSION = "1.34.3"
 KUSTOMIZE_VERSION = "5.8.1"
+HELM_VERSION = "4.2.0"
 _PACKAGES = (
     f"kubernetes-server=={KUBERNETES_VERSION}",
     f"kubernetes-client=={KUBERNETES_VERSION}",
@@ -31,21 +33,34 @@ async def find_or_fetch(report: Callable[[str], None]) -> Path:
     return await fetch(f"kubernetes-{KUBERNETES_VERSION}", _PACKAGES, report, cure)
 
 
-async def kustomize(report: Callable[[str], None]) -> Path:
-    """Return the program: the one on PATH, or else a fetched one."""
-    if found := shutil.which("kustomize"):
-        return Path(found).resolve()
-    name, package = f"kustomize-{KUSTOMIZE_VERSION}", f"kustomize=={KUSTOMIZE_VERSION}"
-    cure = "check the network, or put kustomize on PATH"
-    return await fetch(name, [package], report, cure) / "kustomize"
+@dataclass(frozen=True)
+class Tool:
+    """A program that delivery runs, and its package."""
+
+    name: str
+    package: str
+    version: str
+
+    async def find_or_fetch(self, report: Callable[[str], None]) -> Path:
+        """Return the program: the one on PATH, or else a fetched one."""
+        if found := shutil.which(self.name):
+            return Path(found).resolve()
+        name, package = f"{self.name}-{self.version}", f"{self.package}=={self.version}"
+        cure = f"check the network, or put {self.name} on PATH"
+        return await fetch(name, [package], report, cure) / self.name
+
+    async def for_sandbox(self, report: Callable[[str], None]) -> Path | None:
+        """Return the program, if it can be had. With KUBEBUILDER_ASSETS nothing is fetched."""
+        if not (assets := os.environ.get("KUBEBUILDER_ASSETS")):
+            return await self.find_or_fetch(report)
+        found = shutil.which(self.name, path=assets) or shutil.which(self.name)
+        return Path(found).resolve() if found else None
 
 
-async def sandbox_kustomize(report: Callable[[str], None]) -> Path | None:
-    """Return kustomize, if it can be had. With KUBEBUILDER_ASSETS nothing is fetched."""
-    if not (assets := os.environ.get("KUBEBUILDER_ASSETS")):
-        return await kustomize(report)
-    found = shutil.which("kustomize", path=assets) or shutil.which("kustomize")
-    return Path(found).resolve() if found else None
+_KUSTOMIZE = Tool("kustomize", "kustomize", KUSTOMIZE_VERSION)
+_HELM = Tool("helm", "kubernetes-helm", HELM_VERSION)
+kustomize, sandbox_kustomize = _KUSTOMIZE.find_or_fetch, _KUSTOMIZE.for_sandbox
+helm, sandbox_helm = _HELM.find_or_fetch, _HELM.for_sandbox
 
 
 async def fetch(

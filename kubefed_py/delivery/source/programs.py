@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -54,3 +55,10 @@ async def run(
     with (folder / "stderr").open("rb") as errors:
         stderr = errors.read(_LONGEST_STDERR).decode(errors="replace")
     return CompletedProgram(code, folder / "stdout", stderr)
+
+
+async def run_module(folder: Path, module: str, *, stdin: bytes) -> CompletedProgram:
+    """Run one of our own modules as a program, within the same limits."""
+    modules = os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
+    env = {"PYTHONPATH": modules, "TMPDIR": str(folder), "PYTHONUTF8": "1"}
+    return await run(folder, sys.executable, "-P", "-m", module, env=env, stdin=stdin)

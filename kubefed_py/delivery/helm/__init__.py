@@ -1,0 +1,1 @@
+"""Rendering a Helm chart for each member."""

@@ -1,0 +1,72 @@
+"""The objects that `helm template` prints, and how two renders of them differ."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from kubefed_py.api.model import InvalidError, Steps, field_path
+from kubefed_py.delivery.postbuild.substitution import describe
+from kubefed_py.errors import some_of
+from kubefed_py.manifests.reader import Manifests
+from kubefed_py.objects import Json, dig
+
+_SOURCE = re.compile(r"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
+_DELIVERED_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
+
+
+class Manifest(NamedTuple):
+    """One object of a chart."""
+
+    obj: Json
+    file: str
+    """The path of its template in the chart."""
+
+
+def manifests_in(output: str) -> list[Manifest]:
+    """Return the objects in Helm's order, with those of Lists. Raises InvalidError."""
+    read = Manifests()
+    _, *parts = _SOURCE.split(output)
+    for file, text in zip(parts[::2], parts[1::2], strict=True):
+        read.add(file, text.encode())
+    if read.errors:
+        first = read.errors[0]
+        raise InvalidError(f"{first.source}: what it renders {first.without_key or first.message}")
+    return [Manifest(each.obj, each.source) for each in read.documents]
+
+
+def differences(first: Sequence[Manifest], second: Sequence[Manifest]) -> list[str]:
+    """Return the objects and fields that differ, but for hooks that are never delivered."""
+    ours, theirs = _by_file(first), _by_file(second)
+    found = []
+    for file in ours | theirs:
+        before, after = ours.get(file, []), theirs.get(file, [])
+        if len(before) != len(after):
+            found.append(f"the number of objects in {file}")
+            continue
+        for one, other in zip(before, after, strict=True):
+            if fields := list(map(field_path, _differing(one, other, ()))):
+                what = describe(one) if describe(one) == describe(other) else one["kind"]
+                found.append(f"{what} in {file} ({some_of(fields)})")
+    return found
+
+
+def _by_file(manifests: Sequence[Manifest]) -> dict[str, list[Json]]:
+    files: dict[str, list[Json]] = {}
+    for obj, file in manifests:
+        hook = dig(obj, "metadata", "annotations", "helm.sh/hook")
+        if not hook or _DELIVERED_HOOKS & {each.strip() for each in str(hook).lower().split(",")}:
+            files.setdefault(file, []).append(obj)
+    return files
+
+
+def _differing(one: Any, other: Any, path: Steps) -> Iterator[Steps]:
+    if one == other:
+        return
+    if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
+        for key in one:
+            yield from _differing(one[key], other[key], (*path, key))
+    elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+        for at, item in enumerate(one):
+            yield from _differing(item, other[at], (*path, at))
+    else:
+        yield path
