@@ -8,7 +8,7 @@ from kubefed_py.redact import masked
 
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 # Helm starts a template's path with the chart's name.
-_FILE = r"[^\s/(\"]+/(?P<file>(?:charts/[^\s/]+/)*templates/[^\s:]+)"
+_FILE = r"[^\s/(\"]+/(?P<file>(?:charts/[^\s/]+/)*templates/[^\s:\"]+)"
 _PLACE = re.compile(rf"{_FILE}(?::(?P<line>[0-9]+))?(?::[0-9]+)?\)?:?\s+")
 _EXECUTING = re.compile(rf"executing {_QUOTED} at <(?P<action>.*?)>:\s+", re.DOTALL)
 _TPL = re.compile(rf"(cannot parse template|error during tpl function execution for) {_QUOTED}")

@@ -61,11 +61,13 @@ class Staging:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._size = self._count = 0
+        self._dependents: list[Path] = []
         self.warnings: list[str] = []
 
     def add(self, origin: Origin, target: PurePosixPath = _TOP) -> None:
         """Copy a chart, and those of its dependencies that lie elsewhere in the source."""
         self._copy_chart(origin, _TOP, target)
+        self._dependents.append(origin.folder)
         folder = self._root / target
         present = [
             metadata_of(each.parent).get("name")
@@ -75,7 +77,11 @@ class Staging:
             if (name := dependency.get("name")) not in present:
                 present.append(name)
                 place = target / _SUBCHARTS / f"dependency-{self._count}"
-                self.add(_dependency(origin, dependency), place)
+                found = _dependency(origin, dependency)
+                if found.folder in self._dependents:
+                    raise InvalidError(f"{METADATA}: the dependency {name!r} includes itself")
+                self.add(found, place)
+        self._dependents.pop()
 
     def _copy_chart(self, origin: Origin, path: PurePosixPath, target: PurePosixPath) -> None:
         self._make_folder(target)
@@ -107,7 +113,7 @@ class Staging:
             self._copy_chart(origin, _TOP, target.with_suffix(".unpacked"))
 
     def _copy_schema(self, file: Path, target: PurePosixPath) -> None:
-        content = _content(file, str(target))
+        content = _content(file, shown(target))
         try:
             schema = schemas.confined(content)
         except InvalidError as error:
@@ -127,7 +133,7 @@ class Staging:
             self._copy(origin, child, real, target / child.name)
 
     def _make_folder(self, target: PurePosixPath) -> None:
-        check_depth(target)  # links and dependencies can lead in a circle
+        check_depth(target)  # links can lead in a circle
         self._spend(0)
         (self._root / target).mkdir(parents=True, exist_ok=True)
 

@@ -3,6 +3,7 @@
 import shutil
 import tarfile
 import zlib
+from gzip import BadGzipFile
 from pathlib import Path, PurePath, PurePosixPath
 
 from kubefed_py.api.model import InvalidError
@@ -21,7 +22,8 @@ def unpack(archive: Path, root: Path) -> None:
     root.mkdir()
     links, size = [], 0
     try:
-        with tarfile.open(archive, "r|*") as members:
+        # Not as a stream, which in older Pythons fails on the gzip header that Helm writes.
+        with tarfile.open(archive, "r:*") as members:
             for count, member in enumerate(members):
                 size += member.size
                 if size > LARGEST_SOURCE or count >= MOST_FILES:
@@ -39,7 +41,7 @@ def unpack(archive: Path, root: Path) -> None:
         # Last, when every folder is a real one, so that nothing is written through a link.
         for path, target in links:
             path.symlink_to(target)
-    except (tarfile.TarError, zlib.error, EOFError, ValueError, FileExistsError):
+    except (tarfile.TarError, zlib.error, BadGzipFile, EOFError, ValueError, FileExistsError):
         raise InvalidError("the source cannot be unpacked: it is no sound tar archive") from None
 
 

@@ -106,7 +106,7 @@ class Server:
 
 
 def check(response: aiohttp.ClientResponse, what: str) -> None:
-    """Raise unless the answer is 200. Its body may be any page that we reach, so it is not shown."""
+    """Raise unless the answer is 200. The body is not shown: it may be any page that we reach."""
     problem = f"{response.url.host} answered {response.status} for {what}"
     if response.status in (401, 403):
         raise FieldError(SECRET, f"{problem}; check the credentials, and the chart's name")
