@@ -150,6 +150,7 @@ async def _install(kubeconfig, members, folder):
         "--leader-elect=false",
         "--enable-cleanup",
         *("--enable-delivery", f"--kustomize={await binaries.kustomize(print)}"),
+        f"--helm={await binaries.helm(print)}",
         *(f"--{name}-addr=127.0.0.1:{state.ports[name]}" for name in ("healthz", "metrics")),
     ]
     controller = Controller(Processes(folder, state), command, state.ports)

@@ -47,7 +47,7 @@ class Source(Protocol):
         """Put an archive of the files into `folder`, and return its path."""
 
 
-class Repository(Protocol):
+class SourceRepository(Protocol):
     """A Git repository or a chart repository."""
 
     async def resolve(self, folder: Path) -> Source: ...
@@ -93,7 +93,9 @@ class Builder:
     def forget(self, key: DeliveryKey) -> None:
         self._last.pop(key, None)
 
-    async def resolve(self, key: DeliveryKey, repository: Repository, timeout: float) -> Source:
+    async def resolve(
+        self, key: DeliveryKey, repository: SourceRepository, timeout: float
+    ) -> Source:
         async with (
             self._lookups.acquired(key),
             self._scratch() as folder,

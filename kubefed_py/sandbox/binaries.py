@@ -59,8 +59,13 @@ class Tool:
 
 _KUSTOMIZE = Tool("kustomize", "kustomize", KUSTOMIZE_VERSION)
 _HELM = Tool("helm", "kubernetes-helm", HELM_VERSION)
-kustomize, sandbox_kustomize = _KUSTOMIZE.find_or_fetch, _KUSTOMIZE.for_sandbox
-helm, sandbox_helm = _HELM.find_or_fetch, _HELM.for_sandbox
+kustomize, helm = _KUSTOMIZE.find_or_fetch, _HELM.find_or_fetch
+
+
+async def sandbox_tools(report: Callable[[str], None]) -> dict[str, Path]:
+    """Return those of delivery's programs that can be had, by name."""
+    found = {tool.name: await tool.for_sandbox(report) for tool in (_KUSTOMIZE, _HELM)}
+    return {name: path for name, path in found.items() if path}
 
 
 async def fetch(

@@ -81,7 +81,7 @@ class Layout:
     def kubeconfig_of(self, cluster: str) -> Path:
         return self._pki / f"{cluster}.kubeconfig"
 
-    def link_tools(self, kustomize: Path | None) -> None:
+    def link_tools(self, programs: dict[str, Path]) -> None:
         """Gather what `env` puts on PATH, so that nothing else gets there with it."""
         tools = self.folder / "bin"
         shutil.rmtree(tools, ignore_errors=True)
@@ -89,8 +89,8 @@ class Layout:
         for tool in (self.programs / "kubectl", Path(sys.executable).with_name("kubefedctl")):
             if tool.exists():
                 (tools / tool.name).symlink_to(tool)
-        if kustomize:
-            (tools / "kustomize").symlink_to(kustomize)
+        for name, program in programs.items():
+            (tools / name).symlink_to(program)
 
     def commands(self) -> dict[str, list[str]]:
         commands = {"etcd": self._etcd()}
@@ -105,6 +105,7 @@ class Layout:
             "--enable-cleanup",
             "--enable-delivery",
             f"--kustomize={self.folder / 'bin' / 'kustomize'}",
+            f"--helm={self.folder / 'bin' / 'helm'}",
             f"--healthz-addr=127.0.0.1:{self.state.ports['healthz']}",
             f"--metrics-addr=127.0.0.1:{self.state.ports['metrics']}",
         ]

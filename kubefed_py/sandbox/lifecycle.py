@@ -82,14 +82,14 @@ def environment(folder: Path) -> dict[str, str]:
 async def _create(layout: Layout, report: Report) -> Sandbox:
     layout.state.save(layout.folder)
     layout.write_credentials()
-    layout.link_tools(await binaries.sandbox_kustomize(report))
+    layout.link_tools(await binaries.sandbox_tools(report))
     sandbox = Sandbox(layout)
     await _start(sandbox, report)
     return sandbox
 
 
 async def _revive(layout: Layout, report: Report) -> Sandbox:
-    layout.link_tools(await binaries.sandbox_kustomize(report))
+    layout.link_tools(await binaries.sandbox_tools(report))
     sandbox = Sandbox(layout)
     if sandbox.stopped:
         report(f"Restarting what has stopped: {', '.join(sandbox.stopped)}")

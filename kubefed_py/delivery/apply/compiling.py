@@ -119,7 +119,7 @@ class Compiler:
                 "labels": {},
                 "annotations": {k: annotations[k] for k in _LIFTED if annotations.get(k)},
             }
-            if annotations.get(_RESOURCE_POLICY) == "keep":
+            if built.is_kept or annotations.get(_RESOURCE_POLICY) == "keep":
                 own["annotations"][names.ORPHAN_ANNOTATION] = "true"
         if self.placement is not None:
             spec.setdefault("placement", self.placement)

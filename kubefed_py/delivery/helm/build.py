@@ -1,20 +1,19 @@
 """Renders a chart for a fleet, once for each distinct input. It blocks."""
 
-import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from kubefed_py.api import names
 from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.delivery.helm import values
 from kubefed_py.delivery.helm.fleet import ChartMember, overrides_of
 from kubefed_py.delivery.helm.merging import Merger
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
-from kubefed_py.delivery.helm.render import Chart, Manifest, RenderInput
+from kubefed_py.delivery.helm.output import Manifest
+from kubefed_py.delivery.helm.render import Chart, RenderInput, RenderOptions
 from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import some_of
@@ -22,7 +21,6 @@ from kubefed_py.federate import wrapping
 from kubefed_py.objects import Json, Key, dig, packed
 
 MOST_RENDERS = 1000
-_CRDS_FOLDER = re.compile(r"([^/]+/)?(charts/[^/]+/)*crds/.+")
 _NO_MEMBER = ChartMember("", {}, None, ())
 
 
@@ -75,28 +73,24 @@ class _Group:
 
 def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> ChartBuild:
     """Return the chart's objects. `helm` and `kustomize` are full paths. Raises KubeFedError."""
-    spec, release = request.spec, request.release
-    path = None if spec.chart.repository else spec.chart.path or "."
+    spec = request.spec
+    path = None if spec.chart.repository else spec.chart.path
     with tempfile.TemporaryDirectory() as scratch:
         chart = Chart.load(tree, path, Path(scratch), spec.chart.values_files or ())
         groups, warnings = _groups(chart, request)
         warnings += chart.warnings
-        how = {
-            "name": release.name,
-            "namespace": release.namespace,
-            "recipe": spec.recipe,
-            "helm": helm,
-            "kustomize": kustomize,
-        }
+        options = RenderOptions(request.release, spec.recipe, helm, kustomize)
         merger, repeatable = Merger(), set()
         for group in groups:
             try:
-                rendered = chart.render(group.given, **how)
+                rendered = chart.render(group.given, options)
                 # Inputs that differ only in a member's name take the same branches.
                 if group.overrides not in repeatable:
-                    chart.check_repeatable(group.given, rendered, **how)
+                    chart.check_repeatable(group.given, rendered, options)
                     repeatable.add(group.overrides)
-                merger.add(group.members, (_installed(m, release) for m in rendered.manifests))
+                merger.add(
+                    group.members, (_installed(m, request.release) for m in rendered.manifests)
+                )
             except InvalidError as error:
                 if len(groups) == 1:
                     raise
@@ -107,17 +101,11 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
 
 def secrets_in(source: ValuesSource, text: str) -> list[str]:
     """Return what no message may quote of the text that a Secret gives to `valuesFrom`."""
-    found, nodes = [text], []
+    found = []
     if not source.target_path:
         with suppress(InvalidError):  # the build reports it
-            nodes = [values.read_values(text, "")]
-    while nodes:
-        node: Any = nodes.pop()
-        if isinstance(node, dict | list):
-            nodes += node.values() if isinstance(node, dict) else node
-        elif node and node is not True:
-            found.append(str(node))
-    return found
+            found = list(values.leaves(values.read_values(text, "")))
+    return [text, *(str(each) for each in found if each and each is not True)]
 
 
 def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str]]:
@@ -174,27 +162,19 @@ def _with_pinned(given: Json, pinned: Iterable[tuple[str, str, bool]]) -> Json:
     return given
 
 
-def _installed(manifest: Manifest, release: Key) -> Json:
+def _installed(manifest: Manifest, release: Key) -> Manifest:
     """Return an object as `helm install` would send it, so that Helm can take a copy back."""
-    obj = manifest.obj
+    obj = {part: value for part, value in manifest.obj.items() if part != "status"}
     try:
         wrapping.check_metadata(obj)
     except InvalidError as error:
         raise InvalidError(f"{manifest.file}: {error}") from None
-    marks: Mapping[str, Json] = {
-        "labels": {"app.kubernetes.io/managed-by": "Helm"},
-        "annotations": {
+    given = {part: value for part, value in obj["metadata"].items() if value}
+    metadata: Json = {"namespace": release.namespace, **given}
+    if not (manifest.is_in_crds or dig(metadata, "annotations", "helm.sh/hook")):
+        metadata["labels"] = metadata.get("labels", {}) | {"app.kubernetes.io/managed-by": "Helm"}
+        metadata["annotations"] = metadata.get("annotations", {}) | {
             "meta.helm.sh/release-name": release.name,
             "meta.helm.sh/release-namespace": release.namespace,
-        },
-    }
-    if _CRDS_FOLDER.fullmatch(manifest.file):  # Helm neither owns nor deletes these
-        marks = {"annotations": {names.ORPHAN_ANNOTATION: "true"}}
-    elif dig(obj, "metadata", "annotations", "helm.sh/hook"):
-        marks = {}
-    metadata = {"namespace": release.namespace} | {k: v for k, v in obj["metadata"].items() if v}
-    for part, added in marks.items():
-        metadata[part] = metadata.get(part, {}) | added
-    return {field: value for field, value in obj.items() if field != "status"} | {
-        "metadata": metadata
-    }
+        }
+    return manifest._replace(obj=obj | {"metadata": metadata})

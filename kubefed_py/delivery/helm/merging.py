@@ -6,6 +6,7 @@ from typing import Any
 
 from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
+from kubefed_py.delivery.helm.output import Manifest
 from kubefed_py.delivery.postbuild.substitution import Built, describe
 from kubefed_py.objects import Json, Key, group_of
 from kubefed_py.plan import pointers
@@ -17,6 +18,7 @@ class _Object:
     """One object, as the first render that has it gave it, and how the other renders differ."""
 
     template: Json
+    is_kept: bool
     present: set[str] = field(default_factory=set)
     operations: dict[str, list[Json]] = field(default_factory=dict)
 
@@ -28,16 +30,17 @@ class Merger:
     _objects: dict[tuple[str, str, Key], _Object] = field(default_factory=dict)
     _members: set[str] = field(default_factory=set)
 
-    def add(self, members: Sequence[str], manifests: Iterable[Json]) -> None:
+    def add(self, members: Sequence[str], manifests: Iterable[Manifest]) -> None:
         """Note what the chart gave for these members. Raises InvalidError."""
         self._members.update(members)
         seen = set()
-        for obj in manifests:
+        for manifest in manifests:
+            obj = manifest.obj
             identity = group_of(obj), obj["kind"], Key.of(obj)
             if identity in seen:
-                raise InvalidError(f"{describe(obj)}: the chart makes it twice; correct the values")
+                raise InvalidError(f"{manifest.file}: the chart makes {describe(obj)} twice")
             seen.add(identity)
-            merged = self._objects.setdefault(identity, _Object(obj))
+            merged = self._objects.setdefault(identity, _Object(obj, manifest.is_in_crds))
             merged.present.update(members)
             if operations := list(difference(merged.template, obj)):
                 merged.operations |= dict.fromkeys(members, operations)
@@ -50,7 +53,7 @@ class Merger:
     def build(self) -> list[Built]:
         """Return each object, with the fields that its federated object needs."""
         return [
-            Built(each.template, [], [], [], [], self._spec(each))
+            Built(each.template, [], [], [], [], self._spec(each), each.is_kept)
             for each in self._objects.values()
         ]
 

@@ -11,6 +11,7 @@ from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, dig
 
 _SOURCE = re.compile(r"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
+_CRDS_FOLDER = re.compile(r"(charts/[^/]+/)*crds/")
 _DELIVERED_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
 
 
@@ -20,6 +21,11 @@ class Manifest(NamedTuple):
     obj: Json
     file: str
     """The path of its template in the chart."""
+
+    @property
+    def is_in_crds(self) -> bool:
+        """Whether it is from a crds/ folder, whose objects Helm neither marks nor deletes."""
+        return _CRDS_FOLDER.match(self.file) is not None
 
 
 def manifests_in(output: str) -> list[Manifest]:

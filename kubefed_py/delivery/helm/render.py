@@ -22,9 +22,7 @@ from kubefed_py.delivery.models import Recipe
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError, some_of
 from kubefed_py.manifests.writer import to_json, to_yaml
-from kubefed_py.objects import Json
-
-__all__ = ["Chart", "Manifest", "RenderInput", "Rendered"]
+from kubefed_py.objects import Json, Key
 
 _TEMPLATE = re.compile(r"(charts/[^/]+/)*templates/")
 _API_VERSION = re.compile(r"[-\w./]{1,400}", re.ASCII)
@@ -37,6 +35,16 @@ _TOO_MUCH = (
     f"the chart renders over {LARGEST_BUILD // 2**20} MiB or {MOST_OBJECTS} objects; "
     "turn parts of it off"
 )
+
+
+class RenderOptions(NamedTuple):
+    """All that is the same for every member."""
+
+    release: Key
+    recipe: Recipe
+    helm: str
+    """The program's full path, as is `kustomize`."""
+    kustomize: str
 
 
 class RenderInput(NamedTuple):
@@ -105,21 +113,12 @@ class Chart:
         theirs = templates.reads(_strings(values))
         return Reads(*map(any, zip(self._reads, theirs, strict=True)))
 
-    def render(
-        self,
-        given: RenderInput,
-        *,
-        name: str,
-        namespace: str,
-        recipe: Recipe,
-        helm: str,
-        kustomize: str,
-    ) -> Rendered:
-        """Return the objects, patched. `helm` and `kustomize` are full paths.
+    def render(self, given: RenderInput, options: RenderOptions) -> Rendered:
+        """Return the objects, patched.
 
         Raises InvalidError, or KubeFedError if another try may succeed.
         """
-        output, stderr = self._template(given, name, namespace, helm)
+        output, stderr = self._template(given, options)
         manifests = manifests_in(output)
         if len(manifests) > MOST_OBJECTS:
             raise InvalidError(_TOO_MUCH)
@@ -127,28 +126,16 @@ class Chart:
             f"Helm leaves out objects with the unknown hook {hook.strip()!r}"
             for hook in sorted(set(_UNKNOWN_HOOK.findall(stderr)))
         ]
-        return Rendered(patched(manifests, recipe, kustomize), warnings)
+        return Rendered(patched(manifests, options.recipe, options.kustomize), warnings)
 
-    def check_repeatable(
-        self,
-        given: RenderInput,
-        first: Rendered,
-        *,
-        name: str,
-        namespace: str,
-        recipe: Recipe,
-        helm: str,
-        kustomize: str,
-    ) -> None:
+    def check_repeatable(self, given: RenderInput, first: Rendered, options: RenderOptions) -> None:
         """Render again, as if much later, and raise InvalidError if the result is not `first`."""
         in_values = any("now" in templates.functions(each) for each in _strings(given.values))
         if in_values or self._has_dated_files:
             # These may be another program's templates, so their text must stay as it is.
             time.sleep(1)
         with tempfile.TemporaryDirectory(dir=self._folder.parent) as scratch:
-            second = self._postdated(Path(scratch)).render(
-                given, name=name, namespace=namespace, recipe=recipe, helm=helm, kustomize=kustomize
-            )
+            second = self._postdated(Path(scratch)).render(given, options)
         if found := differences(first.manifests, second.manifests):
             raise InvalidError(
                 f"the chart renders differently each time: {some_of(found)}. It uses chance or "
@@ -165,10 +152,9 @@ class Chart:
             file.write_bytes(text.encode(errors="surrogateescape"))
         return replace(self, _folder=folder)
 
-    def _template(
-        self, given: RenderInput, name: str, namespace: str, helm: str
-    ) -> tuple[str, str]:
+    def _template(self, given: RenderInput, options: RenderOptions) -> tuple[str, str]:
         """Run `helm template`, and return its output and its log."""
+        namespace, name = options.release
         flags = ["--include-crds", "--values=values.yaml", f"--namespace={namespace}"]
         flags += [f"--api-versions={v}" for v in given.api_versions if _API_VERSION.fullmatch(v)]
         if given.kube_version:
@@ -180,7 +166,7 @@ class Chart:
             Path(scratch, "values.yaml").write_text(to_json(given.values), "utf-8")
             output = Path(scratch, "output")
             with output.open("wb") as file:
-                command = [helm, "template", *flags, "--", name, str(self._folder)]
+                command = [options.helm, "template", *flags, "--", name, str(self._folder)]
                 ended = subprocess.run(
                     command,
                     cwd=scratch,

@@ -47,6 +47,8 @@ class Built(NamedTuple):
     """The names of the variables that went into it."""
     spec: Json | None = None
     """More fields for the spec of its federated object, such as a chart's overrides."""
+    is_kept: bool = False
+    """Whether its copies stay when it leaves the build, as those of a chart's crds/ folder do."""
 
     @classmethod
     def read(cls, row: list[Any]) -> "Built":
