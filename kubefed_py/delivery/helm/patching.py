@@ -42,14 +42,14 @@ def _in_rounds(
         marked = [_marked(objects[at], at) for at in chosen.values()]
         for obj in _kustomized(marked, edits, kustomize):
             # A patch that replaces all annotations takes the mark with it.
-            at = _unmark(obj, default=chosen.get(_identity(obj)))
-            if at is None:
+            position = _unmark(obj, default=chosen.get(_identity(obj)))
+            if position is None:
                 raise InvalidError(
                     f"spec.patches: one both renames {substitution.describe(obj)} and replaces "
                     "all its annotations; patch single annotations"
                 )
-            if at in due:
-                yield at, obj
+            if position in due:
+                yield position, obj
 
 
 def _kustomized(objects: Sequence[Json], edits: Recipe, kustomize: str) -> list[Json]:

@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -45,7 +47,7 @@ class RenderInput(NamedTuple):
     values: Json
     kube_version: str | None
     api_versions: tuple[str, ...]
-    """Both `apps/v1` and `apps/v1/Deployment`."""
+    """Both `apps/v1` and `apps/v1/Deployment`. With none, Helm assumes all built-in groups."""
     is_upgrade: bool
 
 
@@ -66,6 +68,8 @@ class Chart:
     warnings: list[str]
     _folder: Path
     _reads: Reads
+    _asking_templates: list[str]
+    """Those that ask for a built-in API by name."""
     _dated_templates: list[str]
     """Those that call `now`."""
     _has_dated_files: bool
@@ -96,6 +100,11 @@ class Chart:
             [*copy.warnings, *_blind_calls(calls)],
             folder,
             reads._replace(kube_version=reads.kube_version or "kubeVersion" in metadata),
+            [
+                file
+                for file in filter(_TEMPLATE.match, texts)
+                if templates.asks_for_apis(texts[file])
+            ],
             [file for file in dated if _TEMPLATE.match(file)],
             not all(map(_TEMPLATE.match, dated)),
         )
@@ -119,7 +128,9 @@ class Chart:
 
         Raises InvalidError, or KubeFedError if another try may succeed.
         """
-        output, stderr = self._template(given, name, namespace, helm)
+        asking = self._asking_templates if given.api_versions else []
+        with self._edited(asking, partial(templates.with_only, given.api_versions)) as chart:
+            output, stderr = chart._template(given, name, namespace, helm)
         manifests = manifests_in(output)
         if len(manifests) > MOST_OBJECTS:
             raise InvalidError(_TOO_MUCH)
@@ -145,8 +156,8 @@ class Chart:
         if in_values or self._has_dated_files:
             # These may be another program's templates, so their text must stay as it is.
             time.sleep(1)
-        with tempfile.TemporaryDirectory(dir=self._folder.parent) as scratch:
-            second = self._postdated(Path(scratch)).render(
+        with self._edited(self._dated_templates, templates.postdated) as later:
+            second = later.render(
                 given, name=name, namespace=namespace, recipe=recipe, helm=helm, kustomize=kustomize
             )
         if found := differences(first.manifests, second.manifests):
@@ -156,14 +167,22 @@ class Chart:
                 "an existing Secret in the values, or patch them out"
             )
 
-    def _postdated(self, scratch: Path) -> "Chart":
-        if not self._dated_templates:
-            return self
-        folder = shutil.copytree(self._folder, scratch / "chart")
-        for file in map(folder.joinpath, self._dated_templates):
-            text = templates.postdated(file.read_bytes().decode(errors="surrogateescape"))
-            file.write_bytes(text.encode(errors="surrogateescape"))
-        return replace(self, _folder=folder)
+    @contextmanager
+    def _edited(self, files: Sequence[str], edit: Callable[[str], str]) -> Iterator["Chart"]:
+        """Yield the chart with these templates changed, in a copy if that changes any."""
+        texts = {
+            file: (self._folder / file).read_bytes().decode(errors="surrogateescape")
+            for file in files
+        }
+        changed = {file: new for file, old in texts.items() if (new := edit(old)) != old}
+        if not changed:
+            yield self
+            return
+        with tempfile.TemporaryDirectory(dir=self._folder.parent) as scratch:
+            folder = shutil.copytree(self._folder, Path(scratch, "chart"))
+            for file, text in changed.items():
+                (folder / file).write_bytes(text.encode(errors="surrogateescape"))
+            yield replace(self, _folder=folder)
 
     def _template(
         self, given: RenderInput, name: str, namespace: str, helm: str

@@ -65,6 +65,8 @@ def test_a_render_gets_its_inputs_and_keeps_crds_and_hooks(load, options):
         release="{{ .Release.Name }} {{ .Release.Namespace }} {{ .Release.IsUpgrade }}",
         version="{{ .Capabilities.KubeVersion.Version }}",
         has='{{ .Capabilities.APIVersions.Has "a.io/v1/B" }}',
+        served='{{ .Capabilities.APIVersions.Has "policy/v1" }}',
+        removed='{{ .Capabilities.APIVersions.Has "policy/v1beta1" }}',
         values="{{ toJson .Values }}",
         dns='x{{ getHostByName "localhost" }}{{ len (lookup "v1" "Secret" "" "") }}',
     )
@@ -79,7 +81,8 @@ def test_a_render_gets_its_inputs_and_keeps_crds_and_hooks(load, options):
             "templates/NOTES.txt": "Use lookup. {{/* lookup */}}",
         }
     )
-    inputs = RenderInput({"gone": None, "text": "yes"}, "v1.31.2", ("a.io/v1/B", '"bad'), True)
+    apis = ("a.io/v1/B", "policy/v1", '"bad')
+    inputs = RenderInput({"gone": None, "text": "yes"}, "v1.31.2", apis, True)
     rendered = chart.render(inputs, **options)
     assert [(each.obj["metadata"]["name"], each.file) for each in rendered.manifests] == [
         ("crd-1", "crds/two.yaml"),
@@ -92,6 +95,8 @@ def test_a_render_gets_its_inputs_and_keeps_crds_and_hooks(load, options):
         "release": "web shop true",
         "version": "v1.31.2",
         "has": True,
+        "served": True,
+        "removed": False,
         "values": {"kept": 1, "text": "yes"},
         "dns": "x0",
     }
@@ -273,7 +278,7 @@ async def test_what_helm_packages_renders_within_a_workers_limits(options, tmp_p
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("{{ .Release.Name }} {{ $.Release.Namespace }} Release {{ toYaml $.Values }}", ""),
+        ('"Release={{ .Release.Name }} {{ $.Release.Namespace }}" {{ toYaml $.Values }}', ""),
         ("{{ .Capabilities.KubeVersion.Minor }}", "kube_version"),
         ("{{ $.Capabilities.APIVersions.Has `a` }}", "api_versions"),
         ("{{ toYaml .Capabilities }}", "kube_version api_versions"),
