@@ -175,11 +175,8 @@ async def _step(reason: RunReason, what: str, timeout: float) -> AsyncIterator[N
 
 
 async def _in_worker(folder: Path, request: Json) -> bytes | _Failure:
-    modules = os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
-    env = {"PYTHONPATH": modules, "TMPDIR": str(folder), "PYTHONUTF8": "1"}
-    command = (sys.executable, "-P", "-m", "kubefed_py.delivery.worker")
     # Unlike orjson, this carries a Secret's bytes that are not UTF-8.
-    ended = await programs.run(folder, *command, env=env, stdin=json.dumps(request).encode())
+    ended = await programs.run_module(folder, "kubefed_py.delivery.worker", stdin=json.dumps(request).encode())
     if ended.code not in (0, REFUSED):  # a traceback could quote a secret
         raise KubeFedError("the build was stopped; try it with `kubefedctl build`")
     output = await asyncio.to_thread(ended.output.read_bytes)

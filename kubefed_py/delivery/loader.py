@@ -53,7 +53,7 @@ class Loader(ABC, Generic[Spec]):
             return await self.inputs.artifact(reference, where)
         assert git
         credentials = await self.inputs.credentials(git.secret_ref, f"{where}.git.secretRef")
-        repository = Repository(git, credentials)
+        repository = Repository(git, credentials, f"{where}.git")
         return await self.builder.resolve(self.inputs.owner, repository, self.spec.timeout_seconds)
 
     def _compiler(self, placement: Json | None) -> Compiler:

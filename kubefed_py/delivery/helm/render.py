@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -53,7 +55,7 @@ class RenderInput(NamedTuple):
     values: Json
     kube_version: str | None
     api_versions: tuple[str, ...]
-    """Both `apps/v1` and `apps/v1/Deployment`."""
+    """Both `apps/v1` and `apps/v1/Deployment`. With none, Helm assumes all built-in groups."""
     is_upgrade: bool
 
 
@@ -74,6 +76,8 @@ class Chart:
     warnings: list[str]
     _folder: Path
     _reads: Reads
+    _asking_templates: list[str]
+    """Those that ask for a built-in API by name."""
     _dated_templates: list[str]
     """Those that call `now`."""
     _has_dated_files: bool
@@ -104,6 +108,11 @@ class Chart:
             [*copy.warnings, *_blind_calls(calls)],
             folder,
             reads._replace(kube_version=reads.kube_version or "kubeVersion" in metadata),
+            [
+                file
+                for file in filter(_TEMPLATE.match, texts)
+                if templates.asks_for_apis(texts[file])
+            ],
             [file for file in dated if _TEMPLATE.match(file)],
             not all(map(_TEMPLATE.match, dated)),
         )
@@ -118,7 +127,9 @@ class Chart:
 
         Raises InvalidError, or KubeFedError if another try may succeed.
         """
-        output, stderr = self._template(given, options)
+        asking = self._asking_templates if given.api_versions else []
+        with self._edited(asking, partial(templates.with_only, given.api_versions)) as chart:
+            output, stderr = chart._template(given, options)
         manifests = manifests_in(output)
         if len(manifests) > MOST_OBJECTS:
             raise InvalidError(_TOO_MUCH)
@@ -134,8 +145,10 @@ class Chart:
         if in_values or self._has_dated_files:
             # These may be another program's templates, so their text must stay as it is.
             time.sleep(1)
-        with tempfile.TemporaryDirectory(dir=self._folder.parent) as scratch:
-            second = self._postdated(Path(scratch)).render(given, options)
+        with self._edited(self._dated_templates, templates.postdated) as later:
+            second = later.render(
+                given, options
+            )
         if found := differences(first.manifests, second.manifests):
             raise InvalidError(
                 f"the chart renders differently each time: {some_of(found)}. It uses chance or "
@@ -143,14 +156,22 @@ class Chart:
                 "an existing Secret in the values, or patch them out"
             )
 
-    def _postdated(self, scratch: Path) -> "Chart":
-        if not self._dated_templates:
-            return self
-        folder = shutil.copytree(self._folder, scratch / "chart")
-        for file in map(folder.joinpath, self._dated_templates):
-            text = templates.postdated(file.read_bytes().decode(errors="surrogateescape"))
-            file.write_bytes(text.encode(errors="surrogateescape"))
-        return replace(self, _folder=folder)
+    @contextmanager
+    def _edited(self, files: Sequence[str], edit: Callable[[str], str]) -> Iterator["Chart"]:
+        """Yield the chart with these templates changed, in a copy if that changes any."""
+        texts = {
+            file: (self._folder / file).read_bytes().decode(errors="surrogateescape")
+            for file in files
+        }
+        changed = {file: new for file, old in texts.items() if (new := edit(old)) != old}
+        if not changed:
+            yield self
+            return
+        with tempfile.TemporaryDirectory(dir=self._folder.parent) as scratch:
+            folder = shutil.copytree(self._folder, Path(scratch, "chart"))
+            for file, text in changed.items():
+                (folder / file).write_bytes(text.encode(errors="surrogateescape"))
+            yield replace(self, _folder=folder)
 
     def _template(self, given: RenderInput, options: RenderOptions) -> tuple[str, str]:
         """Run `helm template`, and return its output and its log."""

@@ -81,12 +81,14 @@ class Repository:
 
     spec: Git
     secret: Mapping[str, str] = field(repr=False)
+    where: str = "spec.git"
+    """The field that `spec` is, for messages."""
 
     async def resolve(self, folder: Path) -> Commit:
         """Return the commit that `ref` names now. It costs one request, or none for a hash."""
         if not _URL.fullmatch(self.spec.url):
             raise FieldError(
-                "spec.git.url",
+                f"{self.where}.url",
                 "must look like https://HOST/PATH or ssh://USER@HOST/PATH, "
                 "with credentials only in secretRef",
             )
@@ -99,10 +101,10 @@ class Repository:
             return await self._default_branch(folder)
         wanted = ref.name or (_TAGS + ref.tag if ref.tag else f"refs/heads/{ref.branch}")
         if not _REFERENCE.fullmatch(wanted):
-            raise FieldError("spec.git.ref", f"{wanted!r} is no reference, like refs/heads/main")
+            raise FieldError(f"{self.where}.ref", f"{wanted!r} is no reference, like refs/heads/main")
         if not (found := _hashes(await self._list(folder, wanted, f"{wanted}^{{}}")).get(wanted)):
             raise FieldError(
-                "spec.git.ref", f"the repository has no {wanted}; name one that it has"
+                f"{self.where}.ref", f"the repository has no {wanted}; name one that it has"
             )
         return Commit(self, wanted, found)
 
@@ -114,7 +116,7 @@ class Repository:
             return Commit(self, _MASTER, hashes[_MASTER])
         if "HEAD" not in hashes:
             raise FieldError(
-                "spec.git.ref", "the repository has neither master nor a default branch; name one"
+                f"{self.where}.ref", "the repository has neither master nor a default branch; name one"
             )
         branch = _DEFAULT_BRANCH.search(listing)
         return Commit(self, branch[1] if branch else "HEAD", hashes["HEAD"])
@@ -123,7 +125,7 @@ class Repository:
         try:
             wanted = Range.parse(within)
         except InvalidError as error:
-            raise FieldError("spec.git.ref.semver", str(error)) from None
+            raise FieldError(f"{self.where}.ref.semver", str(error)) from None
         hashes = _hashes(await self._list(folder, f"{_TAGS}*"))
         # Flux takes no tag like v1 or v1.2 for a version.
         names = [name.removeprefix(_TAGS) for name in hashes if name.count(".") >= 2]
@@ -131,7 +133,7 @@ class Repository:
         tags = {hashes[tag]: tag for name in highest if (tag := _TAGS + name) in hashes}
         if not tags:
             raise FieldError(
-                "spec.git.ref.semver", f"no tag is in the range {within!r}; correct it"
+                f"{self.where}.ref.semver", f"no tag is in the range {within!r}; correct it"
             )
         found = await self._newest(folder, tags) if len(tags) > 1 else next(iter(tags))
         return Commit(self, tags[found], found)
@@ -145,7 +147,7 @@ class Repository:
     async def _list(self, folder: Path, *patterns: str) -> str:
         listing = await self.git(folder, "ls-remote", "--symref", "--", self.spec.url, *patterns)
         if listing.stat().st_size > _LONGEST_LISTING:
-            raise FieldError("spec.git.ref", "the repository has too many tags; name one")
+            raise FieldError(f"{self.where}.ref", "the repository has too many tags; name one")
         return listing.read_text("utf-8", "replace")
 
     async def fetch(self, folder: Path, *wanted: str, options: Sequence[str] = ()) -> None:
@@ -170,7 +172,7 @@ class Repository:
         lines = [line for line in ended.stderr.splitlines() if not line.startswith("remote:")]
         message = masked(" ".join(lines), self._confidential())
         if "could not read Username" in message:
-            message = "the server wants other credentials; check spec.git.secretRef"
+            message = f"the server wants other credentials; check {self.where}.secretRef"
         raise KubeFedError(f"git {arguments[0]}: {message}")
 
     def _confidential(self) -> list[str]:
@@ -181,7 +183,7 @@ class Repository:
     def _authorization(self) -> str:
         if token := self.secret.get("bearerToken", "").strip():
             if not token.isprintable():
-                raise FieldError("spec.git.secretRef", "bearerToken must be one line")
+                raise FieldError(f"{self.where}.secretRef", "bearerToken must be one line")
             return f"Bearer {token}"
         pair = [self.secret.get(key, "").strip() for key in ("username", "password")]
         return f"Basic {base64.b64encode(':'.join(pair).encode()).decode()}" if any(pair) else ""
@@ -191,7 +193,7 @@ class Repository:
         try:
             proxy = proxy_for(URL(self.spec.url), os.environ)
         except ValueError:
-            raise FieldError("spec.git.url", "its host or port is not valid") from None
+            raise FieldError(f"{self.where}.url", "its host or port is not valid") from None
         if proxy is None:
             return None
         scheme = "socks5h" if proxy.scheme == "socks5" else proxy.scheme
@@ -222,14 +224,14 @@ class Repository:
 
     async def _ssh_command(self, private: Path) -> str:
         if not all(map(self.secret.get, _SSH_KEYS)):
-            raise FieldError("spec.git.secretRef", "SSH needs identity and known_hosts")
+            raise FieldError(f"{self.where}.secretRef", "SSH needs identity and known_hosts")
         identity, hosts = (self._stored(private, key) for key in _SSH_KEYS)
         if passphrase := self.secret.get("password"):
             # In batch mode ssh asks for no passphrase, so our copy of the key loses it.
             unlock = ("ssh-keygen", "-p", "-N", "", "-f", identity)
             if (await programs.run(private, *unlock, env={}, stdin=passphrase.encode())).code:
                 raise FieldError(
-                    "spec.git.secretRef", "password does not open identity; check both"
+                    f"{self.where}.secretRef", "password does not open identity; check both"
                 )
         user = [] if URL(self.spec.url).user else ["-l", "git"]
         return f"{_SSH} {shlex.join([*user, '-i', identity, '-o', f'UserKnownHostsFile={hosts}'])}"
@@ -241,7 +243,7 @@ class Repository:
             if self.secret.get(key)
         }
         if len(config) == 1:
-            raise FieldError("spec.git.secretRef", "has only one of tls.crt and tls.key; set both")
+            raise FieldError(f"{self.where}.secretRef", "has only one of tls.crt and tls.key; set both")
         if authorization := self._authorization():
             config["http.extraHeader"] = f"Authorization: {authorization}"
         if config:
