@@ -9,7 +9,7 @@ E2E := e2e --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=1
 ARGS ?= $(E2E) tests
 SEED ?= 1
 CORE := life_cycle copies deletion orphaning outages remote_status equality runs
-WITHOUT ?= Scheduler,Dependencies,Rollouts,RemovalGuard
+WITHOUT ?= Scheduler,Dependencies,Rollouts,Sources,RemovalGuard
 
 # With it, pytest would rewrite every test file and plugin anew in each worker and each run.
 unexport PYTHONDONTWRITEBYTECODE

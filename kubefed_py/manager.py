@@ -29,6 +29,7 @@ from kubefed_py.features.rollout.controller import Rollouts
 from kubefed_py.features.scheduling.controller import Scheduler
 from kubefed_py.features.shards.coordinator import ShardCoordinator
 from kubefed_py.features.shards.leadership import Leadership
+from kubefed_py.features.sources.controller import Sources
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.events import Events
@@ -147,6 +148,7 @@ class Manager:
             Scheduler(host, clusters.registry, types) if schedules else None,
             Dependencies(types.started),
             Rollouts(host, clusters.registry, types.started),
+            Sources(host, types.started),
             RemovalGuard(
                 self.removal_limit, clusters, types.started, shards.poll if shards else None
             ),

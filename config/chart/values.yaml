@@ -83,6 +83,11 @@ cleanup:
   # that let the controller delete them, and list every kind to see what would go with them.
   hostRules: []
 
+# For spec.templateFrom, the controller may list and watch Secrets and ConfigMaps in every namespace
+# that it serves. Without that right, only the objects that use the field are held.
+sources:
+  enabled: true
+
 # FleetKustomizations. The controller may then read Secrets, and act as ServiceAccounts, in every
 # namespace that it serves.
 delivery:

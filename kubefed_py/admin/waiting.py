@@ -13,11 +13,14 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.controlplane.watching import View, watch_objects
 from kubefed_py.errors import KubeFedError
 from kubefed_py.federate import wrapping
+from kubefed_py.kube.errors import ForbiddenError
 from kubefed_py.manifests.reader import Manifests
-from kubefed_py.objects import Key, dig, group_of
+from kubefed_py.objects import Json, Key, dig, group_of
+from kubefed_py.plan.sources import SOURCE_TYPES, source_name
 from kubefed_py.status.readiness import Readiness, readiness_of
 
 _UNREAD = Readiness(State.PROGRESSING, "", "the host has not answered")
+_ROTATED = Readiness(State.PROGRESSING, "", "the controller has not reported on its changed source")
 _DELETED = Readiness(State.FAILED, "", "was deleted")
 
 
@@ -39,11 +42,13 @@ async def wait(
         raise KubeFedError("there is no federated object to wait for; give KIND/NAME, or -f")
     if any(each.resource == ROLLOUTS for each in wanted):
         raise KubeFedError("a FleetRollout is never Ready; use `kubefedctl rollout status --watch`")
-    progress = _Progress(plane, wanted)
+    sources = _Sources(plane, catalog)
+    progress = _Progress(plane, wanted, sources)
     collections = {(each.resource, each.key.namespace) for each in wanted}
     try:
         async with asyncio.timeout(timeout), aclosing(watch_objects(plane, collections)) as stream:
             async for view in stream:
+                await sources.read(wanted, view)
                 if progress.update(view):
                     break
     except TimeoutError:
@@ -52,11 +57,49 @@ async def wait(
     return list(dict.fromkeys(wanted))
 
 
+class _Sources:
+    """The versions of the objects' sources. A change to one makes no new generation."""
+
+    def __init__(self, plane: ControlPlane, catalog: Catalog) -> None:
+        self._plane, self._catalog = plane, catalog
+        self._versions: dict[HostObjectRef, str] = {}
+        self._forbidden: set[HostObjectRef] = set()
+
+    async def read(self, wanted: Iterable[HostObjectRef], view: View) -> None:
+        """Read the source of each Ready object, unless its status is about the version we know."""
+        for ref in set(wanted) - self._forbidden:
+            obj = view.get(ref)
+            name = source_name(dig(obj, "spec"))
+            if not (obj and name and readiness_of(obj).state is State.HEALTHY):
+                continue
+            target = SOURCE_TYPES.get(self._catalog.find(ref.resource.name).name)
+            if target is None or _observed_version(obj) in (None, self._versions.get(ref)):
+                continue
+            try:
+                source = await self._plane.client.find(target, Key(ref.key.namespace, name))
+                self._versions[ref] = dig(source, "metadata", "resourceVersion") or "missing"
+            except ForbiddenError:
+                self._forbidden.add(ref)
+                self._versions.pop(ref, None)
+                self._plane.report(f"{ref}: you may not read its source, so Ready may be stale")
+
+    def is_unreported(self, ref: HostObjectRef, obj: Json) -> bool:
+        """Whether the object's status is about another version of its source than the host has."""
+        observed = _observed_version(obj)
+        return observed is not None and self._versions.get(ref, observed) != observed
+
+
+def _observed_version(obj: Json) -> str | None:
+    version: str | None = dig(obj, "status", "observedSourceVersion")
+    return version
+
+
 class _Progress:
     """The latest readiness of each object that is waited for."""
 
-    def __init__(self, plane: ControlPlane, wanted: list[HostObjectRef]) -> None:
+    def __init__(self, plane: ControlPlane, wanted: list[HostObjectRef], sources: _Sources) -> None:
         self._plane = plane
+        self._sources = sources
         self._readiness = dict.fromkeys(wanted, _UNREAD)
         self._uids: dict[HostObjectRef, str] = {}
 
@@ -83,6 +126,8 @@ class _Progress:
         if obj is None or self._uids.setdefault(ref, uid) != uid:
             return _DELETED
         found = readiness_of(obj)
+        if found.state is State.HEALTHY and self._sources.is_unreported(ref, obj):
+            return _ROTATED
         is_deleting = "deletionTimestamp" in obj["metadata"]
         return found._replace(state=State.FAILED) if is_deleting else found
 

@@ -25,6 +25,8 @@ class Code(StrEnum):
     WAITING_FOR_DEPENDENCY = "WaitingForDependency"
     DEPENDENCY_FAILED = "DependencyFailed"
     WAITING_FOR_ROLLOUT = "WaitingForRollout"
+    WAITING_FOR_SOURCE = "WaitingForSource"
+    SOURCE_REFUSED = "SourceRefused"
     CACHED_RETRIEVAL_FAILED = "CachedRetrievalFailed"
     COMPUTE_RESOURCE_FAILED = "ComputeResourceFailed"
     APPLY_OVERRIDES_FAILED = "ApplyOverridesFailed"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from kubefed_py.api import names
-from kubefed_py.api.model import Model, Time
+from kubefed_py.api.model import Model, Subdomain, Time
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.selectors import LabelSelector
 from kubefed_py.api.typeconfig import HealthExpressions
@@ -67,11 +67,20 @@ class Dependency(Model):
     name: str
 
 
+class SourceReference(Model):
+    """A Secret or ConfigMap on the host, in the same namespace."""
+
+    name: Subdomain
+    """It must be labelled kubefed.io/source=true."""
+
+
 class FederatedSpec(Model):
     """A template, the members that get a copy of it, and how their copies differ."""
 
     template: dict[str, Any] | None = None
     """The object that members receive, less its name, namespace and kind."""
+    template_from: SourceReference | None = None
+    """Only for Secrets and ConfigMaps: the host's object whose data and type the copies follow."""
     placement: PlacementSpec | None = None
     """Which members receive it. Without one, existing copies are left as they are."""
     overrides: list[Override] | None = None
@@ -139,6 +148,8 @@ class FederatedStatus(Model):
 
     # Without this default, tools would take an object that has no status yet for done.
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
+    observed_source_version: str | None = None
+    """The resourceVersion of the object in spec.templateFrom that this status is about."""
     conditions: list[StatusCondition] | None = None
     clusters: list[MemberStatus] | None = None
     warnings: list[str] | None = None

@@ -57,6 +57,9 @@ LOST_ANNOTATION = "kubefed.io/record-was-lost"
 RECORD_LABEL = "kubefed.io/record-of"
 REVISION_LABEL = "kubefed.io/revision-of"
 
+# On a Secret or ConfigMap on the host that `spec.templateFrom` may name.
+SOURCE_LABEL = "kubefed.io/source"
+
 # On Federated* CRDs: the type that their objects wrap.
 TARGET_ANNOTATION = "kubefed.io/target-type"
 

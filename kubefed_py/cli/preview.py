@@ -44,7 +44,8 @@ def render(
     namespace: options.Namespace = None,
     source_roots: scenarios.SourceRoots = None,
     show_secrets: Annotated[
-        bool, typer.Option("--show-secrets", help="Do not mask what has a secret variable.")
+        bool,
+        typer.Option("--show-secrets", help="Do not mask what has a secret variable or a source."),
     ] = False,
     form: Annotated[
         output.Format, options.output_flag("JSON maps members to their copies.")

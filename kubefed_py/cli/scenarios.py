@@ -74,10 +74,12 @@ def load(manifests: "Manifests", host: HostOptions, namespace: str | None) -> "S
     if holds_fleet(manifests) or not manifests.documents:
         return offline(manifests, host, namespace)
     from kubefed_py.preview import stored
+    from kubefed_py.preview.sources import with_sources
 
     async def read(plane: "ControlPlane") -> "Scenario":
         scenario = await stored.scenario(plane, manifests, namespace)
-        return replace(scenario, snapshot=await stored.with_rollouts(plane, scenario.snapshot))
+        snapshot = await stored.with_rollouts(plane, scenario.snapshot)
+        return replace(scenario, snapshot=await with_sources(plane, snapshot))
 
     return host.run(read)
 

@@ -97,6 +97,8 @@ class StatusWriter:
         if obj.terminating and not outcomes:
             return None
         working = {name for name, outcome in outcomes.items() if outcome.in_progress}
+        if summary.is_rotated(obj.status, cached.plan):
+            working.clear()  # no new generation shows that the stored status is stale
         wait = self._waits[key] = _Wait(wait.since if wait else now, working)
         if (left := self._grace_left(wait, now)) > 0:
             return RequeueAfter(left)

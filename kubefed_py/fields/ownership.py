@@ -32,7 +32,13 @@ def tracking_id(obj: Json) -> str:
 
 def is_ours(live: Json) -> bool:
     """Whether `live` is our copy. The label alone proves nothing: controllers pass labels on."""
-    return managed_label(live) == "true" and (_we_own(live, LABEL) or _is_restored(live))
+    is_marked = managed_label(live) == "true" and not is_source(live)
+    return is_marked and (_we_own(live, LABEL) or _is_restored(live))
+
+
+def is_source(live: Json) -> bool:
+    """Whether `live` is labelled as a source, which we meet where the host is a member too."""
+    return bool(dig(live, "metadata", "labels", names.SOURCE_LABEL) == "true")
 
 
 def was_ours(live: Json) -> bool:

@@ -127,8 +127,9 @@ class CopyReconciler:
 
     def is_sensitive(self, key: Key) -> bool:
         """Whether the copy may hold a secret value, whatever its kind."""
-        owner = self.desired.owner(key)
-        return owner is None or owner.sensitive
+        owner, intent = self.desired.owner(key), self.intent(key)
+        has_source = isinstance(intent, Apply) and intent.copy.revision.source is not None
+        return owner is None or owner.sensitive or has_source
 
     def outcome(self, key: Key, intent: Intent) -> Outcome:
         """Return how far the member is with this intent."""

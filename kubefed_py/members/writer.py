@@ -157,6 +157,7 @@ class CopyWriter:
             raise BlockedError(Code.RETRIEVAL_FAILED, str(error)) from None
         if live is None:
             return Put(await self._create(copy, manifest))
+        _check_is_no_source(copy, live)
         await self._check_writable(key, live)
         copy, autoscaler = await self._counted(copy, live)
         seen = observe(live, copy)
@@ -336,6 +337,16 @@ async def orphan_fields(
         return await client.patch(target, Key.of(live), {"metadata": orphaned | (metadata or {})})
     except NotFoundError:
         return None
+
+
+def _check_is_no_source(copy: Copy, live: Json) -> None:
+    """Raise if `live` is a source. Its UID gives away one whose label has only just gone."""
+    revision = copy.revision
+    is_own = revision.source and revision.source.uid == live["metadata"]["uid"]
+    if is_own or ownership.is_source(live):
+        cause = f"{revision.target.kind} {revision.key} is a source, which is never written"
+        cure = "give the source and the federated object different names, or deselect this member"
+        raise BlockedError(Code.ALREADY_EXISTS, f"{cause}; {cure}")
 
 
 def _same(seen: Observed) -> dict[str, Any]:

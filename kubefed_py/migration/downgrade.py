@@ -78,6 +78,11 @@ def base_spec(host: HostSnapshot, planned: Planned, copies: Copies) -> Json:
         raise DowngradeError("spec.suspend: KubeFed would write the copies regardless; unset it")
     if isinstance(obj.revision, Condition):
         raise DowngradeError(obj.revision.message)
+    if obj.source_name:
+        raise DowngradeError(
+            "spec.templateFrom: KubeFed would empty the copies; put the values in spec.template "
+            "instead, or orphan the copies and delete the object"
+        )
     for intent in planned.plan.selected.values():
         if isinstance(intent, Hold) and intent.condition:
             raise DowngradeError(intent.condition.message)

@@ -24,6 +24,7 @@ from kubefed_py.plan.placement import Placement
 from kubefed_py.plan.pointers import Pointer
 from kubefed_py.plan.render import can_be_ignored
 from kubefed_py.plan.revisions import Revision, digest_of, revision_content
+from kubefed_py.plan.sources import SOURCE_TYPES
 
 _ORPHAN_ANNOTATIONS = (names.ORPHAN_ANNOTATION, *names.LEGACY_ORPHAN_ANNOTATIONS)
 _NO_APPROVALS: Mapping[str, Approval] = {}
@@ -162,7 +163,8 @@ class FederatedObject:
             terminating="deletionTimestamp" in metadata,
             orphans=any(annotations.get(name) == "true" for name in _ORPHAN_ANNOTATIONS),
             recreates=annotations.get(names.RECREATE_ANNOTATION) == "true",
-            sensitive=annotations.get(names.SENSITIVE_ANNOTATION) == "true",
+            sensitive=annotations.get(names.SENSITIVE_ANNOTATION) == "true"
+            or dig(spec, "templateFrom") is not None,
             delete_options=annotations.get(names.DELETE_OPTIONS_ANNOTATION),
             recorded=_recorded(listed, status, finalizers, known),
             is_annotated=listed is not None,
@@ -179,6 +181,11 @@ class FederatedObject:
     @property
     def has_finalizer(self) -> bool:
         return names.SYNC_FINALIZER in self.finalizers
+
+    @property
+    def source_name(self) -> str | None:
+        """The name in `spec.templateFrom`, if the spec is usable."""
+        return self.revision.source_name if isinstance(self.revision, Revision) else None
 
     @property
     def _entries(self) -> list[Json]:
@@ -198,6 +205,7 @@ class FederatedObject:
             return None
         spec = {
             "template": orjson.loads(self.revision.template),
+            "templateFrom": self.source_name and {"name": self.source_name},
             "overrides": orjson.loads(self.revision.given_overrides),
             "retainReplicas": self.revision.retains_replicas,
             "ignoreFields": list(map(pointers.spell, self.revision.ignored)),
@@ -307,6 +315,9 @@ def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Co
         spec = FederatedSpec.parse(
             {**given, "placement": None} if dig(given, "placement") else given
         )
+        if spec.template_from and kind.name not in SOURCE_TYPES:
+            problem = "is only for Secrets and ConfigMaps; write the object in spec.template"
+            raise FieldError("spec.templateFrom", problem)
         if spec.rollout:
             spec.rollout.check_waves()
         ignored = [
@@ -329,8 +340,9 @@ def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Co
         tuple(pointer for pointer in ignored if pointer != kinds.REPLICAS),
         scales,
         packed(given.get("overrides")),
-        has_template=spec.template is not None,
+        has_template=spec.template is not None or spec.template_from is not None,
         scales_data=deletes_its_claims(spec.template, "whenScaled"),
+        source_name=spec.template_from.name if spec.template_from else None,
     )
     needed = tuple(Needed(each.kind, each.name) for each in spec.depends_on or ())
     order = Order(bool(spec.suspend), needed, spec.rollout)

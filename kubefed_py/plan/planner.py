@@ -1,7 +1,8 @@
 """The plan: one intent for each member. Whatever is unknown or invalid means Hold."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import orjson
 
@@ -18,6 +19,7 @@ from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, read_placem
 from kubefed_py.plan.placement import Fleet, Member, Placement
 from kubefed_py.plan.render import Copy, render
 from kubefed_py.plan.revisions import Revision
+from kubefed_py.plan.sources import FIELD, SOURCE_CODES
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,11 @@ Intent = Apply | Remove | Orphan | Hold
 NamespacePlacement = Placement | Condition | None
 """The members that a namespace allows, or why that is not known. None allows all."""
 
+Fill = Callable[[Revision], Revision | Condition]
+"""Returns a revision with all that it refers to filled in, or why that cannot be done."""
+
+_UNFILLED = Condition.of(Code.WAITING_FOR_SOURCE, Problem.at(FIELD, "its source was not read"))
+
 
 @dataclass(frozen=True, slots=True)
 class Plan:
@@ -90,6 +97,8 @@ class Plan:
     """Why the object is not Ready until its rollout goes on."""
     has_copies: bool = True
     """False for a FederatedNamespace that is misnamed or only gives placement."""
+    source_version: str | None = None
+    """The resourceVersion of the source that the newest revision has its values from."""
     eventual: "Plan | None" = None
     """The plan before a feature held it back, if one did."""
 
@@ -117,6 +126,10 @@ class Adjustment:
     Equal adjustments give equal plans. A subclass overrides the step that it has a say in.
     """
 
+    def fill(self, revision: Revision) -> Revision | Condition:
+        """Return the revision with what it refers to filled in, or why that cannot be done."""
+        return revision
+
     def place(
         self,
         obj: FederatedObject,
@@ -128,9 +141,17 @@ class Adjustment:
         return None
 
     def hold_back(
-        self, wanted: Plan, kind: FederatedType, obj: FederatedObject, previous: Plan | None
+        self,
+        wanted: Plan,
+        kind: FederatedType,
+        obj: FederatedObject,
+        previous: Plan | None,
+        fill: Fill,
     ) -> Plan | None:
-        """Return the part of `wanted` that members may have for now, or None for all of it."""
+        """Return the part of `wanted` that members may have for now, or None for all of it.
+
+        Any revision but the object's own must pass through `fill` before it is rendered.
+        """
         return None
 
 
@@ -184,14 +205,28 @@ def plan(
         return Plan({}, failure=Condition.of(Reason.INVALID_NAME, problem), has_copies=False)
     if gives_only_placement(kind, obj.key, system_namespace):
         return placement_only_plan(obj)
+    fill = partial(filled, adjustments)
+    if isinstance(obj.revision, Revision) and (revision := fill(obj.revision)) is not obj.revision:
+        obj = replace(obj, revision=revision)
     wanted = _place(obj, namespace_placement, fleet, adjustments, previous and previous.wanted)
+    if isinstance(obj.revision, Revision) and obj.revision.source:
+        wanted = replace(wanted, source_version=obj.revision.source.version)
     if obj.kept:
         wanted = replace(wanted, kept=obj.kept)
     made = wanted
     for adjustment in adjustments:
-        if held_back := adjustment.hold_back(made, kind, obj, previous):
+        if held_back := adjustment.hold_back(made, kind, obj, previous, fill):
             made = replace(held_back, eventual=wanted)
     return made
+
+
+def filled(adjustments: Sequence[Adjustment], revision: Revision) -> Revision | Condition:
+    """Return the revision as it is rendered. Without its source, it would empty the copies."""
+    for adjustment in adjustments:
+        if isinstance(made := adjustment.fill(revision), Condition):
+            return made
+        revision = made
+    return _UNFILLED if revision.source_name and not revision.source else revision
 
 
 def _place(
@@ -311,9 +346,19 @@ def plan_for(
         warnings.append(failure.problem)
     # A move that cannot deliver must not take away: the old copy may be the only good one.
     others: Remove | Hold = Remove(obj.uid)
-    if failure:
+    if failure and failure.reason not in SOURCE_CODES:
         others = spared(f"keeps its copy until this is fixed: {failure.message}")
     return Plan(fleet, selected, others, warnings=tuple(warnings))
+
+
+def holds_up_removals(selected: Iterable[Apply | Hold]) -> bool:
+    """Whether the intents of the selected members are a reason to let others keep their copies.
+
+    A source that is lacking is none: it is no mistake in the spec. A move still waits for the new
+    member to be healthy.
+    """
+    held = (each.condition for each in selected if isinstance(each, Hold))
+    return any(why is None or why.reason not in SOURCE_CODES for why in held)
 
 
 def spared(why: str) -> Hold:

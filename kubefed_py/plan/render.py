@@ -38,6 +38,8 @@ LOCAL_ANNOTATIONS = (
     "deprecated.daemonset.template.generation",
     *names.COPY_ANNOTATIONS,
 )
+_SPEC_PART = 8
+"""How many digits of the hash of a copy with a source stay the same when that source changes."""
 _VERSION = re.compile(r"[a-z][-a-z0-9]*")
 
 
@@ -63,6 +65,11 @@ class Copy:
         manifest["metadata"].setdefault("annotations", {})[names.HASH_ANNOTATION] = self.hash
         return manifest
 
+    def is_rotation_of(self, earlier_hash: str | None) -> bool:
+        """Whether the copy with that hash differs from this in nothing but its source's values."""
+        is_same_spec = (earlier_hash or "").startswith(self.hash[:_SPEC_PART])
+        return is_same_spec and self.revision.source is not None
+
 
 def render(revision: Revision, member: Member, replicas: int | None = None) -> Copy:
     """Return a member's copy. Raises InvalidError if the template or an override is unusable."""
@@ -78,7 +85,18 @@ def render(revision: Revision, member: Member, replicas: int | None = None) -> C
     if revision.ignored:
         content += orjson.dumps(revision.ignored)
     digest = hashlib.sha256(content).hexdigest()[:32]
+    if revision.source:
+        digest = _hash_of_spec(revision, member)[:_SPEC_PART] + digest[_SPEC_PART:]
     return Copy(digest, pins, retains, tuple(warnings), revision, member, replicas)
+
+
+def _hash_of_spec(revision: Revision, member: Member) -> str:
+    """Return a hash of all that the member's copy is made from, but for its source's values."""
+    operations = [
+        (each.op, each.path, each.value) for each in revision.overrides.operations(member)
+    ]
+    spec = (orjson.loads(revision.template), revision.source_name, operations, revision.ignored)
+    return hashlib.sha256(orjson.dumps(spec, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 def can_be_ignored(pointer: Pointer) -> bool:
@@ -122,7 +140,7 @@ def _build(
 
 
 def _from_template(revision: Revision, warnings: list[str]) -> Json:
-    template: Json = orjson.loads(revision.template)
+    template = revision.whole_template()
     metadata = _map_at(template, "metadata", "spec.template.metadata")
     if metadata.pop("finalizers", None):
         warnings.append("spec.template.metadata.finalizers is not propagated")
@@ -172,7 +190,10 @@ def _finish(manifest: Json, warnings: list[str]) -> None:
         annotations.pop(local, None)
     if not annotations:
         del metadata["annotations"]
-    _map_at(metadata, "labels", "metadata.labels")[names.MANAGED_LABEL] = "true"
+    labels = _map_at(metadata, "labels", "metadata.labels")
+    if labels.pop(names.SOURCE_LABEL, None):
+        warnings.append(f"the label {names.SOURCE_LABEL} is not propagated: a copy is no source")
+    labels[names.MANAGED_LABEL] = "true"
 
 
 def _map_at(parent: Json, name: str, where: str) -> Json:

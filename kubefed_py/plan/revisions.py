@@ -4,12 +4,15 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubefed_py.objects import Key, Resource, dig, packed
+import orjson
+
+from kubefed_py.objects import Json, Key, Resource, dig, packed
 from kubefed_py.plan import kinds
 from kubefed_py.plan.overrides import Overrides
 from kubefed_py.plan.pointers import Pointer
+from kubefed_py.plan.sources import Source
 
-REVISED = ("template", "overrides", "retainReplicas", "ignoreFields")
+REVISED = ("template", "templateFrom", "overrides", "retainReplicas", "ignoreFields")
 """The fields of a spec that go wave by wave."""
 
 
@@ -43,6 +46,17 @@ class Revision:
     """Whether scaling it down deletes claims."""
     digest: str = ""
     """Set if it was read from a rollout's history."""
+    source_name: str | None = None
+    """The name in `spec.templateFrom`."""
+    source: Source | None = None
+    """What that object holds now. It is filled in for one plan, and never stored."""
+
+    def whole_template(self) -> Json:
+        """Return the template, with the fields of its source. The caller may change it."""
+        template: Json = orjson.loads(self.template)
+        if self.source:
+            self.source.merge_into(template)
+        return template
 
     @property
     def may_finish(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from kubefed_py.api.codes import Code
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import InvalidError, Problem
 from kubefed_py.api.rollout import RolloutSpec
@@ -20,6 +21,7 @@ from kubefed_py.plan.placement import Fleet, Member, Placement
 from kubefed_py.plan.planner import Apply
 from kubefed_py.plan.render import Copy, render
 from kubefed_py.plan.revisions import Revision
+from kubefed_py.plan.sources import Source
 from kubefed_py.preview.origin import TEMPLATE
 from kubefed_py.preview.schemas import ANY_KIND
 from kubefed_py.preview.snapshot import HostSnapshot, Planned
@@ -48,11 +50,13 @@ class CheckResult:
 def check_object(obj: Json, planned: Planned, fleet: Fleet | None) -> CheckResult:
     """Check the object and render its copies. Without a `fleet`, members are not checked."""
     result = CheckResult(list(_check_placement(obj, planned, fleet)))
-    revision = planned.obj.revision
+    revision = planned.revision
     health = planned.obj.health
     if health and (error := CelHealthCheck.of(health).error):
         result.failures.append(Problem.of(error))
-    if isinstance(revision, Condition):
+    if isinstance(revision, Condition) and revision.reason == Code.WAITING_FOR_SOURCE:
+        _check_without_source(result, planned, revision, fleet)
+    elif isinstance(revision, Condition):
         result.failures.append(revision.problem)
     elif fleet is None:
         _render(result, planned, revision, _presumed_members(revision))
@@ -77,6 +81,21 @@ def check_object(obj: Json, planned: Planned, fleet: Fleet | None) -> CheckResul
         if warning.message not in said and (warning.path or ())[:2] not in _CHECKED_HERE:
             result.warnings.append(warning)
     return result
+
+
+def _check_without_source(
+    result: CheckResult, planned: Planned, why: Condition, fleet: Fleet | None
+) -> None:
+    """Check what can be, of an object whose source may be yet to come, or may not be read."""
+    assert isinstance(planned.obj.revision, Revision)
+    revision = replace(planned.obj.revision, source=Source())
+    if why.problem not in planned.warnings:
+        result.warnings.append(why.problem)
+    result.samples = _samples(planned, revision, ())
+    if fleet is not None:
+        members = _recipients(planned, fleet, misplaced=bool(result.failures))
+        _check_overrides(result, revision, fleet, members)
+        _check_waves(result, planned.obj.order.rollout, fleet, members)
 
 
 def check_preference(obj: Json, fleet: Fleet) -> Iterator[Problem]:

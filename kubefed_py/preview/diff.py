@@ -26,6 +26,7 @@ from kubefed_py.preview.member_access import MemberAccess
 from kubefed_py.preview.member_diff import DryRunClient, MemberDiff
 from kubefed_py.preview.scenario import Edits, Expansion, PlanDiff
 from kubefed_py.preview.snapshot import HostSnapshot, ObjectId, Planned, TypeInNamespace
+from kubefed_py.preview.sources import with_sources
 from kubefed_py.redact import publishable
 from kubefed_py.status.cluster import why_read_only
 
@@ -89,8 +90,9 @@ async def _diff(
     for finding in request.expansion.findings:
         result.add(finding)
     before = await stored.with_objects(plane, before, _lists_to_read(before, edits, drift_in))
-    before = await stored.with_rollouts(plane, before)
+    before = await with_sources(plane, await stored.with_rollouts(plane, before))
     after = _with_strategies(edits.applied_to(before), request.expansion.strategies)
+    after = await with_sources(plane, after)
     result.notes += _notes_on_members(before, edits)
     if request.member_contexts is None:
         access = MemberAccess(plane, after, {})
@@ -158,6 +160,7 @@ def _lists_to_read(
         namespaces = {drift_in}
     retyped = {kind.name for kind in edits.retyped}
     edited = {(kind.name, ns) for kind, ns in edits.lists() | edits.driven_lists(snapshot)}
+    edited |= {(type_name, key.namespace) for type_name, key in edits.sources}
     for kind in snapshot.types:
         wanted = {ns for ns in namespaces if kind.federated.namespaced or not ns}
         wanted |= {ns for name, ns in edited if name == kind.name}

@@ -6,6 +6,7 @@ from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.objects import Json
 from kubefed_py.preview import explanation, stored
+from kubefed_py.preview.sources import with_sources
 from kubefed_py.redact import publishable
 
 
@@ -28,7 +29,7 @@ async def explain(
     if key not in snapshot.objects[kind]:
         raise named.not_found()
     snapshot = await stored.with_rollouts(plane, snapshot)
-    planned = snapshot.plan(kind, key)
+    planned = (await with_sources(plane, snapshot)).plan(kind, key)
     reported = planned.obj.status.get("warnings") or ()
     warnings = map(publishable, (*(each.message for each in planned.warnings), *reported))
     return {

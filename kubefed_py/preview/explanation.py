@@ -29,7 +29,7 @@ def explain(
         found = differences(before, after, show_secrets=show_secrets, sensitive=obj.sensitive)
         return [each.to_json() for each in found]
 
-    revision: Revision | Condition | None = obj.revision
+    revision: Revision | Condition | None = planned.revision
     later, overrides = [], []
     if intent != wanted:
         revision = intent.copy.revision if isinstance(intent, Apply) else None

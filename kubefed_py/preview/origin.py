@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import orjson
-
 from kubefed_py.api.model import Steps
 from kubefed_py.fields.schema import Violation, ViolationType
 from kubefed_py.objects import Json
@@ -26,7 +24,7 @@ class Origins:
     def __init__(self, copy: Copy, obj: Json) -> None:
         """`obj` is the federated object that `copy` was rendered from."""
         revision = copy.revision
-        template = orjson.loads(revision.template)
+        template = revision.whole_template()
         document = {"apiVersion": "", **template, "metadata": template.get("metadata") or {}}
         self._changes = []
         for operation in revision.overrides.operations(copy.member):

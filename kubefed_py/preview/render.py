@@ -29,7 +29,7 @@ class Rendering(NamedTuple):
     notes: list[str]
     """What rollouts hold back."""
     masked: set[str]
-    """The hashes of the copies that may hold a secret value which is not in the input's files."""
+    """The hashes of the copies that may hold a source's values, or secret ones from the host."""
 
 
 def render(
@@ -59,7 +59,7 @@ def render(
                 is_secret = obj.sensitive or planned.kind.name == "secrets"
             else:
                 is_secret = obj.sensitive and id(document) in built_ids
-            if is_secret:
+            if is_secret or copy.revision.source:
                 masked.add(copy.hash)
     scenario.warn_of_idle_preferences()
     for listed in copies.values():
@@ -106,7 +106,7 @@ def _report_errors(
     manifests: Manifests, document: Document, planned: Planned, members: Collection[str]
 ) -> None:
     """Add to `manifests` what is wrong with the object, or with its copies for `members`."""
-    plan, revision = planned.plan.wanted, planned.obj.revision
+    plan, revision = planned.plan.wanted, planned.revision
     errors = [plan.failure.problem] if plan.failure else []
     if isinstance(revision, Condition):
         errors.append(revision.problem)

@@ -1,12 +1,14 @@
 """The host as it would be once some files are applied. Nothing here talks to a cluster."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.api.conditions import Condition
 from kubefed_py.api.config import CONFIGS, ConfigSpec
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import FieldError, InvalidError, check_namespace
@@ -14,14 +16,19 @@ from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.scheduling import PREFERENCES, PreferenceSpec
 from kubefed_py.api.selectors import check_label
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
+from kubefed_py.features.sources import eligibility
 from kubefed_py.federate import wrapping
 from kubefed_py.federate.offline_types import guess_federated_type
 from kubefed_py.federate.upgrade import RECORDS, refuse_old_group
+from kubefed_py.fields.ownership import is_source
+from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.manifests.reader import Document, Manifests
 from kubefed_py.objects import Json, Key, Resource, dig, group_of
+from kubefed_py.plan.kinds import normalize
 from kubefed_py.plan.planner import Plan
+from kubefed_py.plan.sources import SOURCE_TYPES, Source
 from kubefed_py.preview.findings import DiffFinding
-from kubefed_py.preview.snapshot import HostSnapshot, ObjectId, Planned, TypeInNamespace
+from kubefed_py.preview.snapshot import HostSnapshot, ObjectId, Planned, SourceId, TypeInNamespace
 
 _INPUT_KINDS = (CLUSTERS, TYPE_CONFIGS, CONFIGS, PREFERENCES)
 # What the server and the controller put on a stored object, and an apply leaves there.
@@ -79,6 +86,8 @@ class Edits:
     objects: dict[ObjectId, Document] = field(default_factory=dict)
     retyped: list[FederatedType] = field(default_factory=list)
     """The types whose FederatedTypeConfig is in the input."""
+    sources: dict[SourceId, Source | Condition] = field(default_factory=dict)
+    """The input's Secrets and ConfigMaps that are labelled as sources."""
 
     @classmethod
     def read(
@@ -120,7 +129,12 @@ class Edits:
         for key, document in self.preferences.items():
             preferences[key] = _edited(preferences.get(key), document.obj, key)
         return replace(
-            base, types=self.types, clusters=clusters, objects=objects, preferences=preferences
+            base,
+            types=self.types,
+            clusters=clusters,
+            objects=objects,
+            preferences=preferences,
+            sources={**base.sources, **self.sources},
         )
 
     def _add(self, document: Document, base: HostSnapshot, namespace: Callable[[], str]) -> None:
@@ -139,6 +153,9 @@ class Edits:
         elif kind := self._type_of(obj, base):
             key = _key(obj, namespace) if kind.federated.namespaced else Key("", _checked_name(obj))
             self._put(self.objects, (kind, key), document)
+        elif target := _source_type(obj):
+            key = _key(obj, namespace)
+            self.sources[target.name, key] = eligibility.read(target, key, _as_stored(target, obj))
         elif not is_kustomization(obj):  # its build is among the documents
             _check_spelling(obj)
             self.manifests.warn(document, "is skipped: it is not a federated object")
@@ -278,6 +295,24 @@ class PlanDiff:
 
 def _is(obj: Json, resource: Resource) -> bool:
     return obj["kind"] == resource.kind and group_of(obj) == resource.group
+
+
+def _source_type(obj: Json) -> Resource | None:
+    """Return the type of a Secret or ConfigMap that is labelled as a source."""
+    targets = SOURCE_TYPES.values() if is_source(obj) else ()
+    return next((target for target in targets if _is(obj, target)), None)
+
+
+def _as_stored(target: Resource, given: Json) -> Json:
+    """Return a source from a file as the host would store it."""
+    obj = deepcopy(given)
+    for name in ("data", "binaryData"):
+        if not isinstance(obj.get(name), dict | None):
+            raise FieldError(name, "must be a map")
+    normalize(target, obj)
+    if target.name == SECRETS.name:
+        obj["type"] = obj.get("type") or "Opaque"
+    return obj
 
 
 def _check_spelling(obj: Json) -> None:

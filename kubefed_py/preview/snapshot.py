@@ -1,6 +1,6 @@
 """All that plans depend on, at one moment, for commands that have no watches."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,22 +16,31 @@ from kubefed_py.features.rollout.holdback import RolloutAdjustment, RolloutSnaps
 from kubefed_py.features.rollout.waves import Strategy, Wave
 from kubefed_py.features.scheduling.allotment import MemberReplicas, allot
 from kubefed_py.features.scheduling.preference import Preference, ReplicaSchedule, candidates
+from kubefed_py.features.sources import eligibility
+from kubefed_py.features.sources.adjustment import SourceAdjustment
+from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Fleet, Member
 from kubefed_py.plan.planner import (
     Adjustment,
+    Apply,
     NamespacePlacement,
     Plan,
+    filled,
     plan,
     read_namespace_placement,
 )
+from kubefed_py.plan.revisions import Revision
+from kubefed_py.plan.sources import SOURCE_TYPES, Source
 from kubefed_py.status.cluster import is_ready, why_read_only
 
 ObjectId = tuple[FederatedType, Key]
 """A federated object's type and key."""
 TypeInNamespace = tuple[FederatedType, str]
 """A type's objects in one namespace, or in all if that is empty."""
+SourceId = tuple[str, Key]
+"""The name of a source's type, and its key."""
 SUSPENDED = "waits while spec.suspend is true"
 
 
@@ -48,6 +57,13 @@ class Planned(NamedTuple):
     """What the controller acts on now. `plan.wanted` gives every member the newest revision."""
     schedule_warnings: tuple[Problem, ...] = ()
     """What the object's preference would report in its status."""
+    adjustments: Sequence[Adjustment] = ()
+
+    @property
+    def revision(self) -> Revision | Condition:
+        """The newest revision with its source's values, or why that cannot be had."""
+        given = self.obj.revision
+        return filled(self.adjustments, given) if isinstance(given, Revision) else given
 
     @property
     def warnings(self) -> tuple[Problem, ...]:
@@ -106,6 +122,8 @@ class HostSnapshot:
     """How far the objects' rollouts have come, by the key of the FleetRollout."""
     has_rollouts: bool = False
     """Whether `rollouts` was read. If not, no rollout holds a plan back."""
+    sources: Mapping[SourceId, Source | Condition] = field(default_factory=dict)
+    """What `spec.templateFrom` may name. Any other is missing."""
 
     @cached_property
     def fleet(self) -> Fleet:
@@ -165,6 +183,8 @@ class HostSnapshot:
         adjustments: list[Adjustment] = [schedule] if schedule else []
         if self.has_rollouts:
             adjustments.append(RolloutAdjustment(rollout))
+        if kind.name in SOURCE_TYPES:
+            adjustments.append(self._sources_in(kind, key.namespace))
         made = plan(
             kind,
             obj,
@@ -175,7 +195,22 @@ class HostSnapshot:
         )
         said = {each.message for each in made.wanted.warnings}
         warnings = tuple(each for each in warnings if each.message not in said)
-        return Planned(kind, obj, namespace_placement, schedule, rollout, made, warnings)
+        if any(isinstance(i, Apply) and i.copy.revision.source for i in made.selected.values()):
+            obj = replace(obj, sensitive=True)  # it may be only an earlier release that has one
+        return Planned(
+            kind, obj, namespace_placement, schedule, rollout, made, warnings, adjustments
+        )
+
+    def _sources_in(self, kind: FederatedType, namespace: str) -> SourceAdjustment:
+        sources = {
+            key.name: found
+            for (type_name, key), found in self.sources.items()
+            if (type_name, key.namespace) == (kind.name, namespace)
+        }
+        if (kind.name, namespace) == (SECRETS.name, self.system_namespace):
+            for key in map(eligibility.credentials_of, self.clusters.values()):
+                sources[key.name] = eligibility.holds_credentials(SECRETS, key)
+        return SourceAdjustment(sources)
 
     def _namespace_placement(self, kind: FederatedType, key: Key) -> NamespacePlacement:
         if not kind.target.namespaced:

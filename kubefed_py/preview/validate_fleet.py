@@ -13,6 +13,7 @@ from kubefed_py.objects import Json, Resource, dig, maps_in
 from kubefed_py.preview import stored
 from kubefed_py.preview.member_access import MemberAccess
 from kubefed_py.preview.scenario import Edits, Scenario
+from kubefed_py.preview.sources import with_sources
 from kubefed_py.preview.validate import Validation, ValidationReport
 from kubefed_py.redact import publishable
 
@@ -29,6 +30,7 @@ async def validate(
     edits = Edits.read(manifests, snapshot, lambda: namespace or plane.default_namespace)
     lists = edits.lists() | edits.driven_lists(snapshot)
     scenario = Scenario.of(edits, await stored.with_objects(plane, snapshot, lists))
+    scenario = Scenario(edits, await with_sources(plane, scenario.snapshot))
     access = MemberAccess.as_caller(plane, scenario.snapshot, member_contexts)
     validation = Validation.of(scenario)
     schemas: dict[str, Schemas] = {}

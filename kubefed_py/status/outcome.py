@@ -15,6 +15,7 @@ FAILURE_CODES = frozenset(
         Code.COMPUTE_RESOURCE_FAILED,
         Code.APPLY_OVERRIDES_FAILED,
         Code.DEPENDENCY_FAILED,
+        Code.SOURCE_REFUSED,
         Code.ALREADY_EXISTS,
         Code.MANAGED_LABEL_FALSE,
         Code.FIELD_CONFLICT,

@@ -24,6 +24,7 @@ _TRANSIENT_CODES = (
     Code.WAITING_FOR_DEPENDENCY,
     Code.DEPENDENCY_FAILED,
     Code.WAITING_FOR_ROLLOUT,
+    Code.WAITING_FOR_SOURCE,
 )
 
 
@@ -41,8 +42,8 @@ def build(
 ) -> Json:
     """Return the status to store. It equals the stored one unless something has changed."""
     old = obj.status
-    same_generation = old.get("observedGeneration") == obj.generation
-    stored = {e["name"]: e for e in old.get("clusters") or []} if same_generation else {}
+    same_input = old.get("observedGeneration") == obj.generation and not is_rotated(old, plan)
+    stored = {e["name"]: e for e in old.get("clusters") or []} if same_input else {}
     clusters = []
     planned = (each.message for each in plan.warnings[:_MOST_WARNINGS])
     warnings = set(map(publishable, (*planned, *more_warnings)))
@@ -60,11 +61,18 @@ def build(
         *conditions.ready_conditions(obj, plan, clusters, now),
     ]
     status: Json = {"observedGeneration": obj.generation, "conditions": summary}
+    if plan.source_version:
+        status["observedSourceVersion"] = plan.source_version
     if clusters:
         status["clusters"] = clusters
     if warnings:
         status["warnings"] = sorted(warnings)[:_MOST_WARNINGS]
     return status
+
+
+def is_rotated(stored: Json, plan: Plan) -> bool:
+    """Whether the stored status is about another version of the object's source."""
+    return stored.get("observedSourceVersion") not in (None, plan.source_version)
 
 
 def in_rollout(outcome: Outcome, plan: Plan, member: str) -> Outcome:

@@ -50,6 +50,15 @@ spec:
                 description: The object that members receive, less its name, namespace and kind.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              templateFrom:
+                description: 'Only for Secrets and ConfigMaps: the host''s object whose data and type the copies follow.'
+                properties:
+                  name:
+                    description: It must be labelled kubefed.io/source=true.
+                    type: string
+                required:
+                - name
+                type: object
               placement:
                 description: Which members receive it. Without one, existing copies are left as they are.
                 properties:
@@ -259,6 +268,9 @@ spec:
                 default: -1
                 format: int64
                 type: integer
+              observedSourceVersion:
+                description: The resourceVersion of the object in spec.templateFrom that this status is about.
+                type: string
               conditions:
                 items:
                   description: One aspect of an object's state.

@@ -82,6 +82,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if .Values.sources.enabled }}
+  # For spec.templateFrom. Only those labelled kubefed.io/source are asked for.
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [list, watch]
+  {{- end }}
   {{- if .Values.cleanup.enabled }}
   {{- include "kubefed.cleanupRules" . | nindent 2 }}
   {{- end }}

@@ -44,8 +44,8 @@ def fault(start: Needed, depends_on: Lookup) -> Condition | None:
 
 
 def has_content(seen: Observed, copy: Copy) -> bool:
-    """Whether writing `copy` would only repair drift, or move replicas."""
-    if seen.hash == copy.hash:
+    """Whether writing `copy` would only repair drift, move replicas, or follow its source."""
+    if seen.hash == copy.hash or copy.is_rotation_of(seen.hash):
         return True
     is_scheduled = copy.replicas is not None
     return is_scheduled and seen.hash == render(copy.revision, copy.member, seen.replicas).hash

@@ -17,7 +17,17 @@ from kubefed_py.features.rollout import releases
 from kubefed_py.features.rollout.waves import Strategy
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject, RolloutRevision, read_revision
-from kubefed_py.plan.planner import Adjustment, Apply, Hold, Plan, Remove, render_copies, spared
+from kubefed_py.plan.planner import (
+    Adjustment,
+    Apply,
+    Fill,
+    Hold,
+    Plan,
+    Remove,
+    holds_up_removals,
+    render_copies,
+    spared,
+)
 from kubefed_py.plan.revisions import Revision, digest_of
 
 LEAVE_ROLLOUT = (
@@ -73,9 +83,14 @@ class RolloutAdjustment(Adjustment):
     """None while the rollout's state has yet to be read."""
 
     def hold_back(
-        self, wanted: Plan, kind: FederatedType, obj: FederatedObject, previous: Plan | None
+        self,
+        wanted: Plan,
+        kind: FederatedType,
+        obj: FederatedObject,
+        previous: Plan | None,
+        fill: Fill,
     ) -> Plan:
-        return _pruned(_by_release(wanted, kind, obj, self.rollout, previous), obj)
+        return _pruned(_by_release(wanted, kind, obj, self.rollout, previous, fill), obj)
 
 
 def _pruned(plan: Plan, obj: FederatedObject) -> Plan:
@@ -97,6 +112,7 @@ def _by_release(
     obj: FederatedObject,
     rollout: RolloutSnapshot | None,
     previous: Plan | None,
+    fill: Fill,
 ) -> Plan:
     """Return the plan in which each member gets the revision of the release it is given."""
     latest = obj.rollout_revision
@@ -126,11 +142,13 @@ def _by_release(
             selected[member] = Hold(Condition(Code.WAITING_FOR_ROLLOUT, why))
     for digest, members in older.items():
         revision = _revision(kind, obj, digest, rollout, previous)
+        if isinstance(revision, Revision):
+            revision = fill(revision)
         who = [wanted.fleet[member] for member in members]
         selected |= render_copies(obj, revision, who, wanted.replicas or {}, previous)
     behind = {member: why for members in older.values() for member in members}
     others = wanted.others
-    if isinstance(others, Remove) and any(isinstance(each, Hold) for each in selected.values()):
+    if isinstance(others, Remove) and holds_up_removals(selected.values()):
         others = spared("keeps its copy until the rollout has reached every selected member")
     summary = _orphaned(rollout) if latest.released_by else _summary(rollout, obj, name, wanted)
     judged = rollout.status.members or [] if summary and summary.stalled else []
@@ -195,7 +213,7 @@ def _revision(
     """Return an earlier revision of the object, or why it cannot be had."""
     for known in previous.selected.values() if previous else ():
         if isinstance(known, Apply) and known.copy.revision.digest == digest:
-            return known.copy.revision
+            return known.copy.revision  # any values of a source in it are filled in anew
     if (content := rollout.content(digest)) is None:
         message = "its revision is no longer stored, so its copy is left as it is"
         return Condition(Code.COMPUTE_RESOURCE_FAILED, message)
