@@ -88,6 +88,13 @@ def test_base_spec_refuses(spec, options, cure):
         downgrade.base_spec(*surveyed(spec, {"a": copy()}, **options))
 
 
+def test_an_object_with_a_source_is_refused():
+    kind, spec = TYPES["Secret"], {"placement": on(), "templateFrom": {"name": "tls"}}
+    host = HostSnapshot(ConfigSpec(scope="Cluster"), [kind], objects={kind: {KEY: federated(spec)}})
+    with pytest.raises(DowngradeError, match="templateFrom: KubeFed would empty the copies"):
+        downgrade.base_spec(host, host.plan(kind, KEY), {})
+
+
 def test_an_object_in_the_way_stops_kubefed_too():
     spec = {"placement": on("b")}
     assert downgrade.base_spec(*surveyed(spec, {}, status=reporting("ManagedLabelFalse"))) == spec

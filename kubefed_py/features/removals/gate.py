@@ -31,6 +31,7 @@ from kubefed_py.objects import Json, Key, Resource
 from kubefed_py.plan.data import CopyId
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.planner import Intent, Remove
+from kubefed_py.plan.sources import SOURCE_CODES
 from kubefed_py.status.observed import Observed
 from kubefed_py.status.outcome import Outcome
 
@@ -286,6 +287,8 @@ class RemovalGate:
 
         def is_healthy(member: str) -> bool:
             outcome = plans.assigned_outcome(obj, cached, member)
+            if outcome and outcome.code in SOURCE_CODES:  # it keeps the values that it had
+                return has_copy(member)
             return outcome is not None and outcome.state is State.HEALTHY
 
         def has_copy(member: str) -> bool:
