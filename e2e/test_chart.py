@@ -114,6 +114,7 @@ async def test_its_rights_serve_default_and_later_types(fleet, namespace):
     await live_and_die(fleet, "ConfigMap", Key(namespace, "a"), Case(data(a="b"), "data/a"))
     await fleet.kubefedctl("enable", ROLES.name)
     await live_and_die(fleet, FederatedType.wrapping(ROLES), Key(namespace, "a"), Case({}))
+    await fleet.follows_a_source(Key(namespace, "source"), fleet.members[0])
     assert "forbidden" not in fleet.controller.log()
 
 

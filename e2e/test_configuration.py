@@ -177,6 +177,7 @@ async def test_namespaced_scope_needs_only_namespaced_rights(plane):
     await limit.ready()
     await limit.delete()
     await second.has(*obj.copy)
+    await fleet.follows_a_source(plane.key("source"), first)
 
     for name in ("namespaces", "clusterroles.rbac.authorization.k8s.io"):
         stopped = {"status/propagationController": "NotRunning"}

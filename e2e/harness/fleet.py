@@ -11,7 +11,7 @@ import pytest
 
 from e2e.harness.cluster import Cluster
 from e2e.harness.commands import fork_controller, kubefedctl
-from e2e.harness.federated import KINDS, Federated
+from e2e.harness.federated import KINDS, Federated, on
 from e2e.harness.sweeper import Sweeper
 from e2e.harness.waiting import eventually
 from kubefed_py.admin.join import JoinRequest, join
@@ -20,7 +20,7 @@ from kubefed_py.admin.unjoin import unjoin
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.config import CONFIGS
-from kubefed_py.kube.builtin import NAMESPACES
+from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.transport import Transport
 from kubefed_py.objects import Key, dig
@@ -123,6 +123,14 @@ class Fleet:
         await self.host.create(kind.federated, kind.federated.manifest(key, metadata, spec=spec))
         self.created.append(Federated(self.host, kind, key))
         return self.created[-1]
+
+    async def follows_a_source(self, key, member):
+        """Check that a ConfigMap that is labelled as a source reaches the member."""
+        labelled = {"labels": {names.SOURCE_LABEL: "true"}}
+        await self.host.create(CONFIG_MAPS, CONFIG_MAPS.manifest(key, labelled, data={"a": "1"}))
+        spec = {"templateFrom": {"name": key.name}, "placement": on(member)}
+        obj = await self.create("ConfigMap", key, **spec)
+        await member.has(*obj.copy, {"data/a": "1"})
 
     async def clean_up(self):
         """Delete what a test created. Namespaces finish terminating in the background."""

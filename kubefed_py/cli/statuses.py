@@ -12,7 +12,12 @@ from kubefed_py.objects import Json
 # With more members than this, one column counts them.
 _MOST_COLUMNS = 8
 _MOST_CAUSES = 5
-_WAITING = (Code.WAITING_FOR_REMOVAL, Code.WAITING_FOR_ROLLOUT, Code.WAITING_FOR_DEPENDENCY)
+_WAITING = (
+    Code.WAITING_FOR_REMOVAL,
+    Code.WAITING_FOR_ROLLOUT,
+    Code.WAITING_FOR_DEPENDENCY,
+    Code.WAITING_FOR_SOURCE,
+)
 _COLOURS = {
     **dict.fromkeys((*Code, *Reason, State.FAILED, "NoMemberSelected", "False"), "red"),
     **dict.fromkeys((*_WAITING, Code.PENDING, State.PROGRESSING, "Deleting"), "yellow"),
