@@ -67,7 +67,7 @@ class Dependency(Model):
     name: str
 
 
-class SourceReference(Model):
+class TemplateSource(Model):
     """A Secret or ConfigMap on the host, in the same namespace."""
 
     name: Subdomain
@@ -79,7 +79,7 @@ class FederatedSpec(Model):
 
     template: dict[str, Any] | None = None
     """The object that members receive, less its name, namespace and kind."""
-    template_from: SourceReference | None = None
+    template_from: TemplateSource | None = None
     """Only for Secrets and ConfigMaps: the host's object whose data and type the copies follow."""
     placement: PlacementSpec | None = None
     """Which members receive it. Without one, existing copies are left as they are."""

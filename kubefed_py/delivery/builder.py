@@ -29,7 +29,7 @@ _FETCHES_AT_ONCE = 4
 _LONGEST_STEP = 300.0
 
 
-class Source(Protocol):
+class SourceRevision(Protocol):
     """One revision of a source: a commit, a Flux artifact or a packaged chart."""
 
     @property
@@ -50,7 +50,7 @@ class Source(Protocol):
 class SourceRepository(Protocol):
     """A Git repository or a chart repository."""
 
-    async def resolve(self, folder: Path) -> Source: ...
+    async def resolve(self, folder: Path) -> SourceRevision: ...
 
 
 class _Failure(NamedTuple):
@@ -95,7 +95,7 @@ class Builder:
 
     async def resolve(
         self, key: DeliveryKey, repository: SourceRepository, timeout: float
-    ) -> Source:
+    ) -> SourceRevision:
         async with (
             self._lookups.acquired(key),
             self._scratch() as folder,
@@ -106,7 +106,7 @@ class Builder:
     async def build(
         self,
         key: DeliveryKey,
-        source: Source,
+        source: SourceRevision,
         request: Json,
         timeout: float,
     ) -> bytes:
@@ -126,7 +126,7 @@ class Builder:
         return answer
 
     async def _fetch_and_build(
-        self, source: Source, request: Json, timeout: float
+        self, source: SourceRevision, request: Json, timeout: float
     ) -> bytes | _Failure:
         files = {"kustomize": _program("kustomize", self._settings.kustomize)}
         if request["kind"] == HELM_RELEASES.kind:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
 from kubefed_py.delivery.apply.inventory import Objects
-from kubefed_py.delivery.builder import Builder, Source
+from kubefed_py.delivery.builder import Builder, SourceRevision
 from kubefed_py.delivery.inputs import Inputs
 from kubefed_py.delivery.models import DeliverySpec, Git, SourceReference
 from kubefed_py.delivery.source.git import Repository
@@ -34,11 +34,11 @@ class Loader(ABC, Generic[Spec]):
     """What `load` has to say in `status.warnings`."""
 
     @abstractmethod
-    async def resolve(self) -> Source:
+    async def resolve(self) -> SourceRevision:
         """Return the source's current revision."""
 
     @abstractmethod
-    async def load(self, source: Source, placement: Json | None) -> Objects:
+    async def load(self, source: SourceRevision, placement: Json | None) -> Objects:
         """Return the federated objects of this revision."""
 
     async def placement(self) -> Json | None:
@@ -47,7 +47,7 @@ class Loader(ABC, Generic[Spec]):
 
     async def _resolve_files(
         self, reference: SourceReference | None, git: Git | None, where: str
-    ) -> Source:
+    ) -> SourceRevision:
         """Return the revision of a Flux source or of a Git repository, named at `where`."""
         if reference:
             return await self.inputs.artifact(reference, where)

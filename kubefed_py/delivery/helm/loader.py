@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import orjson
 
 from kubefed_py.delivery.apply.inventory import Objects
-from kubefed_py.delivery.builder import Source
+from kubefed_py.delivery.builder import SourceRevision
 from kubefed_py.delivery.helm import fleet
 from kubefed_py.delivery.helm.build import ChartRequest, secrets_in
 from kubefed_py.delivery.helm.fleet import ChartMember
@@ -27,7 +27,7 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
 
     members: Callable[[], Awaitable[list[ChartMember]]] = field(kw_only=True)
 
-    async def resolve(self) -> Source:
+    async def resolve(self) -> SourceRevision:
         chart = self.spec.chart
         if chart.repository is None:
             return await self._resolve_files(chart.source_ref, chart.git, "spec.chart")
@@ -38,7 +38,7 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         )
         return await self.builder.resolve(self.inputs.owner, repository, self.spec.timeout_seconds)
 
-    async def load(self, source: Source, placement: Json | None) -> Objects:
+    async def load(self, source: SourceRevision, placement: Json | None) -> Objects:
         spec, owner = self.spec, self.inputs.owner
         texts = [await self._text(each) for each in spec.values_from or []]
         members = fleet.selected(await self.members(), spec.placement)

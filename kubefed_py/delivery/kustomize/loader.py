@@ -7,7 +7,7 @@ import orjson
 
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.delivery.apply.inventory import Objects
-from kubefed_py.delivery.builder import Source
+from kubefed_py.delivery.builder import SourceRevision
 from kubefed_py.delivery.inputs import find_crds
 from kubefed_py.delivery.kustomize.build import built_in_schema
 from kubefed_py.delivery.kustomize.kubeconfig import placement_by_kubeconfig
@@ -23,7 +23,7 @@ from kubefed_py.objects import Json
 class KustomizationLoader(Loader[KustomizationSpec]):
     """Builds a folder with kustomize, and fills in its variables."""
 
-    async def resolve(self) -> Source:
+    async def resolve(self) -> SourceRevision:
         return await self._resolve_files(self.spec.source_ref, self.spec.git, "spec")
 
     async def placement(self) -> Json | None:
@@ -37,7 +37,7 @@ class KustomizationLoader(Loader[KustomizationSpec]):
             clusters = await host.client.items(CLUSTERS, host.system_namespace)
             return placement_by_kubeconfig(reference, data, clusters)
 
-    async def load(self, source: Source, placement: Json | None) -> Objects:
+    async def load(self, source: SourceRevision, placement: Json | None) -> Objects:
         spec = self.spec
         variables, secret = await self._variables()
         self.secrets.extend((variables or {}).values())

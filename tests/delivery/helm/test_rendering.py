@@ -1,3 +1,4 @@
+from kubefed_py.objects import Key
 import json
 import tempfile
 from pathlib import Path
@@ -9,7 +10,7 @@ from e2e.harness.gitserver import write
 from e2e.harness.helm import run_helm
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.helm import render, staging, templates
-from kubefed_py.delivery.helm.render import Chart, RenderInput
+from kubefed_py.delivery.helm.render import Chart, RenderInput, RenderOptions
 from kubefed_py.delivery.models import Recipe
 from kubefed_py.delivery.source import programs
 from kubefed_py.delivery.source.archive import unpack
@@ -41,8 +42,7 @@ async def helm():
 
 @pytest.fixture
 def options(helm, kustomize):
-    release = {"name": "web", "namespace": "shop", "recipe": Recipe()}
-    return release | {"helm": helm, "kustomize": kustomize}
+    return RenderOptions(Key("shop", "web"), Recipe(), helm, kustomize)
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_a_render_gets_its_inputs_and_keeps_crds_and_hooks(load, options):
     )
     apis = ("a.io/v1/B", "policy/v1", '"bad')
     inputs = RenderInput({"gone": None, "text": "yes"}, "v1.31.2", apis, True)
-    rendered = chart.render(inputs, **options)
+    rendered = chart.render(inputs, options)
     assert [(each.obj["metadata"]["name"], each.file) for each in rendered.manifests] == [
         ("crd-1", "crds/two.yaml"),
         ("crd-2", "crds/two.yaml"),
@@ -128,10 +128,11 @@ def test_patches_reach_hooks_and_crds_and_keep_the_order(load, options):
         ),
     ]
     images, common = [{"name": "web", "newTag": "2"}], {"labels": {"team": "a"}}
-    options["recipe"] = Recipe.parse(
+    recipe = Recipe.parse(
         {"patches": patches, "images": images, "commonMetadata": common, "targetNamespace": "no"}
     )
-    crd, pod, *twins = manifests = chart.render(given(), **options).manifests
+    options = options._replace(recipe=recipe)
+    crd, pod, *twins = manifests = chart.render(given(), options).manifests
     assert [Path(each.file).stem for each in manifests] == ["crd", "pod", "a", "b"]
     assert crd.obj["metadata"] == {"name": "renamed", "labels": {"team": "a"}}
     assert pod.obj["spec"]["containers"][0]["image"] == "web:2"
@@ -161,7 +162,7 @@ def test_an_error_names_the_template_and_no_value(load, options, tmp_path, templ
     values = {"word": "hunter2", "pin": 73737373}
     values |= {"broken": "a {{ hunter3 }}", "failing": "a {{ .Values.hunter4.b }}"}
     with pytest.raises(InvalidError) as caught:
-        chart.render(given(values), **options)
+        chart.render(given(values), options)
     assert expected in str(caught.value)
     assert not any(each in str(caught.value).lower() for each in ("hunter", "737", str(tmp_path)))
 
@@ -185,14 +186,14 @@ async def test_a_schema_is_checked_but_its_references_are_not_followed(load, opt
             }
         )
     # The server has gone, so a reference that is followed fails the render.
-    chart.render(given({"far": 1}), **options)
+    chart.render(given({"far": 1}), options)
     assert [each.split()[0] for each in chart.warnings] == [
         "charts/sub.tgz/charts/inner.tgz/values.schema.json",
         "charts/sub.tgz/values.schema.json",
         "values.schema.json",
     ]
     with pytest.raises(InvalidError, match=r"at '/word': does not match pattern$"):
-        chart.render(given({"word": "hunter2"}), **options)
+        chart.render(given({"word": "hunter2"}), options)
 
 
 def test_dependencies_links_ignored_files_and_values_files(load, options):
@@ -214,7 +215,7 @@ def test_dependencies_links_ignored_files_and_values_files(load, options):
         },
         values_files=["small.yaml", "./prod.yaml"],
     )
-    rendered = chart.render(given(), **options)
+    rendered = chart.render(given(), options)
     assert data_of(rendered) == [{"k": "big a"}, {"k": 14}]
     assert rendered.manifests[0].file == "charts/b/templates/b.yaml"
 
@@ -255,7 +256,7 @@ def test_limits_count_unpacked_subcharts_and_objects(load, options, monkeypatch)
         with monkeypatch.context() as patch:
             patch.setattr(render, limit, 1)
             with pytest.raises(InvalidError, match="renders over 32 MiB or 5000 objects"):
-                chart.render(given(), **options)
+                chart.render(given(), options)
 
 
 async def test_what_helm_packages_renders_within_a_workers_limits(options, tmp_path):
@@ -267,12 +268,12 @@ async def test_what_helm_packages_renders_within_a_workers_limits(options, tmp_p
     chart = Chart.load(Tree(tmp_path / "source", filtered=True), None, tmp_path)
     limited = tmp_path / "helm"
     limit = f"ulimit -d {programs.MOST_MEMORY // 1024}"
-    limited.write_text(f'#!/bin/sh\n{limit}\nexec {options["helm"]} "$@"')
+    limited.write_text(f'#!/bin/sh\n{limit}\nexec {options.helm} "$@"')
     limited.chmod(0o700)
-    options["helm"] = str(limited)
-    assert data_of(chart.render(given(), **options)) == [{"k": "v"}]
+    options = options._replace(helm=str(limited))
+    assert data_of(chart.render(given(), options)) == [{"k": "v"}]
     with pytest.raises(InvalidError, match=r"^the chart needs too much memory"):
-        chart.render(given({"greedy": True}), **options)
+        chart.render(given({"greedy": True}), options)
 
 
 @pytest.mark.parametrize(
@@ -311,7 +312,7 @@ def test_chance_and_the_clock_are_refused_by_field(load, options):
     named = config_map("n{{ randAlphaNum 20 }}", "test,post-install")
     chart = load({"templates/a.yaml": fields, "templates/b.yaml": named})
     with pytest.raises(InvalidError) as caught:
-        chart.check_repeatable(given(), chart.render(given(), **options), **options)
+        chart.check_repeatable(given(), chart.render(given(), options), options)
     assert str(caught.value).startswith(
         "the chart renders differently each time: "
         "ConfigMap a in templates/a.yaml (data.year, data.day, data.word, data.id, data.hash), "
@@ -323,7 +324,7 @@ def test_the_clock_in_a_value_is_refused(load, options):
     chart = load({"templates/a.yaml": config_map(k="{{ tpl .Values.at . }}")})
     inputs = given({"at": "{{ now | unixEpoch }}"})
     with pytest.raises(InvalidError, match=r"\(data.k\)"):
-        chart.check_repeatable(inputs, chart.render(inputs, **options), **options)
+        chart.check_repeatable(inputs, chart.render(inputs, options), options)
 
 
 def test_what_is_never_delivered_may_differ(load, options):
@@ -332,8 +333,8 @@ def test_what_is_never_delivered_may_differ(load, options):
     text += config_map("gone", k="{{ now | quote }}")
     text += config_map("alert", k="now {{ `{{ now }}` }} {{ .Values.now }}{{/* now */}}")
     delete = {"target": {"name": "gone"}, "patch": "{$patch: delete, kind: A, metadata: {name: a}}"}
-    options["recipe"] = Recipe.parse({"patches": [delete]})
+    options = options._replace(recipe=Recipe.parse({"patches": [delete]}))
     chart = load({"templates/a.yaml": text})
-    first = chart.render(given(), **options)
+    first = chart.render(given(), options)
     assert len(first.manifests) == 3
-    chart.check_repeatable(given(), first, **options)
+    chart.check_repeatable(given(), first, options)
