@@ -99,6 +99,8 @@ class _Case:
     """The change that it came with. None if an earlier process held it."""
     arrived: float = field(default_factory=time.monotonic)
     intent: Intent | None = None
+    uid: str | None = None
+    """The object that is inspected and judged. One that replaces it is a new case."""
     outcome: Outcome | None = None
     """The last verdict, unless that let it go."""
     has_passed: bool = False
@@ -318,13 +320,13 @@ class RemovalGate:
                     wanted[name, key] = _Wanted(copies, intent, removal, seen.uid)
         for copy in ended:
             del self._cases[copy]
-        for copy, (_, intent, removal, _) in wanted.items():
+        for copy, (_, intent, removal, uid) in wanted.items():
             case = self._cases.get(copy)
-            if case is None or case.intent not in (None, intent):
+            if case is None or case.intent not in (None, intent) or case.uid not in (None, uid):
                 case = self._cases[copy] = _Case(self._arrivals.add())
             if case.intent is None and removal.held_for:
                 case.change = None
-            case.intent = intent
+            case.intent, case.uid = intent, uid
         return wanted
 
     async def _inspect(self, wanted: Mapping[CopyId, _Wanted]) -> set[CopyId]:
@@ -340,14 +342,14 @@ class RemovalGate:
         }
 
         async def inspect(copy: CopyId) -> None:
-            (copies, _, removal, _), case = wanted[copy], self._cases[copy]
+            (copies, _, removal, uid), case = wanted[copy], self._cases[copy]
             seen, leaving = copies.observed(removal.key), inside.get(copy, {})
             if removal.disposable:  # only the order matters
                 found = Contents(copies=tuple(leaving))
-            elif seen is None or await copies.desired.is_hosts_own(removal.key, seen.uid):
+            elif seen is None or await copies.desired.is_hosts_own(removal.key, uid):
                 found = Contents()
             else:
-                found = await inspector.contents(removal.target, removal.key, seen.uid, leaving)
+                found = await inspector.contents(removal.target, removal.key, uid, leaving)
             case.contents, case.leaving = found, leaving
 
         await for_each(outdated, inspect)
