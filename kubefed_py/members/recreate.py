@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kubefed_py.api.codes import Code
 from kubefed_py.fields import ownership
@@ -23,6 +23,15 @@ if TYPE_CHECKING:
 
 # Each try deletes the copy, which restarts its pods.
 _PAUSE_AFTER_FAILURE = 600.0
+# A copy that has been gone for longer, as during a pause or a suspension, is too stale to put back.
+_RESTORABLE_FOR = 600.0
+
+
+class _Deleted(NamedTuple):
+    """A copy that we have deleted, and when the member was last known to have it."""
+
+    copy: Json
+    last_seen: float
 
 
 async def check_successor(writer: CopyWriter, copy: Copy, live: Json) -> None:
@@ -40,7 +49,7 @@ class Recreator:
 
     copies: "CopyReconciler"
     writer: CopyWriter
-    deleted: dict[Key, Json] = field(default_factory=dict)
+    deleted: dict[Key, _Deleted] = field(default_factory=dict)
     """The copies that we have deleted, until they are created anew or put back."""
 
     async def delete(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
@@ -59,7 +68,8 @@ class Recreator:
             return False
         if await copies.desired.is_hosts_own(key, live["metadata"]["uid"]):
             return False
-        self.deleted[key] = live  # first, since a delete that fails may have happened
+        # Saved first, since a delete that fails may have happened.
+        self.deleted[key] = _Deleted(live, time.monotonic())
         if left := await self.writer.delete(key, observe(live, None), {}):
             copies.cache.seen[key] = observe(left, None)
         else:
@@ -69,10 +79,13 @@ class Recreator:
 
     async def create(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
         """Create the successor of the copy that we deleted. Return whether one was missing."""
-        if (old := self.deleted.get(key)) is None:
+        if key not in self.deleted:
             return False
+        old, last_seen = self.deleted[key]
         if live := await self.writer.client.find(self.writer.target, key):
             if "deletionTimestamp" in live["metadata"]:
+                if key in self.deleted and live["metadata"]["uid"] == old["metadata"]["uid"]:
+                    self.deleted[key] = _Deleted(old, time.monotonic())
                 name = f"{self.writer.target.kind} {key}"
                 raise BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
             self.deleted.pop(key, None)
@@ -82,6 +95,9 @@ class Recreator:
             with redacted(when=self.copies.is_sensitive(key)):
                 await self.writer.create(manifest)
         except ApiError as error:
+            if time.monotonic() > last_seen + _RESTORABLE_FOR:
+                self.deleted.pop(key, None)
+                raise
             await self.writer.create(_restorable(old))
             why = publishable(f"its replacement failed, so it was put back: {error}", manifest)
             self.deleted.pop(key, None)
