@@ -324,7 +324,7 @@ class MemberDiff:
         # Only many removals at once are compared with all that the member holds.
         are_many = sum(each.is_deselected for each in removals) >= MANY
         copies = await self._count_copies() if are_many else 0
-        besides = Tally(guard.recent_count(record, time.time()), copies=copies)
+        besides = Tally(guard.RecentRemovals(record, time.time()).count, copies=copies)
         delayed = guard.judge(removals, self.removal_limit, besides).delayed
         going = {each.id for each, planned in self._removals if not planned.obj.order.suspended}
         for each, planned in self._removals:

@@ -18,7 +18,7 @@ from kubefed_py.controllers.propagation import Propagator, StartedTypes
 from kubefed_py.features.removals import guard
 from kubefed_py.features.removals.arrivals import LULL, Arrivals
 from kubefed_py.features.removals.contents import Contents
-from kubefed_py.features.removals.guard import Judgement, Removal, RemovalLimit
+from kubefed_py.features.removals.guard import Judgement, RecentRemovals, Removal, RemovalLimit
 from kubefed_py.features.removals.inspector import Inspector
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.metadata import Annotations
@@ -110,25 +110,19 @@ class _Case:
     recheck_at: float = 0.0
 
 
+@dataclass(eq=False)
 class RemovalGate:
     """Decides which of one member's removals go, wait or are held."""
 
-    def __init__(
-        self,
-        session: Session,
-        limit: RemovalLimit,
-        clusters: ClusterController,
-        types: StartedTypes,
-        shards: OtherShards | None,
-    ) -> None:
-        self._member = session.name
-        self._client = session.client
-        self._copies = session.copies
-        self._limit = limit
-        self._clusters = clusters
-        self._types = types
-        self._shards = shards
-        self._queue: WorkQueue[None] = WorkQueue(f"removals/{session.name}", self._run, workers=1)
+    session: Session
+    limit: RemovalLimit
+    clusters: ClusterController
+    types: StartedTypes
+    shards: OtherShards | None
+
+    def __post_init__(self) -> None:
+        self._member, self._copies = self.session.name, self.session.copies
+        self._queue: WorkQueue[None] = WorkQueue(f"removals/{self._member}", self._run, workers=1)
         self._arrivals = Arrivals()
         self._cases: dict[CopyId, _Case] = {}
         self._rests_until = 0.0
@@ -143,10 +137,10 @@ class RemovalGate:
             self._queue.add(None)
 
     async def check_recreation(self, target: Resource, live: Json, *, disposable: bool) -> None:
-        await check_recreation(self._client, target, live, disposable=disposable)
+        await check_recreation(self.session.client, target, live, disposable=disposable)
 
     def hear_shards(self) -> None:
-        if self._shards and self._shards.has_news:
+        if self.shards and self.shards.has_news:
             self._queue.add(None)
 
     def close(self) -> None:
@@ -174,29 +168,29 @@ class RemovalGate:
         self, wanted: Mapping[CopyId, _Wanted], looked_at: set[CopyId]
     ) -> RequeueAfter | None:
         """Judge the removals together, count those that pass, and tell each copy's reconciler."""
-        judgement = self._judge(wanted, Tally())
+        own = Tally(copies=sum(1 for _ in self._staying()))
+        judgement = self._judge(wanted, own)
         # Nothing goes on the strength of an earlier look.
         while stale := wanted.keys() - judgement.delayed.keys() - looked_at:
             for copy in stale:
                 self._cases[copy].recheck_at = 0
             looked_at |= await self._inspect(wanted)
-            judgement = self._judge(wanted, Tally())
+            judgement = self._judge(wanted, own)
         late: set[CopyId] = set()
-        if self._shards:
+        if self.shards:
             passing = judgement.by_numbers - judgement.delayed.keys()
-            own = judgement.tally.plus(Tally(copies=self._count_copies()))
-            if (others := await self._shards.count(own, passing)) is None:
+            if (others := await self.shards.count(judgement.tally.plus(own), passing)) is None:
                 self.hear_shards()
                 return RequeueAfter(_POLL_RECHECK)
-            judgement = self._judge(wanted, others)
+            judgement = self._judge(wanted, own.plus(others))
             # Those that came after the question count against the limit, but wait for the next.
-            late = passing - self._shards.asked_for - judgement.delayed.keys()
+            late = passing - self.shards.asked_for - judgement.delayed.keys()
         going = wanted.keys() - judgement.delayed.keys() - late
         if count := sum(judgement.counted.get(copy, 0) for copy in going):
             uids = [wanted[copy].uid for copy in going if copy in judgement.counted]
             await self._record(count, uids)
-        if self._shards:
-            self._shards.close()
+        if self.shards:
+            self.shards.close()
         for copy in wanted.keys() - late:
             case, (copies, intent, removal, uid) = self._cases[copy], wanted[copy]
             case.outcome, case.has_passed = judgement.delayed.get(copy), copy in going
@@ -205,26 +199,25 @@ class RemovalGate:
 
     async def _record(self, count: int, uids: list[str]) -> None:
         """Add passing removals to the member's count. Raise ConflictError if ours is stale."""
-        record = guard.with_removals(self._recent_removals(), count, uids, time.time())
+        record = self._recent_removals().with_more(count, uids)
         # In one write, so that no shard counts them twice or not at all.
-        notes = self._shards.after_removing(count) if self._shards else {}
-        await self._clusters.annotate(
+        notes = self.shards.after_removing(count) if self.shards else {}
+        await self.clusters.annotate(
             self._member, {names.RECENT_REMOVALS_ANNOTATION: record, **notes}
         )
 
-    def _recent_removals(self) -> str | None:
-        return self._clusters.annotation(self._member, names.RECENT_REMOVALS_ANNOTATION)
+    def _recent_removals(self) -> RecentRemovals:
+        record = self.clusters.annotation(self._member, names.RECENT_REMOVALS_ANNOTATION)
+        return RecentRemovals(record, time.time())
 
-    def _judge(self, wanted: Mapping[CopyId, _Wanted], others: Tally) -> Judgement:
-        recent, now = self._recent_removals(), time.time()
-        own = Tally(guard.recent_count(recent, now), copies=self._count_copies())
-        counted = guard.counted_copies(recent, now)
+    def _judge(self, wanted: Mapping[CopyId, _Wanted], besides: Tally) -> Judgement:
+        recent = self._recent_removals()
         described = [
-            self._with_history(each.removal, was_counted=guard.short_uid(each.uid) in counted)
+            self._with_history(each.removal, was_counted=recent.has_counted(each.uid))
             for each in wanted.values()
         ]
         stranded = self._stranded(wanted) if any(each.moves for each in described) else ()
-        return guard.judge(described, self._limit, own.plus(others), stranded)
+        return guard.judge(described, self.limit, besides.plus(Tally(recent.count)), stranded)
 
     def _with_history(self, removal: Removal, *, was_counted: bool) -> Removal:
         """Add what the gate knows to what the host does. Status may lag behind our last verdict."""
@@ -249,7 +242,7 @@ class RemovalGate:
             has_passed = copy in self._cases and self._cases[copy].has_passed
             if copy in wanted or has_passed or not self._copies[name].cache.seen[key].is_workload:
                 continue
-            propagator = self._types[name]
+            propagator = self.types[name]
             cached = propagator.plans.get(propagator.kind.federated_key(key))
             if cached and cached.newcomers and self._member in cached.leaving:
                 yield copy
@@ -258,15 +251,12 @@ class RemovalGate:
         for name, copies in self._copies.items():
             yield from ((name, key) for key in copies.cache.seen if copies.stays(key))
 
-    def _count_copies(self) -> int:
-        return sum(1 for _ in self._staying())
-
     def _sees_everything(self) -> bool:
         """Whether every watch is current. One that fails for good may not stop every removal."""
-        if not (self._clusters.is_current and self._types.complete):
+        if not (self.clusters.is_current and self.types.complete):
             return False
         for name, copies in self._copies.items():
-            on_host = self._types[name].plans.watches
+            on_host = self.types[name].plans.watches
             if not (copies.cache.current or copies.cache.error):
                 return False
             if not (all(w.is_current for w in on_host) or any(w.error for w in on_host)):
@@ -291,7 +281,7 @@ class RemovalGate:
             return outcome is not None and outcome.state is State.HEALTHY
 
         def has_copy(member: str) -> bool:
-            copies = self._clusters.registry.copies_in(member, kind.name)
+            copies = self.clusters.registry.copies_in(member, kind.name)
             return bool(copies and copies.stays(key))
 
         health = seen.report.health.at(time.time())
@@ -306,7 +296,7 @@ class RemovalGate:
     async def _wanted(self) -> dict[CopyId, _Wanted]:
         """Return the removals that have yet to pass, with every object planned anew."""
         wanted, ended = {}, set(self._cases)
-        served = [(name, copies, self._types[name]) for name, copies in self._copies.items()]
+        served = [(name, copies, self.types[name]) for name, copies in self._copies.items()]
         for name, copies, propagator in served:
             async for key in in_turns(list(copies.cache.seen)):
                 if obj := propagator.owner(key):
@@ -331,7 +321,7 @@ class RemovalGate:
 
     async def _inspect(self, wanted: Mapping[CopyId, _Wanted]) -> set[CopyId]:
         """Read the contents of each copy whose last look is outdated. Return which those were."""
-        inspector, now = Inspector(self._client), time.monotonic()
+        inspector, now = Inspector(self.session.client), time.monotonic()
         described = (each.removal for each in wanted.values())
         inside = guard.leaving_with(described, self._staying(), self._plan_of)
         outdated = {

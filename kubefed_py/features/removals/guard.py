@@ -31,6 +31,7 @@ from kubefed_py.plan.planner import Apply, Intent, NamespacePlacement, Orphan, P
 from kubefed_py.status.outcome import Outcome
 
 _MOST_UIDS = 1000
+_SHORT_UID = 8
 MEMORY = 600
 """Removals count against the limit for this many seconds."""
 
@@ -356,33 +357,28 @@ def _name(copy: CopyId) -> str:
     return f"{kind}/{key.name}"
 
 
-def recent_count(record: str | None, now: float) -> int:
-    """Return how many copies a member's record counts as removed within `MEMORY` seconds."""
-    return sum(count for _, count, _ in _recent(record, now))
+class RecentRemovals:
+    """A member's removals in `MEMORY` seconds, as a JSON list of [time, count, short UIDs]."""
 
+    def __init__(self, record: str | None, now: float) -> None:
+        self._now = now
+        self._entries: list[tuple[int, int, str]] = []
+        with suppress(ValueError, TypeError):
+            rows = orjson.loads(record or "[]")
+            entries = [(int(at), int(count), " ".join(uids)) for at, count, *uids in rows]
+            self._entries = [each for each in entries if each[0] > now - MEMORY and each[1] > 0]
+        self.count = sum(count for _, count, _ in self._entries)
+        self.short_uids = {uid for _, _, uids in self._entries for uid in uids.split()}
 
-def counted_copies(record: str | None, now: float) -> set[str]:
-    """Return the `short_uid` of each counted copy, so that no restart counts it again."""
-    return {uid for _, _, uids in _recent(record, now) for uid in uids.split()}
+    def has_counted(self, uid: str) -> bool:
+        """Whether this copy is among them, so that no restart counts it again."""
+        return uid[:_SHORT_UID] in self.short_uids
 
-
-def short_uid(uid: str) -> str:
-    return uid[:8]
-
-
-def with_removals(record: str | None, count: int, uids: Iterable[str], now: float) -> str:
-    """Return the record with more removals. It is a JSON list of [time, count, short UIDs]."""
-    room = max(0, _MOST_UIDS - len(counted_copies(record, now)))
-    listed = " ".join(sorted(map(short_uid, uids))[:room])
-    return orjson.dumps([*_recent(record, now), (int(now), count, listed)]).decode()
-
-
-def _recent(record: str | None, now: float) -> list[tuple[int, int, str]]:
-    with suppress(ValueError, TypeError):
-        rows = orjson.loads(record or "[]")
-        entries = [(int(at), int(count), " ".join(uids)) for at, count, *uids in rows]
-        return [entry for entry in entries if entry[0] > now - MEMORY and entry[1] > 0]
-    return []
+    def with_more(self, count: int, uids: Iterable[str]) -> str:
+        """Return the record with more removals."""
+        room = max(0, _MOST_UIDS - len(self.short_uids))
+        listed = " ".join(sorted(uid[:_SHORT_UID] for uid in uids)[:room])
+        return orjson.dumps([*self._entries, (int(self._now), count, listed)]).decode()
 
 
 def awaited(

@@ -45,8 +45,7 @@ class Inspector:
     """Lists what would go with copies. It keeps its answers, so use one for each judgement."""
 
     client: Client
-    _answers: dict[Hashable, Any] = field(default_factory=dict)
-    _turns: dict[Hashable, asyncio.Lock] = field(default_factory=dict)
+    _answers: dict[Hashable, asyncio.Future[Any]] = field(default_factory=dict)
 
     async def contents(
         self, target: Resource, key: Key, uid: str, leaving: Mapping[CopyId, Intent] = {}
@@ -61,7 +60,8 @@ class Inspector:
                 return await self._of_definition(key.name, leaving)
             return Contents(await self._owned_data(target, key, uid))
         except RequestError as error:
-            failure = None if _is_refusal(error) else f"cannot see what would go with it: {error}"
+            is_refusal = isinstance(error, LASTING_ERRORS)
+            failure = None if is_refusal else f"cannot see what would go with it: {error}"
             return Contents(Loss(unlisted=("any type",)), failure=failure)
 
     async def in_namespace(
@@ -90,7 +90,7 @@ class Inspector:
             data += owned.get(uid, [])
             # An account with narrow rights must still be able to delete a ConfigMap.
             if errors and may_own_data(target):
-                if not _is_refusal(errors[0]):
+                if not isinstance(errors[0], LASTING_ERRORS):
                     raise errors[0]
                 unlisted.append(resource.name)
         may_yet = not data and has_retention_policy(target)
@@ -161,18 +161,8 @@ class Inspector:
         pages = self.client.pages(resource, namespace, metadata_only=True)
         return [Listed(resource, obj) async for page in pages for obj in page["items"]]
 
-    async def _once(self, question: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-        async with self._turns.setdefault(question, asyncio.Lock()):
-            if question not in self._answers:
-                try:
-                    self._answers[question] = await ask()
-                except RequestError as error:
-                    self._answers[question] = error
-        answer: T | RequestError = self._answers[question]
-        if isinstance(answer, RequestError):
-            raise answer
-        return answer
-
-
-def _is_refusal(error: RequestError) -> bool:
-    return isinstance(error, LASTING_ERRORS)
+    def _once(self, question: Hashable, ask: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """Return the answer, or the error, that all who have this question share."""
+        if question not in self._answers:
+            self._answers[question] = asyncio.ensure_future(ask())
+        return self._answers[question]

@@ -11,12 +11,10 @@ from kubefed_py.api.crds import CRDS
 from kubefed_py.api.holds import Approval, Loss, Tally
 from kubefed_py.features.removals.contents import Contents
 from kubefed_py.features.removals.guard import (
+    RecentRemovals,
     Removal,
     RemovalLimit,
-    counted_copies,
     judge,
-    recent_count,
-    with_removals,
 )
 from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, NAMESPACES, SECRETS
 from kubefed_py.objects import Key
@@ -260,8 +258,8 @@ def test_a_hold_is_no_record_of_placing_a_copy():
 
 
 def test_the_record_forgets_after_ten_minutes():
-    record = with_removals("[[1000,3]]", 4, ["12345678-a", "abcdefgh-b"], 1500)
+    record = RecentRemovals("[[1000,3]]", 1500).with_more(4, ["12345678-a", "abcdefgh-b"])
     assert record == '[[1000,3,""],[1500,4,"12345678 abcdefgh"]]'
-    assert counted_copies(record, 1599) == {"12345678", "abcdefgh"}
-    assert with_removals("damaged", 1, [], 1) == '[[1,1,""]]'
-    assert [recent_count(record, now) for now in (1599, 1600, 2100)] == [7, 4, 0]
+    assert RecentRemovals(record, 1599).short_uids == {"12345678", "abcdefgh"}
+    assert RecentRemovals("damaged", 1).with_more(1, []) == '[[1,1,""]]'
+    assert [RecentRemovals(record, now).count for now in (1599, 1600, 2100)] == [7, 4, 0]
