@@ -59,7 +59,8 @@ def recheck(error: RequestError | BlockedError) -> RequeueAfter | None:
     """Return when to look again at a failure that trying sooner would not cure, or else None."""
     if isinstance(error, BlockedError):
         return RequeueAfter(_BLOCKED_RECHECK)
-    return RequeueAfter(_INVALID_RECHECK) if _is_invalid(error) else None
+    is_invalid = isinstance(error, _INVALID_COPY) and not isinstance(error, AlreadyAllocatedError)
+    return RequeueAfter(_INVALID_RECHECK) if is_invalid else None
 
 
 def _cure(intent: Apply) -> str:
@@ -79,7 +80,3 @@ def _codes(intent: Intent, exists: bool) -> tuple[Code, Code]:
     if isinstance(intent, Remove):
         return Code.DELETION_FAILED, Code.DELETION_TIMED_OUT
     return Code.LABEL_REMOVAL_FAILED, Code.LABEL_REMOVAL_TIMED_OUT
-
-
-def _is_invalid(error: RequestError) -> bool:
-    return isinstance(error, _INVALID_COPY) and not isinstance(error, AlreadyAllocatedError)

@@ -1,8 +1,8 @@
 """Asks a member what the health of one type's copies depends on, and keeps the answer current."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -33,19 +33,19 @@ class HealthLookups:
         self._target = copies.desired.kind.target
         self._answered, self._changed = asyncio.Event(), asyncio.Event()
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Wait briefly for the first answer, so that a restart changes no verdict for a moment."""
+    async def run_beside(self, informer: Informer) -> None:
+        """Run the lookups, and the informer of the copies.
+
+        That waits briefly for the first answer, so that a restart changes no verdict for a moment.
+        """
         is_claim = self._target.name == CLAIMS.name
-        if is_built_in(self._target) and not is_claim:
-            yield
-            return
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._follow_classes() if is_claim else self._follow_definition())
-            group.create_task(self._follow_changes())
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._answered.wait(), _PATIENCE)
-            yield
+            if is_claim or not is_built_in(self._target):
+                group.create_task(self._follow_classes() if is_claim else self._follow_definition())
+                group.create_task(self._follow_changes())
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._answered.wait(), _PATIENCE)
+            await informer.run()
 
     async def _follow_classes(self) -> None:
         def learn(*_: object) -> None:

@@ -16,10 +16,9 @@ from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.nodes import survey
-from kubefed_py.members.probe import probe
+from kubefed_py.members.probe import probe, settle_stamp
 from kubefed_py.members.reconciler import CopyReconciler
 from kubefed_py.members.session import Session
-from kubefed_py.members.stamp import settle_stamp
 from kubefed_py.plan.planner import Intent, Remove
 from kubefed_py.status import stamps
 from kubefed_py.status.cluster import Probe, ProbeHistory, Topology
@@ -59,11 +58,8 @@ class MemberCluster:
     def health(self) -> Probe | None:
         """The verdict to publish. A member that passes probes is no use if it cannot be watched."""
         verdict = self.readiness.verdict
-        if (
-            verdict
-            and self.session
-            and (cause := self.session.watch_failure or self._invalid_nodes)
-        ):
+        cause = self.session and (self.session.watch_failure or self._invalid_nodes)
+        if verdict and cause:
             return replace(verdict, reason=ClusterReason.NOT_READY, message=cause)
         return verdict
 

@@ -1,21 +1,26 @@
-"""One health probe."""
+"""What one health probe does: it asks how a member is, and reads or writes its stamp."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 
 from kubefed_py.api.codes import ClusterReason
+from kubefed_py.kube.builtin import CONFIG_MAPS
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import (
     AUTH_ERRORS,
     ApiError,
+    ConflictError,
     NoCredentialsError,
     RequestError,
     UntrustedError,
 )
+from kubefed_py.kube.replies import Reply, check
 from kubefed_py.kube.wire import decode
-from kubefed_py.objects import dig
+from kubefed_py.objects import Json, Key, dig
 from kubefed_py.redact import publishable
 from kubefed_py.status.cluster import Probe
+from kubefed_py.status.stamps import Stamp
 from kubefed_py.telemetry import metrics
 
 _LONGEST = 2**16
@@ -55,3 +60,30 @@ async def _version(client: Client, timeout: float) -> str | None:
         return None
     version = dig(decode(body), "gitVersion")
     return publishable(version) if isinstance(version, str) else None
+
+
+class _ConfigMap(Reply):
+    data: dict[str, str] | None = None
+
+
+async def settle_stamp(
+    client: Client, key: Key, ours: Stamp | None, may_replace: Callable[[Stamp], bool]
+) -> Stamp | None:
+    """Return the cluster's stamp, having put `ours` there if nobody else has a claim on it."""
+    stored = await client.find(CONFIG_MAPS, key)
+    if ours is None:
+        return _stamp_in(client, stored) if stored else None
+    wanted = CONFIG_MAPS.manifest(key, data=ours._asdict())
+    try:
+        if stored is None:
+            stored = await client.create(CONFIG_MAPS, wanted)
+        elif (found := _stamp_in(client, stored)) != ours and may_replace(found):
+            stored = await client.replace(CONFIG_MAPS, stored | {"data": wanted["data"]})
+    except ConflictError:
+        stored = await client.get(CONFIG_MAPS, key)  # someone was quicker
+    return _stamp_in(client, stored)
+
+
+def _stamp_in(client: Client, stored: Json) -> Stamp:
+    check(_ConfigMap, stored, client.transport.server)
+    return Stamp.read(stored)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from kubefed_py.api.codes import Code
 from kubefed_py.api.runs import Run
-from kubefed_py.fields import ownership, unknown_fields
+from kubefed_py.fields import unknown_fields
 from kubefed_py.fields.ownership import REPLICAS
 from kubefed_py.kube.errors import (
     ConflictError,
@@ -65,7 +65,8 @@ class CopyReconciler:
         self._writer = writer
         self._seen = self.cache.seen
         self._recreator = Recreator(self, writer)
-        self._runs = Runs(self) if kinds.may_finish(desired.kind.target) else None
+        runs = Runs(session.name, session.client, desired, self.cache, self.attempts)
+        self._runs = runs if kinds.may_finish(desired.kind.target) else None
         self._edited_at: dict[Key, float] = {}
         self._latency = metrics.PROPAGATION_SECONDS.labels(session.name)
 
@@ -240,7 +241,7 @@ class CopyReconciler:
         """Let another count than the template's be drift again, until an autoscaler is found."""
         seen, attempt = self._seen.get(key), self.attempts.get(key)
         if seen and attempt and attempt.autoscaler:
-            self._seen[key] = replace(seen, drift=seen.drift | (attempt.excused & {REPLICAS}))
+            self.cache.record(key, replace(seen, drift=seen.drift | (attempt.excused & {REPLICAS})))
             attempt.autoscaler = None
             attempt.excused -= {REPLICAS}
             self.notify(key, urgent=False)
@@ -275,7 +276,7 @@ class CopyReconciler:
         """Judge the copy's health again if need be, and carry out its intent."""
         if self._has_stale_health(key):
             try:
-                if live := await self._writer.client.find(self._writer.target, key):
+                if live := await self._writer.find(key):
                     self.reassess(live)
             except RequestError as error:
                 self.log.debug("lookup failed", object=str(key), error=str(error))
@@ -370,7 +371,7 @@ class CopyReconciler:
     async def _put(self, key: Key, intent: Apply, attempt: Attempt) -> Put:
         """Write the copy, recreating it if the member refuses the change and the intent allows."""
         seen, recreator = self._seen.get(key), self._recreator
-        if not (key in recreator.deleted and await recreator.create(key, intent, attempt)):
+        if not await recreator.create(key, intent, attempt):
             read_first = seen.terminating if seen else self._may_exist(key, attempt)
             try:
                 return await self._writer.put(intent.copy, seen, read_first=read_first)
@@ -398,7 +399,7 @@ class CopyReconciler:
             # What differs right after our write is the member's doing, and no drift.
             attempt.excused = seen.drift
             seen = self._observe(key, put.live, intent)
-        self._seen[key] = seen
+        self.cache.record(key, seen)
         attempt.outcome = None
         if put.adopted_from is not None:
             self.desired.adopted(key, self._member, put.adopted_from)
@@ -418,7 +419,7 @@ class CopyReconciler:
             await self._orphan(key, self._seen[key])
         elif not self.holds(key):
             # A watch may lag, so absence is confirmed by reading.
-            self._record_remains(key, await self._writer.client.find(self._writer.target, key))
+            self.cache.record_remains(key, await self._writer.find(key))
         elif gate and self.awaits_gate(key, intent):
             gate.ask(copy_id)
             if attempt.will_retry:  # it keeps its backoff while the gate looks again
@@ -439,19 +440,12 @@ class CopyReconciler:
         if await self.desired.is_hosts_own(key, seen.uid):
             await self._orphan(key, seen)
         else:
-            self._record_remains(key, await self._writer.delete(key, seen, options))
+            self.cache.record_remains(key, await self._writer.delete(key, seen, options))
             self.log.info("copy removed", object=str(key))
 
     async def _orphan(self, key: Key, seen: Observed) -> None:
-        self._record_remains(key, await self._writer.orphan(key, seen))
+        self.cache.record_remains(key, await self._writer.orphan(key, seen))
         self.log.info("copy orphaned", object=str(key))
-
-    def _record_remains(self, key: Key, live: Json | None) -> None:
-        """Note what is left under the copy's name."""
-        if live is not None and ownership.is_ours(live):
-            self._seen[key] = observe(live, None)
-        elif self.holds(key):
-            del self._seen[key]
 
     def _fail(self, key: Key, attempt: Attempt, error: RequestError | BlockedError) -> RequeueAfter:
         """Make a failed write the attempt's outcome. Return when to try again, or raise."""
@@ -480,7 +474,7 @@ class CopyReconciler:
         if seen is None or seen.version != live["metadata"].get("resourceVersion"):
             return
         if (report := self._observe(key, live).report) != seen.report:
-            self._seen[key] = replace(seen, report=report)
+            self.cache.record(key, replace(seen, report=report))
             self.desired.copy_changed(key, self._member)
 
     def _observe(self, key: Key, live: Json, intent: Intent | None = None) -> Observed:

@@ -57,7 +57,7 @@ class Recreator:
         copies, failed = self.copies, attempt.failed_recreation
         if failed and time.monotonic() < failed.retry_at:
             raise BlockedError(Code.UPDATE_FAILED, failed.message)
-        live = await self.writer.client.find(self.writer.target, key)
+        live = await self.writer.find(key)
         owner = copies.desired.owner(key)
         if not (owner and live and ownership.is_ours(live)) or attempt.was_recreated:
             return False
@@ -70,10 +70,7 @@ class Recreator:
             return False
         # Saved first, since a delete that fails may have happened.
         self.deleted[key] = _Deleted(live, time.monotonic())
-        if left := await self.writer.delete(key, observe(live, None), {}):
-            copies.cache.seen[key] = observe(left, None)
-        else:
-            copies.cache.seen.pop(key, None)
+        copies.cache.record_remains(key, await self.writer.delete(key, observe(live, None), {}))
         copies.log.info("copy removed", object=str(key))
         return True
 
@@ -82,7 +79,7 @@ class Recreator:
         if key not in self.deleted:
             return False
         old, last_seen = self.deleted[key]
-        if live := await self.writer.client.find(self.writer.target, key):
+        if live := await self.writer.find(key):
             if "deletionTimestamp" in live["metadata"]:
                 if key in self.deleted and live["metadata"]["uid"] == old["metadata"]["uid"]:
                     self.deleted[key] = _Deleted(old, time.monotonic())

@@ -80,14 +80,13 @@ class MemberRegistry:
     def copies(self, type_name: str) -> Iterator[tuple[str, CopyReconciler]]:
         """Yield the name of each ready member, and its copies of one type."""
         for name, cluster in self.clusters.items():
-            if cluster.session and (copies := cluster.session.copies.get(type_name)):
+            if copies := cluster.copies(type_name):
                 yield name, copies
 
     def copies_in(self, member: str, type_name: str) -> CopyReconciler | None:
         """Return one member's copies of one type, or None unless it is ready."""
         cluster = self.clusters.get(member)
-        session = cluster.session if cluster else None
-        return session.copies.get(type_name) if session else None
+        return cluster.copies(type_name) if cluster else None
 
     def outcome(self, member: str, type_name: str, key: Key, intent: Intent) -> Outcome:
         """Return how far a member is with the intent for one copy."""

@@ -3,21 +3,19 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from kubefed_py.api.runs import Run
 from kubefed_py.kube.builtin import EVENTS, NAMESPACES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import ForbiddenError
-from kubefed_py.members.attempts import Attempt
+from kubefed_py.members.attempts import Attempt, Attempts
+from kubefed_py.members.cache import CopyCache
+from kubefed_py.members.host import DesiredState
 from kubefed_py.objects import Key
 from kubefed_py.plan.planner import Apply, Intent
 from kubefed_py.plan.render import Copy
 from kubefed_py.status import runs
 from kubefed_py.status.observed import Observed
-
-if TYPE_CHECKING:
-    from kubefed_py.members.reconciler import CopyReconciler
 
 
 async def final_run(client: Client, copy: Copy, run: Run, *, interrupted: bool) -> Run | None:
@@ -42,19 +40,23 @@ async def final_run(client: Client, copy: Copy, run: Run, *, interrupted: bool) 
 class Runs:
     """The runs of one type's copies in one member."""
 
-    copies: "CopyReconciler"
+    member: str
+    client: Client
+    desired: DesiredState
+    cache: CopyCache
+    attempts: Attempts
 
     def latest(self, key: Key, intent: Intent) -> Run | None:
         """Return the member's last run, of whichever revision."""
-        seen, attempt = self.copies.observed(key), self.copies.attempts.on(key, intent)
-        owner = self.copies.desired.owner(key)
-        recorded = owner.runs.get(self.copies.session.name) if owner else None
+        seen, attempt = self.cache.seen.get(key), self.attempts.on(key, intent)
+        owner = self.desired.owner(key)
+        recorded = owner.runs.get(self.member) if owner else None
         last = seen.run if seen and seen.ours else attempt.run if attempt else None
         return last.after(recorded) if last else recorded
 
     def past(self, key: Key, intent: Intent) -> Run | None:
         """Return the run of this very copy, if the copy is gone or going."""
-        seen = self.copies.observed(key)
+        seen = self.cache.seen.get(key)
         if not isinstance(intent, Apply) or (seen and not seen.terminating):
             return None
         run = self.latest(key, intent) if intent.copy.revision.may_finish else None
@@ -62,35 +64,35 @@ class Runs:
 
     def ended(self, key: Key, intent: Intent) -> Run | None:
         """Return the run that stands in for the copy in status."""
-        run, attempt = self.past(key, intent), self.copies.attempts.on(key, intent)
+        run, attempt = self.past(key, intent), self.attempts.on(key, intent)
         if attempt and attempt.stays_gone is not None:
             return run if attempt.stays_gone else None
         return run if run and run.is_finished else None
 
     def is_settled(self, key: Key, intent: Intent) -> bool:
         """Whether the copy is known to have had its run, so that nothing is to be written."""
-        attempt = self.copies.attempts.on(key, intent)
+        attempt = self.attempts.on(key, intent)
         return bool(attempt and attempt.stays_gone and self.past(key, intent))
 
     def deleted(self, key: Key, old: Observed) -> None:
         """Keep the last that was seen of a copy, since the host's record may lag."""
         if old.ours and old.run:
-            attempt = self.copies.attempts.resume(key, self.copies.intent(key), time.monotonic())
+            intent = self.desired.intent(key, self.member)
+            attempt = self.attempts.resume(key, intent, time.monotonic())
             attempt.run, attempt.stays_gone = old.run, None
-            attempt.saw_deletion = self.copies.cache.current
+            attempt.saw_deletion = self.cache.current
 
     def doubt(self, key: Key, intent: Intent) -> None:
         """Ask the member again, since the copy's namespace may be a new one."""
-        if (attempt := self.copies.attempts.on(key, intent)) and attempt.stays_gone:
+        if (attempt := self.attempts.on(key, intent)) and attempt.stays_gone:
             attempt.stays_gone = None
 
     async def is_over(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
         """Whether the copy has had its run, so that it must not be created."""
         if (run := self.past(key, intent)) is None or attempt.stays_gone is False:
             return False
-        if self.copies.observed(key) is None:
-            client = self.copies.session.client
-            final = await final_run(client, intent.copy, run, interrupted=attempt.saw_deletion)
+        if self.cache.seen.get(key) is None:
+            final = await final_run(self.client, intent.copy, run, interrupted=attempt.saw_deletion)
         elif run.is_finished:
             final = run
         else:

@@ -132,8 +132,7 @@ class Session:
 
     async def _watch(self, informer: Informer, lookups: HealthLookups) -> None:
         await self._openings.wait()
-        async with lookups.running():
-            await informer.run()
+        await lookups.run_beside(informer)
 
     async def _reconcile(self, item: _Item) -> RequeueAfter | None:
         copies, key = item

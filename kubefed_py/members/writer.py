@@ -7,6 +7,7 @@ to be another, it is read and judged again.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -66,15 +67,6 @@ class Put(NamedTuple):
     """If the object was not ours: the field managers that had deployed it."""
 
 
-class _Misfits(NamedTuple):
-    """What an apply would refuse in a manifest, by the member's schema."""
-
-    schema: Schema | None
-    unknown: tuple[Steps, ...]
-    repeats: bool
-    """Whether a list has one key twice."""
-
-
 @dataclass
 class CopyWriter:
     """Writes the copies of one type to one member. Previews run it with a dry-run client."""
@@ -102,13 +94,13 @@ class CopyWriter:
         except APPLY_ERRORS:
             if not seen:
                 raise
-        for rounds_left in reversed(range(_ROUNDS)):
-            try:
+        for _ in range(_ROUNDS - 1):
+            with suppress(ConflictError):
                 return await self._read_and_put(copy)
-            except ConflictError:
-                if not rounds_left:
-                    raise
-        raise AssertionError("unreachable")
+        return await self._read_and_put(copy)
+
+    async def find(self, key: Key) -> Json | None:
+        return await self.client.find(self.target, key)
 
     async def successor(self, copy: Copy, live: Json) -> Json:
         """Return the manifest that recreates `live` as `copy`, with any count of the member's."""
@@ -131,7 +123,7 @@ class CopyWriter:
                 await self.client.delete(
                     self.target, key, **options | {"preconditions": conditions}
                 )
-        return await self.client.find(self.target, key)
+        return await self.find(key)
 
     async def create(self, manifest: Json, *, dry_run: bool = False) -> None:
         """Create with a POST, which has a dry run even while the name is taken."""
@@ -139,7 +131,7 @@ class CopyWriter:
 
     async def orphan(self, key: Key, seen: Observed) -> Json | None:
         """Take our marks off the copy, and leave it for another tool to manage."""
-        live = await self.client.find(self.target, key)
+        live = await self.find(key)
         if live is None or live["metadata"]["uid"] != seen.uid or not ownership.is_ours(live):
             return live
         marks = {
@@ -166,9 +158,7 @@ class CopyWriter:
         wanted = retention.with_ignored(copy, live, manifest)
         if why := kinds.cannot_become(live, wanted) or runs.cannot_become(live, wanted):
             raise ApiError.from_status(422, {"message": why})
-        adopted_from = None
-        if not ownership.was_ours(live):
-            adopted_from = ownership.makers(live, manifest)
+        adopted_from = None if ownership.was_ours(live) else ownership.makers(live, manifest)
         with metrics.DISPATCH_SECONDS.labels("update").time():
             written = await self._update(resource, copy, live, seen.drift)
         is_overruled = autoscaler is not None and not copy.retains_replicas
@@ -198,7 +188,7 @@ class CopyWriter:
                 return await self.client.apply(resource, conditional())
             except APPLY_ERRORS as error:
                 if isinstance(error, SchemaMismatchError):
-                    _, unknown, repeats = await self._misfits(resource, manifest)
+                    unknown, repeats = _misfits(manifest, await self._schema(resource))
                     if not (unknown or repeats):
                         raise
                     unknown_fields.leave_out(manifest, unknown)
@@ -220,7 +210,8 @@ class CopyWriter:
                 return await self.client.apply(resource, planned.apply)
             except APPLY_ERRORS as error:
                 refusal = error
-        schema, unknown, repeats = await self._misfits(resource, copy.manifest())
+        schema = await self._schema(resource)
+        unknown, repeats = _misfits(copy.manifest(), schema)
         if isinstance(refusal, SchemaMismatchError) and not (unknown or repeats):
             raise refusal
         replacement = update.Update(copy, live, schema).replacement
@@ -287,21 +278,6 @@ class CopyWriter:
         if why := dropped_fields.why_adoption_is_unsafe(copy, live, schema, replacement, stored):
             raise BlockedError(Code.UPDATE_FAILED, why)
 
-    async def _misfits(self, resource: Resource, manifest: Json) -> _Misfits:
-        schema = await self._schema(resource)
-        if len(unknown := unknown_fields.unknown(manifest, schema)) > unknown_fields.MOST_LEFT_OUT:
-            message = (
-                f"has over {unknown_fields.MOST_LEFT_OUT} fields that the member does not know"
-            )
-            raise ApiError.from_status(
-                422, {"message": f"spec.template: {message}; is it of this kind?"}
-            )
-        return _Misfits(
-            schema,
-            unknown,
-            bool(schema and schema.violating_paths(manifest, ViolationType.REPEATED)),
-        )
-
     async def _schema(self, resource: Resource) -> Schema | None:
         async with self._schema_lock:
             expires, schema = self._schemas.get(resource, (0, None))
@@ -336,6 +312,15 @@ async def orphan_fields(
         return await client.patch(target, Key.of(live), {"metadata": orphaned | (metadata or {})})
     except NotFoundError:
         return None
+
+
+def _misfits(manifest: Json, schema: Schema | None) -> tuple[tuple[Steps, ...], bool]:
+    """Return what an apply would refuse: unknown fields, and whether a list has a key twice."""
+    unknown, most = unknown_fields.unknown(manifest, schema), unknown_fields.MOST_LEFT_OUT
+    if len(unknown) > most:
+        why = f"has over {most} fields that the member does not know; is it of this kind?"
+        raise ApiError.from_status(422, {"message": f"spec.template: {why}"})
+    return unknown, bool(schema and schema.violating_paths(manifest, ViolationType.REPEATED))
 
 
 def _same(seen: Observed) -> dict[str, Any]:

@@ -39,9 +39,9 @@ class Writer:
     target = TYPES["Deployment"].target
 
     def __init__(self):
-        self.client, self.live = self, OLD
+        self.live = OLD
 
-    async def find(self, _target, _key):
+    async def find(self, _key):
         return self.live
 
     async def successor(self, copy, _live):
