@@ -39,6 +39,7 @@ class ClusterController:
         self.config, self.shard = host.config, host.shard
         self.system_namespace, self.served_namespace = host.system_namespace, host.served_namespace
         self.registry = MemberRegistry(self)
+        self.joined: Container[str] = self.registry.clusters
         self.synced = asyncio.Event()
         """Set once the member registry names every member. No member need have answered."""
         self._host = host
@@ -50,16 +51,11 @@ class ClusterController:
 
     async def run(self) -> None:
         stores = {CLUSTERS: self._clusters, CONFIGS: self._configs, SECRETS: self._secrets}
+        client, selector = self._host.client, f"!{names.REVISION_LABEL},!{names.RECORD_LABEL}"
         try:
             async with asyncio.TaskGroup() as group:
                 for resource, store in stores.items():
-                    informer = Informer(
-                        self._host.client,
-                        resource,
-                        store,
-                        self.system_namespace,
-                        f"!{names.REVISION_LABEL},!{names.RECORD_LABEL}",
-                    )
+                    informer = Informer(client, resource, store, self.system_namespace, selector)
                     group.create_task(informer.run())
                 for store in stores.values():
                     await store.synced.wait()
@@ -75,17 +71,11 @@ class ClusterController:
         return str(dig(self._stored_config, "metadata", "uid") or "")
 
     @property
-    def joined(self) -> Container[str]:
-        return self.registry.clusters
-
-    @property
     def is_current(self) -> bool:
         return self._clusters.current and self._configs.current
 
     def is_paused(self, member: str) -> bool:
-        return is_paused(self._stored_config) or is_paused(
-            self._clusters.items.get(self._key(member))
-        )
+        return is_paused(self._stored_config) or is_paused(self._stored_cluster(member))
 
     def is_claiming(self, member: str) -> bool:
         # The annotation names the identity, so that one in a backup claims nothing.
@@ -106,8 +96,7 @@ class ClusterController:
 
     def annotation(self, member: str, name: str) -> str | None:
         """Return an annotation of the member's KubeFedCluster."""
-        cluster = self._clusters.items.get(self._key(member))
-        value: str | None = dig(cluster, "metadata", "annotations", name)
+        value: str | None = dig(self._stored_cluster(member), "metadata", "annotations", name)
         return value
 
     async def annotate(self, member: str, changes: Annotations) -> None:
@@ -119,6 +108,9 @@ class ClusterController:
     @property
     def _stored_config(self) -> Json | None:
         return self._configs.items.get(self._key(names.CONFIG_NAME))
+
+    def _stored_cluster(self, member: str) -> Json | None:
+        return self._clusters.items.get(self._key(member))
 
     def _key(self, name: str) -> Key:
         return Key(self.system_namespace, name)
@@ -155,10 +147,7 @@ class ClusterController:
             return Probe(ClusterReason.CONFIG_MALFORMED, publishable(str(error)))
 
     async def _report(self, name: str) -> None:
-        cluster, member = (
-            self._clusters.items.get(self._key(name)),
-            self.registry.clusters.get(name),
-        )
+        cluster, member = self._stored_cluster(name), self.registry.clusters.get(name)
         if cluster is None or member is None or (verdict := member.health) is None:
             return
         offline = verdict.reason is ClusterReason.NOT_REACHABLE

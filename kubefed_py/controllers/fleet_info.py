@@ -1,6 +1,7 @@
 """Keeps the ConfigMap from which tenants learn the members, the types and the settings."""
 
 import asyncio
+from contextlib import closing
 
 from kubefed_py.api import fleet_info, names
 from kubefed_py.api.cluster import CLUSTERS
@@ -33,13 +34,11 @@ class FleetInfoController:
     async def run(self) -> None:
         client, namespace = self._host.client, self._host.system_namespace
         own = Informer(client, CONFIG_MAPS, self._published, namespace, names.FLEET_INFO_LABEL)
-        try:
+        with closing(self._queue):
             async with asyncio.TaskGroup() as group:
                 group.create_task(own.run())
                 for resource, store in self._sources.items():
                     group.create_task(Informer(client, resource, store, namespace).run())
-        finally:
-            self._queue.close()
 
     def _changed(self, *_: object) -> None:
         self._queue.add(self._key)

@@ -1,7 +1,7 @@
 """What each namespace's FederatedNamespace allows the objects in it."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -50,10 +50,8 @@ class NamespacePlacements:
         self._queue: WorkQueue[Key] = WorkQueue("status/placement-only", self._report, workers=1)
 
     async def run(self) -> None:
-        try:
+        with closing(self._queue):
             await self._host.informer(self.resource, self.store).run()
-        finally:
-            self._queue.close()
 
     def of(self, namespace: str) -> NamespacePlacement:
         found = self.store.items.get(Key(namespace, namespace))

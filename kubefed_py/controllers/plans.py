@@ -73,33 +73,27 @@ class CachedPlan:
     """The members whose copy we removed. If a restore brings it back, it is not NotRecorded."""
 
 
+@dataclass(eq=False)
 class PlanCache:
     """The plans of one type. Keys are those of federated objects."""
 
-    def __init__(
-        self,
-        host: Host,
-        kind: FederatedType,
-        store: Store[FederatedObject],
-        registry: MemberRegistry,
-        namespaces: NamespacePlacements | None,
-        features: Sequence[Feature],
-    ) -> None:
-        self._host = host
-        self._kind = kind
-        self._store = store
-        self._registry = registry
-        self._namespaces = namespaces
-        self._features = features
-        self._reports_remote_status = host.collects_raw_status(kind)
+    host: Host
+    kind: FederatedType
+    store: Store[FederatedObject]
+    registry: MemberRegistry
+    namespaces: NamespacePlacements | None
+    features: Sequence[Feature]
+
+    def __post_init__(self) -> None:
+        self._reports_remote_status = self.host.collects_raw_status(self.kind)
         self._tombstones: dict[Key, FederatedObject] = {}
         self._by_namespace: dict[str, dict[Key, CachedPlan]] = defaultdict(dict)
-        self.watches = [InputWatch(kind.federated, store)]
+        self.watches = [InputWatch(self.kind.federated, self.store)]
         """The watches on the host that these plans depend on."""
-        if namespaces:
+        if namespaces := self.namespaces:
             self.watches.append(InputWatch(namespaces.resource, namespaces.store))
-        for feature in features:
-            self.watches += feature.watches(kind)
+        for feature in self.features:
+            self.watches += feature.watches(self.kind)
 
     def get(self, key: Key) -> CachedPlan | None:
         """Return the last plan that was made, which may be stale."""
@@ -108,12 +102,15 @@ class PlanCache:
 
     def current(self, obj: FederatedObject) -> CachedPlan | None:
         """Return the object's plan, unless something that it depends on has changed."""
-        cached, fleet = self.get(obj.key), self._registry.fleet
-        if cached is None or cached.inputs != self._inputs(obj):
+        return self._current(obj, self._inputs(obj))
+
+    def _current(self, obj: FederatedObject, inputs: PlanInputs) -> CachedPlan | None:
+        cached, fleet = self.get(obj.key), self.registry.fleet
+        if cached is None or cached.inputs != inputs:
             return None
         if cached.fleet is not fleet:
-            changes = self._registry.changes_since(cached.fleet)
-            if any(cached.inputs.are_affected(obj, change) for change in changes):
+            changes = self.registry.changes_since(cached.fleet)
+            if any(inputs.are_affected(obj, change) for change in changes):
                 return None
             # Planning again would give the same intents.
             cached.fleet = fleet
@@ -123,17 +120,18 @@ class PlanCache:
 
     def replan(self, obj: FederatedObject) -> CachedPlan:
         """Return the object's plan, made anew if it is not current."""
-        if cached := self.current(obj):
+        inputs = self._inputs(obj)
+        if cached := self._current(obj, inputs):
             return cached
-        previous, fleet, inputs = self.get(obj.key), self._registry.fleet, self._inputs(obj)
+        previous, fleet = self.get(obj.key), self.registry.fleet
         if previous and previous.uid != obj.uid:
             previous = None
         made = plan(
-            self._kind,
+            self.kind,
             obj,
             inputs.namespace_placement,
             fleet,
-            system_namespace=self._host.system_namespace,
+            system_namespace=self.host.system_namespace,
             adjustments=inputs.adjustments,
             previous=previous.plan if previous else None,
         )
@@ -151,7 +149,8 @@ class PlanCache:
     def try_replan(self, obj: FederatedObject) -> None:
         """Like `replan`, in a pass over many objects, where one must not hold up the others.
 
-        If planning fails, the object's intents are `Hold`, and its own reconcile logs why.
+        If planning fails, the last plan stays. Being stale, it removes nothing, and
+        `Propagator.restriction` stops its writes. The object's own reconcile logs why.
         """
         with suppress(Exception):
             self.replan(obj)
@@ -165,7 +164,7 @@ class PlanCache:
         return list(self._by_namespace.get(namespace, ()))
 
     def namespace_placement(self, key: Key) -> NamespacePlacement:
-        return self._namespaces.of(key.namespace) if self._namespaces else None
+        return self.namespaces.of(key.namespace) if self.namespaces else None
 
     def concerns(self, member: str, obj: FederatedObject) -> bool:
         """Whether the object's status may change when this member's health does."""
@@ -174,12 +173,13 @@ class PlanCache:
             return True
         if obj.reported(member):
             return True
-        copies = self._registry.copies_in(member, self._kind.name)
-        return bool(copies and copies.holds(self._kind.copy_key(obj.key)))
+        copies = self.registry.copies_in(member, self.kind.name)
+        return bool(copies and copies.holds(self.kind.copy_key(obj.key)))
 
     def is_affected(self, change: MemberChange, obj: FederatedObject) -> bool:
         """Whether the object needs a new plan after a member came, went or was relabelled."""
-        return self._inputs(obj).are_affected(obj, change) or not self.current(obj)
+        inputs = self._inputs(obj)
+        return inputs.are_affected(obj, change) or not self._current(obj, inputs)
 
     def add_tombstone(self, obj: FederatedObject) -> bool:
         """Remember a deleted object if its copies are yet to be removed. Return whether they are.
@@ -190,7 +190,7 @@ class PlanCache:
         cached = self.get(obj.key)
         raced = cached and time.monotonic() < cached.finalizer_asked_at + _FINALIZER_RACE
         unfinalized = obj.has_finalizer and not obj.terminating and not obj.orphans
-        if not (raced and unfinalized and self._store.current):
+        if not (raced and unfinalized and self.store.current):
             return False
         self._tombstones[obj.key] = obj
         return True
@@ -202,7 +202,7 @@ class PlanCache:
 
     def intent(self, key: Key, member: str) -> Intent:
         """Return what the member may do right now, which can be less than the plan asks."""
-        obj, cached = self._store.items.get(key), self.get(key)
+        obj, cached = self.store.items.get(key), self.get(key)
         if obj is None:
             if (gone := self._tombstones.get(key)) and member in gone.recorded:
                 return Remove(gone.uid, owner_deleted=True)
@@ -234,15 +234,15 @@ class PlanCache:
         self, obj: FederatedObject, cached: CachedPlan, member: str
     ) -> Outcome | None:
         """Return how far the member is with its intent, which may be an older revision."""
-        key, intent = self._kind.copy_key(obj.key), cached.plan.intent(member)
+        key, intent = self.kind.copy_key(obj.key), cached.plan.intent(member)
         if isinstance(intent, Hold):
             if member not in cached.plan.selected and (hold := _stored_hold(obj, member)):
                 return hold
             return Outcome.of(intent.condition) if intent.condition else None
-        copies = self._registry.copies_in(member, self._kind.name)
+        copies = self.registry.copies_in(member, self.kind.name)
         if isinstance(intent, Orphan):
             return copies.orphaning(key, insists=member in obj.kept) if copies else None
-        outcome = self._registry.outcome(member, self._kind.name, key, intent)
+        outcome = self.registry.outcome(member, self.kind.name, key, intent)
         if obj.sensitive and outcome.health.message:  # the copy's conditions can quote its spec
             said = f"{outcome.health.reason}; see the copy's status"
             outcome = outcome._replace(health=outcome.health._replace(message=said))
@@ -258,9 +258,9 @@ class PlanCache:
 
     def vacated(self, obj: FederatedObject, plan: Plan) -> set[str]:
         """Return the members that are known to have removed or orphaned their copy, as planned."""
-        key, vacated = self._kind.copy_key(obj.key), set()
+        key, vacated = self.kind.copy_key(obj.key), set()
         for member in {*obj.recorded, *obj.approvals, *obj.kept} - plan.selected.keys():
-            copies = self._registry.copies_in(member, self._kind.name)
+            copies = self.registry.copies_in(member, self.kind.name)
             if copies and copies.has_let_go(key, plan.intent(member)):
                 vacated.add(member)
         return vacated
@@ -272,7 +272,7 @@ class PlanCache:
 
         Return None if the object already has them.
         """
-        plan, key = cached.plan, self._kind.copy_key(obj.key)
+        plan, key = cached.plan, self.kind.copy_key(obj.key)
         if not plan.has_copies:
             return None
         holders = self._holders(obj, plan)
@@ -280,7 +280,7 @@ class PlanCache:
         members = set(obj.recorded & plan.fleet.keys()) | (holders & plan.selected.keys())
         members -= vacated
         for member in plan.selected.keys() - members:
-            copies, intent = self._registry.copies_in(member, self._kind.name), plan.intent(member)
+            copies, intent = self.registry.copies_in(member, self.kind.name), plan.intent(member)
             if copies and isinstance(intent, Apply) and copies.may_write(key, intent):
                 members.add(member)
         # A person's decision is for one removal. It ends when that is done, or no longer wanted.
@@ -288,7 +288,7 @@ class PlanCache:
         approvals = {member: each for member, each in obj.approvals.items() if member in leaving}
         kept = obj.kept & leaving
         moving_to = cached.newcomers if members & cached.leaving else moves.NOBODY
-        runs = self._runs(obj, plan, members) if kinds.may_finish(self._kind.target) else obj.runs
+        runs = self._runs(obj, plan, members) if kinds.may_finish(self.kind.target) else obj.runs
         is_guarded = not (members or holders) or (obj.has_finalizer and obj.is_annotated)
         wanted = (frozenset(members), moving_to, approvals, kept, runs)
         stored = (obj.recorded, obj.moving_to, obj.approvals, obj.kept, obj.runs)
@@ -304,9 +304,9 @@ class PlanCache:
 
     def _runs(self, obj: FederatedObject, plan: Plan, holders: set[str]) -> Mapping[str, Run]:
         """Return each member's last run. One that we cut short by removing it does not count."""
-        key, found = self._kind.copy_key(obj.key), dict(obj.runs)
+        key, found = self.kind.copy_key(obj.key), dict(obj.runs)
         for member, intent in plan.selected.items():
-            copies = self._registry.copies_in(member, self._kind.name)
+            copies = self.registry.copies_in(member, self.kind.name)
             if copies and (run := copies.latest_run(key, intent)):
                 found[member] = run
         is_full = len(found) > MOST_RECORDED
@@ -318,15 +318,15 @@ class PlanCache:
 
     def _holders(self, obj: FederatedObject, plan: Plan) -> set[str]:
         """Return the members in which we see a copy."""
-        key, serving = self._kind.copy_key(obj.key), self._registry.copies(self._kind.name)
+        key, serving = self.kind.copy_key(obj.key), self.registry.copies(self.kind.name)
         return {name for name, copies in serving if copies.holds(key) and name in plan.fleet}
 
     def _is_informed(self) -> bool:
         """Whether all that a plan rests on is being watched. Otherwise nothing is taken away."""
-        return self._registry.host.is_current and all(each.is_current for each in self.watches)
+        return self.registry.host.is_current and all(each.is_current for each in self.watches)
 
     def _inputs(self, obj: FederatedObject) -> PlanInputs:
-        given = [feature.adjustment(self._kind, obj) for feature in self._features]
+        given = [feature.adjustment(self.kind, obj) for feature in self.features]
         return PlanInputs(obj.inputs, self.namespace_placement(obj.key), tuple(filter(None, given)))
 
 

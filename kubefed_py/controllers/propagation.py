@@ -12,7 +12,6 @@ from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.namespaces import NamespacePlacements
 from kubefed_py.controllers.plans import CachedPlan, PlanCache
-from kubefed_py.controllers.scan import Predicate, Scan
 from kubefed_py.controllers.servicestatus import ServiceStatusWriter
 from kubefed_py.controllers.status import StatusWriter
 from kubefed_py.errors import some_of
@@ -20,6 +19,7 @@ from kubefed_py.kube.errors import ApiError, ConflictError, NotFoundError
 from kubefed_py.kube.metadata import Annotations, set_finalizer
 from kubefed_py.kube.redaction import redacted
 from kubefed_py.kube.store import Store
+from kubefed_py.kube.tasks import in_turns
 from kubefed_py.kube.workqueue import WorkQueue
 from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.members.writer import is_hosts_namespace
@@ -36,6 +36,8 @@ from kubefed_py.telemetry import metrics
 _WORKERS = 24
 # Longer than a write that was already on its way can take.
 _TOMBSTONE_LIFE = 120.0
+
+_Test = Callable[[FederatedObject], bool]
 
 
 class StartedTypes(dict[str, "Propagator"]):
@@ -97,7 +99,8 @@ class Propagator:
             workers=max(_WORKERS, host.config.sync_controller.max_concurrent_reconciles),
             tenant_of=lambda key: key.namespace,
         )
-        self._scan = Scan(kind.name, self.store.items, partial(self._queue.add, urgent=False))
+        self._scans: WorkQueue[None] = WorkQueue(f"sweep/{kind.name}", self._scan, workers=1)
+        self._scan_tests: list[_Test] = []
         self._edited: set[Key] = set()
         self._may_start = asyncio.Event()
 
@@ -142,7 +145,7 @@ class Propagator:
                 feature.type_stopped(self)
                 feature.types_changed()
         self._queue.close()
-        self._scan.close()
+        self._scans.close()
         self._status.close()
 
     # What members ask and report. See `DesiredState`.
@@ -202,7 +205,7 @@ class Propagator:
         if all(watch.has_synced for watch in self.plans.watches):
             self._may_start.set()
         if self.started:
-            self._scan.ask(lambda _: True)
+            self._queue_matching(lambda _: True)
             for _, copies in self._registry.copies(self.kind.name):
                 copies.resync()
 
@@ -219,13 +222,24 @@ class Propagator:
             for key in self.plans.in_namespace(namespace):
                 self._queue.add(key, urgent=False)
 
+    def _queue_matching(self, test: _Test) -> None:
+        """Queue, soon, each object that passes the test. Tests that come together share a scan."""
+        self._scan_tests.append(test)
+        self._scans.add(None)
+
+    async def _scan(self, _: None) -> None:
+        tests, self._scan_tests = self._scan_tests, []
+        async for key in in_turns(list(self.store.items)):
+            if (obj := self.store.items.get(key)) and any(test(obj) for test in tests):
+                self._queue.add(key, urgent=False)
+
     def _store_watch_changed(self) -> None:
         self.resume()
         self._watch_changed()
 
-    def _members_changed(self, is_concerned: Predicate) -> None:
+    def _members_changed(self, is_concerned: _Test) -> None:
         if self.started:
-            self._scan.ask(is_concerned)
+            self._queue_matching(is_concerned)
         if self._service_status:
             self._service_status.members_changed()
         for feature in self._features:

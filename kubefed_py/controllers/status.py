@@ -35,26 +35,23 @@ class _Wait:
     """Those that were still working, and have had no news since."""
 
 
+@dataclass(eq=False)
 class StatusWriter:
     """Gathers the members' outcomes for an object, and writes them as its status."""
 
-    def __init__(
-        self,
-        host: Host,
-        kind: FederatedType,
-        store: Store[FederatedObject],
-        plans: PlanCache,
-        registry: MemberRegistry,
-        warnings: Callable[[FederatedObject], tuple[str, ...]],
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._clock = clock
-        self._host, self._kind, self._store = host, kind, store
-        self._plans, self._registry, self._warnings = plans, registry, warnings
+    host: Host
+    kind: FederatedType
+    store: Store[FederatedObject]
+    plans: PlanCache
+    registry: MemberRegistry
+    warnings: Callable[[FederatedObject], tuple[str, ...]]
+    clock: Callable[[], float] = time.monotonic
+
+    def __post_init__(self) -> None:
         self._queue: WorkQueue[Key] = WorkQueue(
-            f"status/{kind.name}",
+            f"status/{self.kind.name}",
             self._write,
-            workers=max(_WORKERS, host.config.status_controller.max_concurrent_reconciles),
+            workers=max(_WORKERS, self.host.config.status_controller.max_concurrent_reconciles),
             tenant_of=lambda key: key.namespace,
         )
         self._paces: dict[Key, pacing.Pace] = {}
@@ -81,19 +78,19 @@ class StatusWriter:
         self._queue.close()
 
     async def _write(self, key: Key) -> RequeueAfter | None:
-        now = self._clock()
+        now = self.clock()
         if wait := self._waits.get(key):
             if (left := self._grace_left(wait, now)) > 0:
                 return RequeueAfter(left)
             wait.members.clear()
-        obj = self._store.items.get(key)
-        cached = self._plans.current(obj) if obj else None
+        obj = self.store.items.get(key)
+        cached = self.plans.current(obj) if obj else None
         if obj is None or cached is None or not cached.plan.reports:
             return None
         pace = self._paces.get(key)
         if pace and (window := pace.wait(obj.generation, now)) > 0:
             return RequeueAfter(window)
-        outcomes = self._plans.outcomes(obj, cached)
+        outcomes = self.plans.outcomes(obj, cached)
         if obj.terminating and not outcomes:
             return None
         working = {name for name, outcome in outcomes.items() if outcome.in_progress}
@@ -101,22 +98,22 @@ class StatusWriter:
         if (left := self._grace_left(wait, now)) > 0:
             return RequeueAfter(left)
         del self._waits[key]
-        wanted = summary.build(obj, cached.plan, outcomes, datetime.now(UTC), self._warnings(obj))
+        wanted = summary.build(obj, cached.plan, outcomes, datetime.now(UTC), self.warnings(obj))
         self._crd_keeps_all |= summary.is_unpruned(obj.status)
         if summary.is_stored(wanted, obj.status, crd_keeps_all=self._crd_keeps_all):
             return _when_health_lapses(outcomes)
         self._paces[key] = pacing.after_write(pace, obj.generation, now)
         try:
             with redacted(when=obj.sensitive):
-                answer = await self._host.client.set_status(
-                    self._kind.federated, key, obj.uid, wanted
+                answer = await self.host.client.set_status(
+                    self.kind.federated, key, obj.uid, wanted
                 )
         except NotFoundError:
             return None
         self._crd_keeps_all = summary.is_unpruned(answer["status"])
-        self._store.wrote(answer)
+        self.store.wrote(answer)
         for reason, message in events.warnings(obj.status, wanted):
-            self._host.events.warn(self._kind.federated, key, obj.uid, reason, message)
+            self.host.events.warn(self.kind.federated, key, obj.uid, reason, message)
         return _when_health_lapses(outcomes)
 
     def _grace_left(self, wait: _Wait, now: float) -> float:
@@ -126,7 +123,7 @@ class StatusWriter:
         waited = now - wait.since
         if waited < GRACE:
             return GRACE - waited
-        clusters = map(self._registry.clusters.get, wait.members)
+        clusters = map(self.registry.clusters.get, wait.members)
         busy = all(each and each.session and each.session.is_progressing for each in clusters)
         return min(GRACE, BUSY_GRACE - waited) if busy else 0
 

@@ -1,6 +1,7 @@
 """Keeps the shares in each ReplicaSchedulingPreference's status. It never writes the spec."""
 
 import time
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -64,10 +65,8 @@ class Scheduler(Feature):
         self._our_outage_ended: float | None = 0.0  # None while it lasts
 
     async def run(self) -> None:
-        try:
+        with closing(self._queue):
             await self._host.informer(PREFERENCES, self._store).run()
-        finally:
-            self._queue.close()
 
     def adjustment(self, kind: FederatedType, obj: FederatedObject) -> ReplicaSchedule | None:
         preference = self._preference(obj.key) if kind.target.namespaced else None

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Set
+from contextlib import closing
 from dataclasses import dataclass
 
 from kubefed_py.api import names
@@ -26,10 +27,8 @@ class ShardCoordinator(Feature):
         self._queue: WorkQueue[str] = WorkQueue("shardnotes", self._note_pause, workers=4)
 
     async def run(self) -> None:
-        try:
+        with closing(self._queue):
             await asyncio.Event().wait()
-        finally:
-            self._queue.close()
 
     def has_paused(self, member: str) -> bool:
         return self.notes(member).others_have_paused
