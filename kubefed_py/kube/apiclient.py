@@ -32,7 +32,7 @@ class RawApiClient(ApiClient):
     def __init__(self, target: Connection | ApiClient) -> None:
         """Open a session for a connection, or borrow the session and settings of a client."""
         # The library's constructor would open a session of its own, with its own TLS context.
-        self._target = target
+        self._own = target if isinstance(target, Connection) else None
         self.renewal: Renewal | None = None
         self._credential: Credential | None = None
         self._tls: ssl.SSLContext | None = None
@@ -53,18 +53,18 @@ class RawApiClient(ApiClient):
 
     async def close(self) -> None:
         """Close the session, unless it is borrowed."""
-        if isinstance(self._target, Connection):
+        if self._own:
             await self._session.close()
         if self.renewal:
             await self.renewal.close()
 
     async def authenticate(self) -> Credential | None:
         """Return the issuer's current credential, if there is one, and use it from now on."""
-        if not (self.renewal and isinstance(self._target, Connection)):
+        if not (self.renewal and self._own):
             return None
         credential = await self.renewal.current()
         if credential != self._credential:
-            renewed = replace(self._target, certificate=credential.certificate, key=credential.key)
+            renewed = replace(self._own, certificate=credential.certificate, key=credential.key)
             self._tls = renewed.tls() if credential.certificate else None
             header = credential.authorization
             self.configuration.api_key = {"BearerToken": header} if header else {}

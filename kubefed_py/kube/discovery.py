@@ -42,10 +42,6 @@ class _Group(Reply):
     metadata: _GroupName
     versions: list[_Version] | None = None
 
-    @property
-    def has_failed(self) -> bool:
-        return any(version.freshness == "Stale" for version in self.versions or ())
-
 
 class _Groups(Reply):
     kind: Literal["APIGroupDiscoveryList"]
@@ -85,7 +81,8 @@ async def survey(client: Client) -> Discovery:
     """Return the served types and the failed groups, both from the same answers."""
     core, others = await asyncio.gather(_groups(client, "/api"), _groups(client, "/apis"))
     served = [each for group in (*core, *others) for each in _read(group)]
-    return Discovery(served, {group.metadata.name for group in others if group.has_failed})
+    stale = {g.metadata.name for g in others for v in g.versions or () if v.freshness == "Stale"}
+    return Discovery(served, stale)
 
 
 async def discover(client: Client) -> list[Served]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.wire import decode
-from kubefed_py.objects import Json, maps_in
+from kubefed_py.objects import Json, dig, maps_in
 
 # For these failures an API server gives no reason or cause of their own, but only text.
 _RBAC_DENIAL = re.compile(r"cannot \w+ resource")
@@ -60,15 +60,12 @@ class ApiError(RequestError):
     def __init__(self, code: int, status: Json) -> None:
         super().__init__(_text(status, "message") or f"HTTP {code}")
         self.code = code
-        details = status.get("details")
-        if not isinstance(details, dict):
-            details = {}
         self.reason = _text(status, "reason")
-        self.kind = _text(details, "kind")
-        self.name = _text(details, "name")
+        self.kind = _text(status, "details", "kind")
+        self.name = _text(status, "details", "name")
         self.causes = [
             Cause(_text(cause, "field"), _text(cause, "reason"))
-            for cause in maps_in(details.get("causes"))
+            for cause in maps_in(dig(status, "details", "causes"))
             if _text(cause, "field")
         ]
 
@@ -222,7 +219,7 @@ def _class_of(error: ApiError) -> type[ApiError]:
     return _BY_CODE.get(error.code, ApiError)
 
 
-def _text(part: Json, field: str) -> str:
+def _text(part: Json, *path: str) -> str:
     """Return a field of a Status, or nothing if it is not the string that it should be."""
-    value = part.get(field)
+    value = dig(part, *path)
     return value if isinstance(value, str) else ""

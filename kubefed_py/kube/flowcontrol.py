@@ -1,10 +1,10 @@
 """When to send a request: rate limits, backoff, and a server's `Retry-After`."""
 
 import asyncio
+import math
 import random
 import re
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 LONGEST_WAIT = 30.0
 _MOST_RETRIES = 10
@@ -14,14 +14,11 @@ _SECONDS = re.compile(r"[0-9]{1,18}")
 class TokenBucket:
     """A rate limit: tokens come at a steady rate, and up to `burst` of them are saved."""
 
-    def __init__(
-        self, per_second: float, burst: int, clock: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, per_second: float, burst: int) -> None:
         self._rate = per_second
         self._burst = burst
-        self._clock = clock
         self._tokens = float(burst)
-        self._filled_at = self._clock()
+        self._filled_at = -math.inf
 
     def take(self) -> bool:
         """Take a token if one is there."""
@@ -43,7 +40,7 @@ class TokenBucket:
                 raise
 
     def _refill(self) -> None:
-        now = self._clock()
+        now = asyncio.get_running_loop().time()
         self._tokens = min(self._burst, self._tokens + (now - self._filled_at) * self._rate)
         self._filled_at = now
 

@@ -5,14 +5,15 @@ The library's loader merges them in another order, and leaves private keys in te
 
 import base64
 import os
+from collections import ChainMap
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 
 import yaml
 
 from kubefed_py.kube.connection import Connection, CredentialsError, Issuer
-from kubefed_py.kube.credentials import IdToken, LoadedUser
-from kubefed_py.kube.plugin import Plugin
+from kubefed_py.kube.credentials import IdToken, LoadedUser, Plugin
 from kubefed_py.objects import Json, dig
 
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
@@ -35,18 +36,12 @@ class Kubeconfig:
         """Read `path`, else the files in KUBECONFIG, else ~/.kube/config. The first entry wins."""
         paths = [path] if path else locations()
         source = os.pathsep.join(map(str, paths))
-        if not (found := {each: read for each in paths if (read := _read(each)) is not None}):
+        if not (found := list(filter(None, map(_read, paths)))):
             raise CredentialsError(
                 f"there is no kubeconfig at {source}; set KUBECONFIG or pass --kubeconfig"
             )
-        current = ""
-        merged: dict[str, dict[str, Json]] = {section: {} for section in _SECTIONS}
-        for file, document in found.items():
-            current = current or str(document.get("current-context") or "")
-            for section, entries in merged.items():
-                for name, entry in _entries(file, document, section).items():
-                    _anchor_paths(entry, file.absolute().parent)
-                    entries.setdefault(name, entry)
+        current = next((each.current_context for each in found if each.current_context), "")
+        merged = {name: dict(ChainMap(*map(attrgetter(name), found))) for name in _SECTIONS}
         return cls(source, current, **merged)
 
     @classmethod
@@ -148,16 +143,20 @@ def _issuer(connection: Connection, cluster: Json, user: Json, *, attended: bool
     return None
 
 
-def _read(file: Path) -> Json | None:
+def _read(file: Path) -> Kubeconfig | None:
+    """Return one file's entries, whose relative paths start at its folder. None if it is absent."""
     try:
-        return _parse(file.read_bytes(), file)
+        config = Kubeconfig.parse(file.read_bytes(), str(file))
     except FileNotFoundError:
         return None
     except OSError as error:
         raise CredentialsError(f"{file}: {error.strerror}") from None
+    for entry in (*config.clusters.values(), *config.users.values()):
+        _anchor_paths(entry, file.absolute().parent)
+    return config
 
 
-def _parse(text: bytes, file: Path | str) -> Json:
+def _parse(text: bytes, file: str) -> Json:
     try:
         document = yaml.load(text, yaml.CSafeLoader) or {}
     except (yaml.YAMLError, ValueError) as error:
@@ -170,7 +169,7 @@ def _parse(text: bytes, file: Path | str) -> Json:
     return document
 
 
-def _entries(file: Path | str, document: Json, section: str) -> dict[str, Json]:
+def _entries(file: str, document: Json, section: str) -> dict[str, Json]:
     body = _SECTIONS[section]
     try:
         return {str(e["name"]): dict(e.get(body) or {}) for e in document.get(section) or []}

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 import yaml
 
 from kubefed_py.kube.connection import Connection, CredentialsError
+from kubefed_py.kube.credentials import Plugin
 from kubefed_py.kube.kubeconfig import FILE_FIELDS, Kubeconfig, cluster_info
-from kubefed_py.kube.plugin import Plugin
 
 # No list of harmful names could be whole: every runtime and cloud SDK adds its own.
 PLUGIN_VARIABLES = frozenset(

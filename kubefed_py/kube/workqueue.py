@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 from kubefed_py.errors import KubeFedError
@@ -82,7 +83,7 @@ class WorkQueue(Generic[T]):
         self._lanes = {True: _Lane(tenant_of), False: _Lane(tenant_of)}
         self._waiting: dict[T, bool] = {}  # item to urgency; active ones are in no lane
         self._active: set[T] = set()  # running or resting
-        self._timers: dict[T, asyncio.TimerHandle] = {}
+        self._timers: dict[T, asyncio.TimerHandle] = {}  # each is dropped when its item runs
         self._failures: dict[T, int] = {}
         self._workers = 0
         self._tasks = Tasks()
@@ -150,11 +151,12 @@ class WorkQueue(Generic[T]):
             self._results["error"].inc()
             self._failures[item] = failures + 1
             delay = backoff(failures + 1, first=_FIRST_BACKOFF, longest=_LONGEST_BACKOFF)
-            self._add_after(item, delay)
+            requeue = RequeueAfter(delay)
         else:
             self._results["needs_recheck" if requeue else "success"].inc()
-            if requeue:
-                self._add_after(item, requeue.seconds)
+        if requeue:
+            again = partial(self.add, item, urgent=False)
+            self._timers[item] = asyncio.get_running_loop().call_later(requeue.seconds, again)
 
     def _log(self, item: T, error: Exception) -> None:
         if isinstance(error, ConflictError | UnfinishedError):
@@ -163,10 +165,3 @@ class WorkQueue(Generic[T]):
             log.warning("will retry", queue=self._name, item=str(item), error=str(error))
         else:
             log.exception("unexpected error; will retry", queue=self._name, item=str(item))
-
-    def _add_after(self, item: T, delay: float) -> None:
-        self._timers[item] = asyncio.get_running_loop().call_later(delay, self._due, item)
-
-    def _due(self, item: T) -> None:
-        del self._timers[item]
-        self.add(item, urgent=False)

@@ -8,7 +8,7 @@ from tests.clock import now, on_paused_clock
 
 @on_paused_clock
 async def test_tokens_refill_at_the_rate_up_to_the_burst():
-    bucket = TokenBucket(2, burst=3, clock=now)
+    bucket = TokenBucket(2, burst=3)
     for wait, tokens in [(0, 3), (0.25, 0), (0.25, 1), (1000, 3)]:
         await asyncio.sleep(wait)
         assert sum(bucket.take() for _ in range(9)) == tokens
@@ -16,7 +16,7 @@ async def test_tokens_refill_at_the_rate_up_to_the_burst():
 
 @on_paused_clock
 async def test_waiters_line_up():
-    bucket = TokenBucket(2, burst=1, clock=now)
+    bucket = TokenBucket(2, burst=1)
 
     async def served_at():
         await bucket.wait()
@@ -27,7 +27,7 @@ async def test_waiters_line_up():
 
 @on_paused_clock
 async def test_a_waiter_that_gave_up_delays_nobody():
-    bucket = TokenBucket(2, burst=1, clock=now)
+    bucket = TokenBucket(2, burst=1)
     await bucket.wait()
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(bucket.wait(), 0.25)

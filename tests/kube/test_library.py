@@ -201,7 +201,7 @@ async def test_a_refresh_token_is_spent_without_saving_the_next():
     assert requests
 
 
-# plugin.py
+# credentials.Plugin
 
 
 async def test_a_plugin_is_told_no_cluster_and_its_stderr_is_quoted_instead_of_shown(capfd):

@@ -4,10 +4,9 @@ import math
 
 import pytest
 
-from kubefed_py.kube import plugin
+from kubefed_py.kube import credentials
 from kubefed_py.kube.connection import CredentialsError
-from kubefed_py.kube.credentials import Renewal
-from kubefed_py.kube.plugin import Plugin
+from kubefed_py.kube.credentials import Plugin, Renewal
 
 VERSION = "client.authentication.k8s.io/v1"
 
@@ -58,7 +57,7 @@ async def test_only_a_person_sees_its_stderr(capfd, attended, shown):
 
 
 async def test_a_plugin_that_hangs_or_needs_a_terminal_fails(monkeypatch):
-    monkeypatch.setattr(plugin, "_UNATTENDED_TIMEOUT", 0.2)
+    monkeypatch.setattr(credentials, "_UNATTENDED_TIMEOUT", 0.2)
     with pytest.raises(CredentialsError, match="did not finish"):
         await shell("sleep 600; true").issue()
     with pytest.raises(CredentialsError, match="needs a terminal"):
