@@ -18,7 +18,7 @@ from kubefed_py.admin.join import JoinRequest, join
 from kubefed_py.admin.plane import connect
 from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.sandbox import binaries, lifecycle
-from kubefed_py.sandbox.layout import CONTROLLER
+from kubefed_py.sandbox.layout import CONTROLLER, NODE, api_server, controller_manager
 from kubefed_py.sandbox.processes import Processes
 from kubefed_py.sandbox.state import HOST, SandboxState
 
@@ -107,7 +107,7 @@ async def namespace(fleet):
 async def spare_cluster(shared_fleet):
     """A cluster that is no member. It starts when a test first asks for it."""
     sandbox = shared_fleet.sandbox or pytest.skip("needs a fourth member, from the sandbox")
-    name = await sandbox.add_cluster()
+    name = await _add_cluster(sandbox)
     connection = await Kubeconfig.load(sandbox.kubeconfig).connection(name)
     async with Cluster(name, connection, shared_fleet.host.kubectl_command) as cluster:
         yield cluster
@@ -118,6 +118,19 @@ async def four_members(shared_fleet, spare_cluster):
     """`fleet.members` and a fourth, which stays joined until the test file ends."""
     async with shared_fleet.hosting(spare_cluster, {"region": "us-west"}):
         yield shared_fleet.joined
+
+
+async def _add_cluster(sandbox):
+    """Start one more cluster, which is not joined, and return its name."""
+    cluster = sandbox.state.add_member()
+    sandbox.layout.write_cluster_credentials()
+    commands = sandbox.layout.commands()
+    for name in (api_server(cluster), controller_manager(cluster), NODE):
+        sandbox.commands[name] = commands[name]
+    await sandbox.start_cluster(cluster)
+    await sandbox.processes.stop(NODE)
+    await sandbox.start_node()
+    return cluster
 
 
 def _given_contexts(config):

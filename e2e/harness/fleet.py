@@ -207,11 +207,11 @@ class Fleet:
         """Its API server accepts connections and never answers."""
         processes = self._own_sandbox().processes
         await self.settled()
-        processes.signal(api_server(cluster.name), Signals.SIGSTOP)
+        processes.find(api_server(cluster.name)).suspend()
         try:
             yield
         finally:
-            processes.signal(api_server(cluster.name), Signals.SIGCONT)
+            processes.find(api_server(cluster.name)).resume()
             if wait:
                 await self._all_ready()
 

@@ -1,5 +1,6 @@
 """`sandbox up`, `down` and `env`."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -65,6 +66,5 @@ def env(folder: _Folder = None) -> None:
 
 
 def _resolve(folder: Path | None) -> Path:
-    from kubefed_py.sandbox import lifecycle
-
-    return (folder or lifecycle.default_folder()).resolve()
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return (folder or Path(state, "kubefed-sandbox")).resolve()

@@ -93,10 +93,12 @@ class Layout:
             (tools / "kustomize").symlink_to(kustomize)
 
     def commands(self) -> dict[str, list[str]]:
-        commands = {"etcd": self._etcd()}
+        commands = {"etcd": self._command("etcd", self._etcd_flags())}
         for number, cluster in enumerate(self.state.clusters):
-            commands[api_server(cluster)] = self._api_server(cluster, number)
-            commands[controller_manager(cluster)] = self._controller_manager(cluster)
+            flags = self._server_flags(cluster, number)
+            commands[api_server(cluster)] = self._command("kube-apiserver", flags)
+            flags = self._manager_flags(cluster)
+            commands[controller_manager(cluster)] = self._command("kube-controller-manager", flags)
         commands[CONTROLLER] = [
             *(sys.executable, "-m", "kubefed_py.cli.controller"),
             f"--kubeconfig={self.kubeconfig_of(HOST)}",
@@ -113,7 +115,7 @@ class Layout:
             commands[NODE] = [sys.executable, "-m", "kubefed_py.sandbox.node", *kubeconfigs]
         return commands
 
-    def _etcd(self) -> list[str]:
+    def _etcd_flags(self) -> Json:
         client, peer = self.state.url("etcd"), self.state.url("etcd-peer")
         tls = {
             "cert-file": self._pki / "server.crt",
@@ -121,76 +123,67 @@ class Layout:
             "trusted-ca-file": self._pki / "ca.crt",
             "client-cert-auth": "true",
         }
-        return self._command(
-            "etcd",
-            {
-                "data-dir": self.folder / "etcd",
-                "listen-client-urls": client,
-                "advertise-client-urls": client,
-                "listen-peer-urls": peer,
-                "initial-advertise-peer-urls": peer,
-                "initial-cluster": f"default={peer}",
-                "quota-backend-bytes": 8 * 2**30,
-                "unsafe-no-fsync": "true",
-                "logger": "zap",
-                "log-level": "warn",
-                **tls,
-                **{f"peer-{flag}": value for flag, value in tls.items()},
-            },
-        )
+        return {
+            "data-dir": self.folder / "etcd",
+            "listen-client-urls": client,
+            "advertise-client-urls": client,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+            "quota-backend-bytes": 8 * 2**30,
+            "unsafe-no-fsync": "true",
+            "logger": "zap",
+            "log-level": "warn",
+            **tls,
+            **{f"peer-{flag}": value for flag, value in tls.items()},
+        }
 
-    def _api_server(self, cluster: str, number: int) -> list[str]:
+    def _server_flags(self, cluster: str, number: int) -> Json:
         client_ca = self._pki / "client-ca.crt"  # an older sandbox has none
-        return self._command(
-            "kube-apiserver",
-            {
-                "bind-address": "127.0.0.1",
-                "advertise-address": "127.0.0.1",
-                "secure-port": self.state.ports[cluster],
-                # Endpoints may not be on loopback, and no pod will look for the server.
-                "endpoint-reconciler-type": "none",
-                "etcd-servers": self.state.url("etcd"),
-                "etcd-prefix": f"/{cluster}",
-                # Counting every type's objects each minute is much of an idle server's work.
-                "etcd-count-metric-poll-period": 0,
-                "etcd-cafile": self._pki / "ca.crt",
-                "etcd-certfile": self._pki / "server.crt",
-                "etcd-keyfile": self._pki / "server.key",
-                "tls-cert-file": self._pki / "server.crt",
-                "tls-private-key-file": self._pki / "server.key",
-                **({"client-ca-file": client_ca} if client_ca.exists() else {}),
-                "authorization-mode": "RBAC",
-                "token-auth-file": self._pki / f"{cluster}-tokens.csv",
-                "service-account-issuer": f"https://{cluster}.sandbox.invalid",
-                "service-account-key-file": self._pki / f"{cluster}-accounts.key",
-                "service-account-signing-key-file": self._pki / f"{cluster}-accounts.key",
-                "service-cluster-ip-range": f"10.{100 + number}.0.0/16",
-                "allow-privileged": "true",
-            },
-        )
+        return {
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "secure-port": self.state.ports[cluster],
+            # Endpoints may not be on loopback, and no pod will look for the server.
+            "endpoint-reconciler-type": "none",
+            "etcd-servers": self.state.url("etcd"),
+            "etcd-prefix": f"/{cluster}",
+            # Counting every type's objects each minute is much of an idle server's work.
+            "etcd-count-metric-poll-period": 0,
+            "etcd-cafile": self._pki / "ca.crt",
+            "etcd-certfile": self._pki / "server.crt",
+            "etcd-keyfile": self._pki / "server.key",
+            "tls-cert-file": self._pki / "server.crt",
+            "tls-private-key-file": self._pki / "server.key",
+            **({"client-ca-file": client_ca} if client_ca.exists() else {}),
+            "authorization-mode": "RBAC",
+            "token-auth-file": self._pki / f"{cluster}-tokens.csv",
+            "service-account-issuer": f"https://{cluster}.sandbox.invalid",
+            "service-account-key-file": self._pki / f"{cluster}-accounts.key",
+            "service-account-signing-key-file": self._pki / f"{cluster}-accounts.key",
+            "service-cluster-ip-range": f"10.{100 + number}.0.0/16",
+            "allow-privileged": "true",
+        }
 
-    def _controller_manager(self, cluster: str) -> list[str]:
+    def _manager_flags(self, cluster: str) -> Json:
         signing_key = self._pki / "client-ca.key"  # an older sandbox has none
         signing = {
             "cluster-signing-cert-file": self._pki / "client-ca.crt",
             "cluster-signing-key-file": signing_key,
         }
-        return self._command(
-            "kube-controller-manager",
-            {
-                "kubeconfig": self.kubeconfig_of(cluster),
-                "controllers": _KUBERNETES_CONTROLLERS,
-                # By default, a new autoscaler does nothing for 15 s.
-                "horizontal-pod-autoscaler-sync-period": "2s",
-                **(signing if signing_key.exists() else {}),
-                "leader-elect": "false",
-                "secure-port": 0,
-                "root-ca-file": self._pki / "ca.crt",
-                "service-account-private-key-file": self._pki / f"{cluster}-accounts.key",
-            },
-        )
+        return {
+            "kubeconfig": self.kubeconfig_of(cluster),
+            "controllers": _KUBERNETES_CONTROLLERS,
+            # By default, a new autoscaler does nothing for 15 s.
+            "horizontal-pod-autoscaler-sync-period": "2s",
+            **(signing if signing_key.exists() else {}),
+            "leader-elect": "false",
+            "secure-port": 0,
+            "root-ca-file": self._pki / "ca.crt",
+            "service-account-private-key-file": self._pki / f"{cluster}-accounts.key",
+        }
 
-    def _command(self, program: str, flags: dict[str, object]) -> list[str]:
+    def _command(self, program: str, flags: Json) -> list[str]:
         return [str(self.programs / program), *(f"--{k}={value}" for k, value in flags.items())]
 
     def _kubeconfig(self, tokens: dict[str, str]) -> bytes:

@@ -1,6 +1,5 @@
 """`up`, `down` and `env`."""
 
-import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,11 +18,6 @@ _TRIES = 3
 _OWN_FILES = ("pki", "bin", "logs", "etcd", "kubectl-cache", "kubeconfig", f"{STATE_FILE}.new")
 
 Report = Callable[[str], None]
-
-
-def default_folder() -> Path:
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(state, "kubefed-sandbox")
 
 
 async def up(
@@ -46,11 +40,14 @@ async def up(
                     "the sandbox has the simulated node; "
                     "run `kubefedctl sandbox down` first to get one without"
                 )
-            return await _revive(Layout(folder, programs, state), report)
+            return await _start(Layout(folder, programs, state), report)
         await _clear(folder)
         try:
             state = SandboxState.new(members or DEFAULT_MEMBERS, node=node)
-            return await _create(Layout(folder, programs, state), report)
+            state.save(folder)
+            layout = Layout(folder, programs, state)
+            layout.write_credentials()
+            return await _start(layout, report)
         except BaseException:
             await _clear(folder)
             _remove_if_empty(folder)
@@ -79,32 +76,22 @@ def environment(folder: Path) -> dict[str, str]:
     }
 
 
-async def _create(layout: Layout, report: Report) -> Sandbox:
-    layout.state.save(layout.folder)
-    layout.write_credentials()
+async def _start(layout: Layout, report: Report) -> Sandbox:
+    """Start the processes that do not run."""
     layout.link_tools(await binaries.sandbox_kustomize(report))
     sandbox = Sandbox(layout)
-    await _start(sandbox, report)
-    return sandbox
-
-
-async def _revive(layout: Layout, report: Report) -> Sandbox:
-    layout.link_tools(await binaries.sandbox_kustomize(report))
-    sandbox = Sandbox(layout)
-    if sandbox.stopped:
-        report(f"Restarting what has stopped: {', '.join(sandbox.stopped)}")
-        await _start(sandbox, report)
-    else:
+    if not sandbox.stopped:
         report("The sandbox is already running")
-    return sandbox
-
-
-async def _start(sandbox: Sandbox, report: Report) -> None:
+        return sandbox
+    if layout.state.complete:
+        report(f"Restarting what has stopped: {', '.join(sandbox.stopped)}")
     # A port can be taken between the look at it and the start of its process.
     for _ in range(_TRIES - 1):
         with suppress(PortTakenError):
-            return await sandbox.start(report)
-    return await sandbox.start(report)
+            await sandbox.start(report)
+            return sandbox
+    await sandbox.start(report)
+    return sandbox
 
 
 async def _clear(folder: Path) -> None:

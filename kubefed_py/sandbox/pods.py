@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from kubefed_py.api.selectors import Term
 from kubefed_py.objects import Json, dig, timestamp
 
 NODE_NAME = "simulated"
@@ -44,13 +45,9 @@ def _term_holds(term: Json, node: Json) -> bool:
 
 
 def _holds(requirement: Json, facts: Json) -> bool:
-    value, values = facts.get(requirement["key"]), requirement.get("values", [])
-    return {
-        "In": value in values,
-        "NotIn": value not in values,
-        "Exists": value is not None,
-        "DoesNotExist": value is None,
-    }.get(requirement["operator"], False)
+    key, operator = requirement["key"], requirement["operator"]
+    term = Term(key, operator, frozenset(requirement.get("values", [])))
+    return operator not in ("Gt", "Lt") and term.matches(facts)
 
 
 @dataclass(frozen=True)

@@ -59,16 +59,12 @@ class Processes:
                     return process
         return None
 
-    def signal(self, name: str, number: Signals) -> None:
-        if process := self.find(name):
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
-
     async def stop(self, *names: str, number: Signals = Signals.SIGKILL) -> None:
         """Signal the processes and wait for their end. Their data is throwaway, hence SIGKILL."""
         running = [process for name in names if (process := self.find(name))]
-        for name in names:
-            self.signal(name, number)
+        for process in running:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
         while any(map(_lives, running)):  # noqa: ASYNC110 - they need not be our children
             await asyncio.sleep(0.02)
         self._children = [child for child in self._children if child.poll() is None]

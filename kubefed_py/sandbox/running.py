@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from kubefed_py.admin.install import init
 from kubefed_py.admin.join import JoinRequest, join
@@ -17,7 +16,6 @@ from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.kube.tasks import until
-from kubefed_py.kube.transport import Transport
 from kubefed_py.objects import Key
 from kubefed_py.sandbox.layout import (
     CONTROLLER,
@@ -44,13 +42,10 @@ class Sandbox:
 
     def __init__(self, layout: Layout) -> None:
         self.folder, self.state = layout.folder, layout.state
-        self._layout = layout
+        self.layout = layout
+        self.kubeconfig = layout.folder / "kubeconfig"
         self.commands = layout.commands()
         self.processes = Processes(layout.folder, layout.state)
-
-    @property
-    def kubeconfig(self) -> Path:
-        return self.folder / "kubeconfig"
 
     @property
     def stopped(self) -> list[str]:
@@ -68,7 +63,8 @@ class Sandbox:
                 for number, member in enumerate(self.state.members):
                     labels = {"region": REGIONS[number % len(REGIONS)]}
                     await join(plane, JoinRequest(member, labels=labels))
-            await self._update_endpoints(plane)
+            if self.state.former_ports:
+                await self._update_endpoints(plane)
             report("Starting the controller")
             await _all(self.start_controller(), self.start_node())
 
@@ -86,30 +82,19 @@ class Sandbox:
 
     async def start_cluster(self, cluster: str) -> None:
         self._launch(api_server(cluster))
-        await self._await_readyz(api_server(cluster), await self._connection(cluster))
+        await self._await_answer(api_server(cluster), await self._connection(cluster), _is_ready)
         self._launch(controller_manager(cluster))
-
-    async def add_cluster(self) -> str:
-        """Start one more cluster, which is not joined, and return its name."""
-        cluster = self.state.add_member()
-        self._layout.write_cluster_credentials()
-        commands = self._layout.commands()
-        for name in commands.keys() & {api_server(cluster), controller_manager(cluster), NODE}:
-            self.commands[name] = commands[name]
-        await self.start_cluster(cluster)
-        await self.processes.stop(NODE)
-        await self.start_node()
-        return cluster
 
     async def start_node(self) -> None:
         if self.state.node:
             self._launch(NODE)
-            await _all(*map(self._await_node, self.state.clusters))
+            for cluster in self.state.clusters:
+                await self._await_answer(NODE, await self._connection(cluster), _has_node)
 
     async def start_controller(self) -> None:
         self._launch(CONTROLLER)
         address = f"http://127.0.0.1:{self.state.ports['healthz']}"
-        await self._await_readyz(CONTROLLER, Connection(address, verify=False))
+        await self._await_answer(CONTROLLER, Connection(address, verify=False), _is_ready)
 
     async def _leave_taken_ports(self, report: Callable[[str], None]) -> None:
         stopped = self.stopped
@@ -125,14 +110,12 @@ class Sandbox:
             for listener in taken:
                 self.state.move(listener)
             self.state.save(self.folder)
-            self.commands = self._layout.commands()
+            self.commands = self.layout.commands()
         if self.state.former_ports:
-            self._layout.update_kubeconfigs()
+            self.layout.update_kubeconfigs()
 
     async def _update_endpoints(self, plane: ControlPlane) -> None:
         """KubeFedClusters are matched by address, as a cluster may be joined under any name."""
-        if not self.state.former_ports:
-            return
         for cluster in await plane.client.items(CLUSTERS):
             endpoint = cluster["spec"]["apiEndpoint"]
             if (current := self.state.with_current_ports(endpoint)) != endpoint:
@@ -145,32 +128,21 @@ class Sandbox:
             self.processes.start(name, self.commands[name])
 
     async def _connection(self, cluster: str) -> Connection:
-        return await Kubeconfig.load(self._layout.kubeconfig_of(cluster)).connection()
+        return await Kubeconfig.load(self.layout.kubeconfig_of(cluster)).connection()
 
-    async def _await_node(self, cluster: str) -> None:
-        async with Client(await self._connection(cluster), "sandbox") as client:
+    async def _await_answer(
+        self, name: str, connection: Connection, ask: Callable[[Client], Awaitable[bool]]
+    ) -> None:
+        """Wait until a server says yes. It may refuse, or be out of reach, until then."""
+        async with Client(connection, "sandbox") as client:
 
-            async def registered() -> bool:
+            async def agrees() -> bool:
                 try:
-                    return bool(await client.get(NODES, Key("", NODE_NAME)))
+                    return await ask(client)
                 except RequestError:
                     return False
 
-            await self._await(NODE, registered)
-
-    async def _await_readyz(self, name: str, connection: Connection) -> None:
-        transport = Transport(connection)
-
-        async def ready() -> bool:
-            try:
-                return await transport.request("GET", "/readyz", timeout=2) == b"ok"
-            except RequestError:
-                return False
-
-        try:
-            await self._await(name, ready)
-        finally:
-            await transport.close()
+            await self._await(name, agrees)
 
     async def _await(self, name: str, ready: Callable[[], Awaitable[bool]]) -> None:
         async def alive_and_ready() -> bool:
@@ -182,6 +154,14 @@ class Sandbox:
             return await ready()
 
         await until(alive_and_ready, _START_TIMEOUT, f"{name} is not ready; is the machine busy?")
+
+
+async def _is_ready(client: Client) -> bool:
+    return await client.transport.request("GET", "/readyz", timeout=2) == b"ok"
+
+
+async def _has_node(client: Client) -> bool:
+    return bool(await client.get(NODES, Key("", NODE_NAME)))
 
 
 async def _all(*work: Awaitable[None]) -> None:
