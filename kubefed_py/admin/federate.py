@@ -50,7 +50,7 @@ async def prepare(plane: ControlPlane, request: FederateRequest) -> list[Wrapped
     """Return the federated objects to store. Of one that exists, only the template differs."""
     configs = await _type_configs(plane)
     reader = _HostReader(plane, await discover(plane.client), configs)
-    target = reader.target(resolve(reader.served, request.type).resource)
+    target = reader.kind(resolve(reader.served, request.type).resource).target
     if request.contents and target.name != NAMESPACES_TYPE:
         raise KubeFedError("--contents is only for a namespace; drop it")
     if reader.is_of_federation(target):
@@ -162,13 +162,9 @@ class _HostReader:
     served: list[Served]
     configs: dict[str, Json]
 
-    def target(self, resource: Resource) -> Resource:
-        """Return the resource in the version that members get, as a template has no apiVersion."""
-        return self._kind(resource).target
-
     async def wrap(self, target: Resource, obj: Json, *, is_dependency: bool = False) -> Wrapped:
         """Return `obj` as a federated object, merged with the one that the host has."""
-        kind = self._kind(target)
+        kind = self.kind(target)
         subject = f"{target.kind} {Key.of(obj)}"
         manifest = wrap(kind, obj, lambda text: self.plane.report(f"warning: {subject} {text}"))
         stored = None
@@ -196,7 +192,7 @@ class _HostReader:
             if not any(_is_named(each, name) for each in self.served):
                 self.plane.report(f"warning: --skip-api-resources: no type or group is {name!r}")
         targets = [
-            self.target(each.resource)
+            self.kind(each.resource).target
             for each in self.served
             if self._is_content(each) and not any(_is_named(each, name) for name in skip)
         ]
@@ -229,7 +225,8 @@ class _HostReader:
                     walked.append((target, obj))
         return walked[len(found) :]
 
-    def _kind(self, resource: Resource) -> FederatedType:
+    def kind(self, resource: Resource) -> FederatedType:
+        """Return the type. Its target has the version that members get, as no template says."""
         config = self.configs.get(resource.name)
         try:
             return FederatedType.read(config) if config else FederatedType.wrapping(resource)

@@ -29,7 +29,8 @@ async def pause(plane: ControlPlane, member: str | None = None) -> None:
 
     def done(cluster: Json) -> bool:
         concerned = member in (None, cluster["metadata"]["name"])
-        return not concerned or _read_only_condition(cluster).get("reason") == Code.PAUSED
+        read_only = find_condition(cluster.get("status") or {}, READ_ONLY)
+        return not concerned or read_only.get("reason") == Code.PAUSED
 
     await _confirm(plane, done, _PAUSE_TIMEOUT)
 
@@ -88,10 +89,6 @@ async def _set_paused(plane: ControlPlane, member: str | None, value: str | None
 async def _annotate(plane: ControlPlane, resource: Resource, key: Key, annotations: Json) -> None:
     if not plane.dry_run:
         await plane.client.patch(resource, key, {"metadata": {"annotations": annotations}})
-
-
-def _read_only_condition(cluster: Json) -> Json:
-    return find_condition(cluster.get("status") or {}, READ_ONLY)
 
 
 async def _confirm(plane: ControlPlane, done: Callable[[Json], bool], timeout: float) -> None:

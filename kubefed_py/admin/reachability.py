@@ -1,5 +1,6 @@
 """Trying a member's stored connection: from here, and from the host through its controller."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -74,24 +75,20 @@ async def ask_controller(
     period, timeout = seconds(check.period), seconds(check.timeout)
     before = found = Reachability.read(cluster)
 
-    async def look() -> Reachability | None:
-        nonlocal found
-        found = Reachability.read(await plane.client.get(CLUSTERS, Key.of(cluster)))
-        return found
+    async def look_until(done: Callable[[], bool], patience: float) -> None:
+        async def look() -> bool:
+            nonlocal found
+            found = Reachability.read(await plane.client.get(CLUSTERS, Key.of(cluster)))
+            return done()
 
-    async def is_new() -> bool:
-        return await look() != before
-
-    async def is_reached() -> bool:
-        return bool(await look() and found and found.reached)
+        with suppress(TimeoutError):
+            await poll(look, patience)
 
     # A new spec is probed at once. If the result is the same, status does not change.
     if changed or before is None:
-        with suppress(TimeoutError):
-            await poll(is_new, 2 * timeout)
+        await look_until(lambda: found != before, 2 * timeout)
     if found and not found.reached and (retry or not changed):
-        with suppress(TimeoutError):
-            await poll(is_reached, period + timeout)
+        await look_until(lambda: bool(found and found.reached), period + timeout)
     return found
 
 

@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from kubefed_py.api import names
 from kubefed_py.api.codes import State
-from kubefed_py.api.model import FieldError, InvalidError
+from kubefed_py.api.model import FieldError
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
 from kubefed_py.controlplane.plane import ControlPlane
@@ -14,7 +14,7 @@ from kubefed_py.controlplane.watching import View, watch_objects
 from kubefed_py.errors import KubeFedError
 from kubefed_py.federate import wrapping
 from kubefed_py.manifests.reader import Manifests
-from kubefed_py.objects import Key, dig, group_of
+from kubefed_py.objects import dig, group_of
 from kubefed_py.status.readiness import Readiness, readiness_of
 
 _UNREAD = Readiness(State.PROGRESSING, "", "the host has not answered")
@@ -93,13 +93,10 @@ def _in_files(manifests: Manifests, catalog: Catalog, namespace: str) -> Iterato
     known = {(each.group, each.kind): each for each in resources}
     for document in manifests.documents:
         obj = document.obj
-        try:
+        with manifests.refusing(document):
             if resource := known.get((group_of(obj), obj["kind"])):
                 wrapping.check_metadata(obj)
                 home = obj["metadata"].get("namespace") or namespace
-                key = Key(home if resource.namespaced else "", obj["metadata"]["name"])
-                yield HostObjectRef(resource, key)
+                yield HostObjectRef.at(resource, home, obj["metadata"]["name"])
             elif obj["kind"].startswith("Federated") and group_of(obj) != names.CORE_GROUP:
                 raise FieldError("kind", f"is not enabled on the host in {obj['apiVersion']}")
-        except InvalidError as error:
-            manifests.refuse(document, error)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kubefed_py.api import names
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.config import CONFIGS
-from kubefed_py.api.model import InvalidError, Problem
+from kubefed_py.api.model import Problem
 from kubefed_py.cleanup import kyverno
 from kubefed_py.cleanup.expressions.budget import PolicyEvaluationError
 from kubefed_py.cleanup.expressions.values import as_text
@@ -72,11 +72,9 @@ class CleanupPreview:
         """Search among the objects of `resources`, and ask no cluster."""
         source = FileObjectSource()
         for document in resources.documents:
-            try:
+            with resources.refusing(document):
                 kyverno.check_metadata(document.obj)
                 source.add(document.obj, namespace)
-            except InvalidError as error:
-                resources.refuse(document, error)
         self.manifests.errors += resources.errors
         self.manifests.warnings += resources.warnings
         for document, policy in self._policies(lambda: namespace):
@@ -109,9 +107,7 @@ class CleanupPreview:
                     document, publishable(f"was not previewed in {name}: {error}")
                 )
 
-        for document, policy in self._policies(
-            lambda: namespace or plane.kubeconfig.namespace(plane.context)
-        ):
+        for document, policy in self._policies(lambda: namespace or plane.default_namespace):
             try:
                 targets = await self._targets(document, policy, lookup, access)
             except KubeFedError as error:
@@ -123,24 +119,18 @@ class CleanupPreview:
         """Yield each valid policy with its document, and refuse the others."""
         documents = []
         for document in self.manifests.documents:
-            try:
+            with self.manifests.refusing(document):
                 if resource := kyverno.policy_type(document.obj):
                     documents.append((document, resource))
-            except InvalidError as error:
-                self.manifests.refuse(document, error)
         if self.manifests.documents and not documents:
             raise KubeFedError("-f holds no cleanup policy; objects to judge go in --resources")
         for document, resource in documents:
-            try:
+            with self.manifests.refusing(document):
                 policy = kyverno.read_policy(document.obj, resource, namespace)
-            except InvalidError as error:
-                self.manifests.refuse(document, error)
-                continue
-            for switch in ("dryRun", "suspend"):
-                if document.obj["spec"].get(switch):
+                for switch in filter(document.obj["spec"].get, ("dryRun", "suspend")):
                     problem = Problem.at(("spec", switch), "nothing goes while it is set")
                     self.manifests.warn(document, problem)
-            yield document, policy
+                yield document, policy
 
     async def _targets(
         self, document: Document, policy: Policy, lookup: HostLookup, access: MemberAccess

@@ -49,7 +49,7 @@ async def _find(plane: ControlPlane, name: str, namespace: str | None) -> tuple[
         kinds = [each for each in kinds if kind in (each.kind.lower(), each.plural)]
     elif namespace:
         kinds = [POLICIES]
-    namespace = namespace or plane.kubeconfig.namespace(plane.context)
+    namespace = namespace or plane.default_namespace
     found = []
     forbidden = None
     for resource in kinds if name else ():

@@ -57,44 +57,29 @@ def list_removals(
         output.note("\nUndo the change, or run `kubefedctl removals approve` or `removals keep`.")
 
 
-@app.host_command(with_dry_run=True)
-def approve(
+@app.command("keep", help="Leave the copies in place, unmanaged. A deletion that waits then ends.")
+@app.host_command(
+    "approve", help="Let held removals go, with what is listed for them now.", with_dry_run=True
+)
+def settle(
     host: HostOptions,
+    invoked: typer.Context,
     targets: _Targets = None,
     every: _Every = False,
     namespace: _OnlyNamespace = "",
     form: Output = None,
 ) -> None:
-    """Let held removals go, with what is listed for them now."""
-    from kubefed_py.features.removals.commands import approve_removals
+    from kubefed_py.features.removals.commands import approve_removals, keep_copies
 
-    rows = host.run(approve_removals, _selection(targets, namespace, every))
-    _show(rows, form)
-    _count(rows, "approved", host.dry_run)
-
-
-@app.host_command(with_dry_run=True)
-def keep(
-    host: HostOptions,
-    targets: _Targets = None,
-    every: _Every = False,
-    namespace: _OnlyNamespace = "",
-    form: Output = None,
-) -> None:
-    """Leave the copies in place, unmanaged. A deletion that waits then ends."""
-    from kubefed_py.features.removals.commands import keep_copies
-
-    rows = host.run(keep_copies, _selection(targets, namespace, every))
-    if form or not rows:
-        _show(rows, form)
-    else:
+    keeps = invoked.info_name == "keep"
+    operation, verb = (keep_copies, "kept") if keeps else (approve_removals, "approved")
+    rows = host.run(operation, _selection(targets, namespace, every))
+    if keeps and rows and not form:  # nothing is lost, so there is no cause to show
         output.say("\n".join(map(_subject, rows)))
-    _count(rows, "kept", host.dry_run)
-
-
-def _count(rows: list[Json], verb: str, dry_run: bool) -> None:
+    else:
+        _show(rows, form)
     if rows:
-        output.note(f"{len(rows)} {verb}{' (dry run)' if dry_run else ''}")
+        output.note(f"{len(rows)} {verb}{' (dry run)' if host.dry_run else ''}")
 
 
 def _selection(targets: list[str] | None, namespace: str, every: bool) -> "RemovalFilter":

@@ -35,23 +35,20 @@ def run(app: typer.Typer, name: str, failure: int = FAILURE) -> NoReturn:
     try:
         code = command.main(arguments, name, standalone_mode=False)
         sys.stdout.flush()
+        sys.exit(code or 0)
     except typer.TyperException as error:
         message = error.format_message().replace("Value error, ", "")
         note(f"error: {message}\nSee `{name} --help`.")
         # As in KubeFed, only an unknown command or flag is a usage error.
-        code = failure if isinstance(error, typer.BadParameter) else usage
+        sys.exit(failure if isinstance(error, typer.BadParameter) else usage)
     except KubeFedError as error:
         note(f"error: {error}")
-        code = failure
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = failure
     except OSError as error:
         note(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
-        code = failure
     except (typer.Abort, KeyboardInterrupt):
-        code = _INTERRUPTED
+        sys.exit(_INTERRUPTED)
     except Exception:  # Python would exit with 1
         note(traceback.format_exc().rstrip())
-        code = failure
-    sys.exit(code or 0)
+    sys.exit(failure)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kubefed_py.api import names, selectors
-from kubefed_py.api.model import FieldError, InvalidError, check_namespace
+from kubefed_py.api.model import FieldError, check_namespace
 from kubefed_py.api.selectors import Selector
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.catalog import Catalog, HostObjectRef, apparent_types
@@ -146,7 +146,7 @@ class _Reader:
         }
         for document in manifests.documents:
             obj = document.obj
-            try:
+            with manifests.refusing(document):
                 wrapping.check_identity(obj)
                 if resource := resources.get((group_of(obj), obj["kind"])):
                     yield self._in_document(resource, obj)
@@ -154,8 +154,6 @@ class _Reader:
                     raise FieldError("kind", f"is not on the host in {obj['apiVersion']}")
                 else:
                     manifests.warn(document, "is skipped: its kind is not federated")
-            except InvalidError as error:
-                manifests.refuse(document, error)
 
     def _in_document(self, resource: Resource, obj: Json) -> HostObjectRef:
         own, asked = obj["metadata"].get("namespace"), self.query.namespace

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from kubefed_py.api.model import InvalidError, Problem
+from kubefed_py.api.model import Problem
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, group_of
 
@@ -26,8 +26,6 @@ def rewrite(manifests: Manifests, converter: Converter) -> list[Json]:
     """Return what `converter` makes of each object. Its errors are added to `manifests`."""
     results: list[Json] = []
     for document in manifests.documents:
-        try:
+        with manifests.refusing(document):
             results += converter(document.obj, partial(manifests.warn, document))
-        except InvalidError as error:
-            manifests.refuse(document, error)
     return results

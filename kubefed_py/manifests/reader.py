@@ -4,11 +4,12 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kubefed_py.api.model import Problem, Steps, field_path
+from kubefed_py.api.model import InvalidError, Problem, Steps, field_path
 from kubefed_py.errors import KubeFedError
 from kubefed_py.manifests.parsing import HELM, Chunk, Unreadable, parse
 from kubefed_py.objects import Json, dig
@@ -128,6 +129,14 @@ class Manifests:
         is_said = (id(document), Problem.of(cause).path) in self._refused
         if not is_said and diagnostic not in self.errors:
             self.errors.append(diagnostic)
+
+    @contextmanager
+    def refusing(self, document: Document) -> Iterator[None]:
+        """Refuse the document if the block raises InvalidError, and go on after the block."""
+        try:
+            yield
+        except InvalidError as error:
+            self.refuse(document, error)
 
     def refuse_field(self, document: Document, path: Steps, problem: str) -> None:
         """Add an error about one field. `refuse` then adds no other for that field."""
