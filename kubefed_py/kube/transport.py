@@ -262,6 +262,8 @@ class Transport:
             timeout = request.limits.total or REQUEST_TIMEOUT
             wait = next_wait(response.status, asked, waits, timeout, self._longest_wait)
             if wait is None:
+                if response.status == 401:  # the server says only "Unauthorized"
+                    error.args = (f"{error}: {self.server} refuses the credentials; renew them",)
                 raise error
             waits.append(wait)
             await asyncio.sleep(wait * random.uniform(1, 1.25))

@@ -1,12 +1,16 @@
 """Both programs with no cluster to reach: exit codes, messages and completion."""
 
+import asyncio
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from aiohttp.test_utils import RawTestServer
 
+from e2e.harness.proxy import refusal
 from kubefed_py import __version__
 from kubefed_py.cli import controller, main
 
@@ -151,3 +155,19 @@ def test_the_controller_loads_only_the_settings_of_optional_features():
     assert [name for name in loaded if name.startswith(features)] == [
         "kubefed_py.delivery.settings"
     ]
+
+
+async def test_refused_credentials_name_their_server(run, tmp_path):
+    async def refuse(_request):
+        return refusal(401, "Unauthorized")
+
+    async with RawTestServer(refuse) as server:
+        url = f"http://127.0.0.1:{server.port}"
+        config = {
+            "current-context": "c",
+            "clusters": [{"name": "k", "cluster": {"server": url}}],
+            "contexts": [{"name": "c", "context": {"cluster": "k"}}],
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+        result = await asyncio.to_thread(run, main, "clusters", "--kubeconfig=config")
+    assert result == (255, "", f"error: Unauthorized: {url} refuses the credentials; renew them\n")
