@@ -22,7 +22,6 @@ from kubefed_py.telemetry.logs import log
 
 # A restarting server fails for a moment. That is not worth telling every object about.
 _REPORT_AFTER = 15.0
-_LIST_TIMEOUT = 300.0
 _LONGEST_BACKOFF = 10.0
 _SLOW_EVENT = 0.002
 _SHORTEST_WATCH = 1.0
@@ -82,6 +81,7 @@ class Informer:
     sink: Sink
     namespace: str = ""
     selector: str = ""
+    list_timeout: float = 300.0
     keeps: Callable[[Json], bool] = lambda _: True
     """For what no selector can say. To the sink, any other object does not exist."""
 
@@ -108,7 +108,7 @@ class Informer:
             self.resource, self.namespace, self.selector, start_over=present.clear
         )
         try:
-            async with asyncio.timeout(_LIST_TIMEOUT):
+            async with asyncio.timeout(self.list_timeout):
                 async for page in pages:
                     version = page["metadata"].get("resourceVersion")
                     if not (version and all(map(_is_stored, page["items"]))):
@@ -119,7 +119,7 @@ class Informer:
                         # Many members list at once, and an edit needs a dozen turns of the loop.
                         await asyncio.sleep(0)
         except TimeoutError:
-            raise TimedOutError(f"listing took over {_LIST_TIMEOUT:g}s") from None
+            raise TimedOutError(f"listing took over {self.list_timeout:g}s") from None
         self.sink.listed(present)
         return version
 
