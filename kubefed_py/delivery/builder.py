@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import os
 import shutil
-import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -176,7 +174,9 @@ async def _step(reason: RunReason, what: str, timeout: float) -> AsyncIterator[N
 
 async def _in_worker(folder: Path, request: Json) -> bytes | _Failure:
     # Unlike orjson, this carries a Secret's bytes that are not UTF-8.
-    ended = await programs.run_module(folder, "kubefed_py.delivery.worker", stdin=json.dumps(request).encode())
+    ended = await programs.run_module(
+        folder, "kubefed_py.delivery.worker", stdin=json.dumps(request).encode()
+    )
     if ended.code not in (0, REFUSED):  # a traceback could quote a secret
         raise KubeFedError("the build was stopped; try it with `kubefedctl build`")
     output = await asyncio.to_thread(ended.output.read_bytes)

@@ -103,6 +103,11 @@ class DeliveryKey(NamedTuple):
         return self.key.namespace
 
     @property
+    def stored(self) -> str:
+        """Its form in annotations, which `parse` reads. It lacks the kind if the labels do."""
+        return str(self.key if self.resource == KUSTOMIZATIONS else self)
+
+    @property
     def labels(self) -> dict[str, str]:
         """The labels of the objects that it has delivered."""
         kind = {} if self.resource == KUSTOMIZATIONS else {KIND_LABEL: self.kind}

@@ -323,6 +323,8 @@ def _check_is_no_source(copy: Copy, live: Json) -> None:
         cause = f"{revision.target.kind} {revision.key} is a source, which is never written"
         cure = "give the source and the federated object different names, or deselect this member"
         raise BlockedError(Code.ALREADY_EXISTS, f"{cause}; {cure}")
+
+
 def _misfits(manifest: Json, schema: Schema | None) -> tuple[tuple[Steps, ...], bool]:
     """Return what an apply would refuse: unknown fields, and whether a list has a key twice."""
     unknown, most = unknown_fields.unknown(manifest, schema), unknown_fields.MOST_LEFT_OUT

@@ -197,10 +197,8 @@ def disowned(
     Outside its rollout a spec goes to all members at once, so an unproven one is suspended.
     """
     live = inheriting(restored(live), disposable=False)
-    annotations = {
-        FORMER_OWNER_ANNOTATION: str(owner_of(live)),
-        NEXT_OWNER_ANNOTATION: str(next_owner or ""),
-    }
+    owners = {FORMER_OWNER_ANNOTATION: owner_of(live), NEXT_OWNER_ANNOTATION: next_owner}
+    annotations = {name: owner.stored if owner else "" for name, owner in owners.items()}
     result = _annotated(_without(live, []), annotations)
     if _annotation(live, names.RELEASED_BY_ANNOTATION) and not is_proven(_spec(live)):
         result["spec"] = {**_spec(live), "suspend": True}

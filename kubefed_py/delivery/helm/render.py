@@ -146,9 +146,7 @@ class Chart:
             # These may be another program's templates, so their text must stay as it is.
             time.sleep(1)
         with self._edited(self._dated_templates, templates.postdated) as later:
-            second = later.render(
-                given, options
-            )
+            second = later.render(given, options)
         if found := differences(first.manifests, second.manifests):
             raise InvalidError(
                 f"the chart renders differently each time: {some_of(found)}. It uses chance or "

@@ -37,7 +37,7 @@ class BuildNote(Model):
         own = {
             "objects": objects,
             "substitutes": not isinstance(spec, KustomizationSpec) or spec.post_build is not None,
-            "owner": str(DeliveryKey.of(obj)),
+            "owner": DeliveryKey.of(obj).stored,
             "disposable": ownership.is_disposable(obj),
         }
         return cls.parse(spec.to_json() | own)

@@ -101,7 +101,9 @@ class Repository:
             return await self._default_branch(folder)
         wanted = ref.name or (_TAGS + ref.tag if ref.tag else f"refs/heads/{ref.branch}")
         if not _REFERENCE.fullmatch(wanted):
-            raise FieldError(f"{self.where}.ref", f"{wanted!r} is no reference, like refs/heads/main")
+            raise FieldError(
+                f"{self.where}.ref", f"{wanted!r} is no reference, like refs/heads/main"
+            )
         if not (found := _hashes(await self._list(folder, wanted, f"{wanted}^{{}}")).get(wanted)):
             raise FieldError(
                 f"{self.where}.ref", f"the repository has no {wanted}; name one that it has"
@@ -116,7 +118,8 @@ class Repository:
             return Commit(self, _MASTER, hashes[_MASTER])
         if "HEAD" not in hashes:
             raise FieldError(
-                f"{self.where}.ref", "the repository has neither master nor a default branch; name one"
+                f"{self.where}.ref",
+                "the repository has neither master nor a default branch; name one",
             )
         branch = _DEFAULT_BRANCH.search(listing)
         return Commit(self, branch[1] if branch else "HEAD", hashes["HEAD"])
@@ -243,7 +246,9 @@ class Repository:
             if self.secret.get(key)
         }
         if len(config) == 1:
-            raise FieldError(f"{self.where}.secretRef", "has only one of tls.crt and tls.key; set both")
+            raise FieldError(
+                f"{self.where}.secretRef", "has only one of tls.crt and tls.key; set both"
+            )
         if authorization := self._authorization():
             config["http.extraHeader"] = f"Authorization: {authorization}"
         if config:

@@ -1,4 +1,3 @@
-from kubefed_py.objects import Key
 import json
 import tempfile
 from pathlib import Path
@@ -15,6 +14,7 @@ from kubefed_py.delivery.models import Recipe
 from kubefed_py.delivery.source import programs
 from kubefed_py.delivery.source.archive import unpack
 from kubefed_py.delivery.source.tree import Tree
+from kubefed_py.objects import Key
 from kubefed_py.sandbox import binaries
 
 METADATA = "apiVersion: v2\nname: app\nversion: 1.0.0\n"
