@@ -8,14 +8,13 @@ from base64 import b64decode
 from e2e.harness.faults import encoded
 from e2e.harness.federated import message, on, override
 from e2e.harness.waiting import still
+from e2e.test_secrecy import MARK, is_marked, quoting
 from kubefed_py.api import names
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.kube.builtin import CONFIG_MAPS, EVENTS, SECRETS
 from kubefed_py.objects import Key
 
 LABELLED = {"labels": {names.SOURCE_LABEL: "true"}}
-# Twelve bytes, so that the base64 of any value that starts with it starts alike too.
-MARK = "sourced-mark"
 
 
 def secret(key, version, **fields):
@@ -24,10 +23,6 @@ def secret(key, version, **fields):
 
 def value(version):
     return encoded(f"{MARK}-{version}")
-
-
-def is_marked(text):
-    return MARK in text or encoded(MARK) in text
 
 
 async def rotate(host, key, version):
@@ -46,8 +41,9 @@ async def assert_no_leak(fleet, *objects):
     shown += [await obj.get() for obj in objects]
     texts = [json.dumps(shown), fleet.controller.log()]
     texts.append(await fleet.controller.fetch("metrics", "/metrics"))
+    uids = ",".join(each["metadata"]["uid"] for each in shown[-len(objects) :])
     for label in (names.RECORD_LABEL, names.REVISION_LABEL):
-        for kept in await host.items(SECRETS, names.SYSTEM_NAMESPACE, label):
+        for kept in await host.items(SECRETS, names.SYSTEM_NAMESPACE, f"{label} in ({uids})"):
             texts += (gzip.decompress(b64decode(each)).decode() for each in kept["data"].values())
     copies = [await fleet.members[0].get(*obj.copy) for obj in objects]
     hashes = [copy["metadata"]["annotations"][names.HASH_ANNOTATION][-12:] for copy in copies]
@@ -58,6 +54,7 @@ async def assert_no_leak(fleet, *objects):
 async def test_copies_follow_their_source(fleet, namespace):
     host, members, source = fleet.host, fleet.members, Key(namespace, "issued")
     first, second, third = members
+    await fleet.controller.restart("-v", "4")
 
     def ctl(*arguments, **options):
         return fleet.kubefedctl(*arguments, "-n", namespace, **options)
@@ -82,6 +79,14 @@ async def test_copies_follow_their_source(fleet, namespace):
         "ConfigMap", Key(namespace, "a"), templateFrom={"name": source.name}, placement=on(first)
     )
     await first.has(*settings.copy, {"data/k": MARK, "binaryData/b": value(1)})
+    await settings.ready()
+
+    # Even of a ConfigMap, a member's refusal is not quoted.
+    async with quoting(first, *settings.copy, "string(object.data.k)") as policy:
+        await host.patch(CONFIG_MAPS, source, {"data": {"k": f"{MARK}-2"}})
+        assert policy in message(await settings.reports({first: "UpdateFailed"}), first)
+        await assert_no_leak(fleet, obj, settings)
+    await host.patch(CONFIG_MAPS, source, {"data": {"k": MARK}})
     await settings.ready()
 
     # Previews read the source, or take it from the files.
