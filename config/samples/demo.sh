@@ -24,4 +24,5 @@ The clusters are still running. To explore them, and to stop them:
   kubefedctl sandbox down
 
 To watch a bad release stop at its canary, see docs/rollouts.md.
+To put a Helm chart on the fleet, see docs/helm.md.
 END

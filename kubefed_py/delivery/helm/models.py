@@ -42,7 +42,7 @@ class ChartSpec(Model):
     path: str | None = None
     """With git or sourceRef: the folder that has Chart.yaml."""
     values_files: list[str] | None = None
-    """Files in the chart or its source, merged in order over the chart's own values."""
+    """Files in the chart or its source, merged in order. They replace its values.yaml."""
 
     def check(self) -> None:
         require_one(
