@@ -119,7 +119,8 @@ async def test_refusals(fleet):
         "nonsense a": "serves no type",
         "svc kubernetes -c": "only for a namespace",
         "fdeploy a": "already belongs",
-        "clusterrole system:basic-user": "needs a DNS name",
+        "cm a:b": "needs a DNS name",
+        "clusterrole a%b": "takes no name",
     }.items():
         result = await fleet.kubefedctl("federate", *arguments.split(), check=False)
         assert (result.code, result.out, cause in result.err) == (255, "", True), result

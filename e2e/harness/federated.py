@@ -36,7 +36,7 @@ class Federated:
     @property
     def copy(self):
         """The resource and key of its copies, to pass to a cluster's methods."""
-        return self.kind.target, self.kind.copy_key(self.key)
+        return self.kind.target, self.kind.copy_key(self.key, self.key.name)
 
     async def get(self):
         return await self.host.get(self.kind.federated, self.key)

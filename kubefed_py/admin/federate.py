@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kubefed_py.admin.enable import EnableRequest, enable
 from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
+from kubefed_py.api.target_names import real_key, real_name, why_unusable
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
@@ -57,6 +58,8 @@ async def prepare(plane: ControlPlane, request: FederateRequest) -> list[Wrapped
         raise KubeFedError(f"{target.kind} already belongs to KubeFed's API; name a plain type")
     namespace = request.namespace or plane.default_namespace
     key = Key(namespace if target.namespaced else "", request.name)
+    if request.name and (reason := why_unusable(target.group, target.kind, request.name)):
+        raise KubeFedError(f"{target.kind} {key} cannot be federated: {reason}")
     obj = await plane.client.find(target, key) if request.name else None
     if obj is None:
         raise KubeFedError(f"{target.kind} {key} does not exist in context {plane.context!r}")
@@ -101,7 +104,7 @@ async def federate(
             failures.append(f"{name} was not enabled, so none was federated: {error}")
             wrapped = [each for each in wrapped if each.kind != kind]
     for each in wrapped:
-        what = f"{each.kind.federated.kind} {Key.of(each.manifest)}"
+        what = f"{each.kind.federated.kind} {real_key(each.manifest)}"
         try:
             if each.stored is None:
                 await _create(plane, each)
@@ -170,6 +173,11 @@ class _HostReader:
         stored = None
         if any(each.resource == kind.federated for each in self.served):
             stored = await self.plane.client.find(kind.federated, Key.of(manifest))
+        if stored and real_name(stored) != Key.of(obj).name:
+            raise KubeFedError(
+                f"{subject} cannot be federated: {kind.federated.kind} {Key.of(stored)} has the "
+                f"name that it needs, for copies named {real_name(stored)!r}; delete that first"
+            )
         if stored:
             # On a host that is a member too, a copy holds that member's overrides.
             if is_copy := ownership.is_ours(obj):

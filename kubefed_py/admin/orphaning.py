@@ -19,7 +19,7 @@ async def set_orphaning(plane: ControlPlane, selected: SelectedObjects, *, enabl
         metadata = {"uid": obj["metadata"]["uid"], "annotations": {ORPHAN_ANNOTATION: wanted}}
         try:
             if _annotation(obj) != wanted and not plane.dry_run:
-                await plane.client.patch(ref.resource, ref.key, {"metadata": metadata})
+                await plane.client.patch(*ref.stored, {"metadata": metadata})
         except ApiError as error:
             selected.failures.append(f"{ref}: {error}")
         else:

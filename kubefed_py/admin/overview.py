@@ -7,6 +7,7 @@ from itertools import chain
 
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.codes import NO_MEMBER_SELECTED, PLACEMENT_ONLY, Code
+from kubefed_py.api.target_names import answers_to, real_key
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
 from kubefed_py.controlplane.plane import ControlPlane
@@ -79,7 +80,7 @@ async def _read(
     async def of_kind(kind: FederatedType) -> list[Json]:
         if not (name and namespace):
             return await plane.client.items(kind.federated, namespace, selector)
-        obj = await plane.client.find(kind.federated, Key(namespace, name))
+        obj = await HostObjectRef.at(kind.federated, namespace, name).find(plane)
         if obj is None and kind.is_namespace:
             obj = await plane.client.find(kind.federated, Key(name, name))
         return [obj] if obj else []
@@ -105,7 +106,7 @@ async def _read(
 
 def _object_rows(objects: Iterable[Json], name: str) -> list[Json]:
     """Return the sorted rows of the objects, or of only those with a `name`."""
-    rows = (_object_row(obj) for obj in objects if name in ("", obj["metadata"]["name"]))
+    rows = (_object_row(obj) for obj in objects if not name or answers_to(obj, name))
     return sorted(rows, key=lambda row: (row["namespace"], row["kind"], row["name"]))
 
 
@@ -127,7 +128,7 @@ def _member_row(cluster: Json) -> Json:
 
 
 def _object_row(obj: Json) -> Json:
-    key, metadata, status = Key.of(obj), obj["metadata"], obj.get("status") or {}
+    key, metadata, status = real_key(obj), obj["metadata"], obj.get("status") or {}
     condition = propagation(status)
     state, message = condition.get("reason") or PROPAGATED, condition.get("message", "")
     health = readiness_of(obj)

@@ -47,7 +47,7 @@ async def unjoin(
     cluster = await plane.member(name)
     others = [each for each in await plane.stored(CLUSTERS) if each["metadata"]["name"] != name]
     placed = await _placed(plane, name)
-    staying = {(kind.name, kind.copy_key(obj.key)): "" for kind, obj in placed}
+    staying = {(kind.name, obj.copy_key): "" for kind, obj in placed}
     try:
         account = account_of(plane, name, cluster, host_name)
         connection = await plane.kubeconfig.connection(context or name)
@@ -71,7 +71,7 @@ async def unjoin(
     if not plane.dry_run:
         await for_each(placed, lambda each: _unrecord(plane, each[0], each[1].key, name))
     for kind, obj in placed:
-        key = kind.copy_key(obj.key)
+        key = obj.copy_key
         if (why := staying.get((kind.name, key))) is not None:
             cause = f": {why}" if why else ""
             plane.report(f"{name}: {kind.target.kind} {key} stays behind{cause}")
@@ -116,7 +116,7 @@ async def _delete_copies(plane: ControlPlane, member: Client, name: str) -> dict
     copies: dict[CopyId, tuple[Removal, Json]] = {}
     staying = {}
     for kind, obj in await _placed(plane, name):
-        key = kind.copy_key(obj.key)
+        key = obj.copy_key
         copy = await member.find(kind.target, key)
         on_host = await plane.client.find(NAMESPACES, key) if kind.is_namespace else None
         if copy is None or not ownership.is_ours(copy):

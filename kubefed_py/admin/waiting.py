@@ -8,6 +8,7 @@ from kubefed_py.api import names
 from kubefed_py.api.codes import State
 from kubefed_py.api.model import FieldError
 from kubefed_py.api.rollout import ROLLOUTS
+from kubefed_py.api.target_names import answers_to, real_name
 from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.controlplane.watching import View, watch_objects
@@ -68,7 +69,7 @@ class _Sources:
     async def read(self, wanted: Iterable[HostObjectRef], view: View) -> None:
         """Read the source of each Ready object, unless its status is about the version we know."""
         for ref in set(wanted) - self._forbidden:
-            obj = view.get(ref)
+            obj = view.get(ref.stored)
             name = source_name(dig(obj, "spec"))
             if not (obj and name and readiness_of(obj).state is State.HEALTHY):
                 continue
@@ -119,8 +120,8 @@ class _Progress:
         return "".join(f"\n  {ref}: {it.message}" for ref, it in found if it.state is state)
 
     def _assess(self, ref: HostObjectRef, view: View) -> Readiness:
-        obj = view.get(ref)
-        if obj is None and ref not in self._uids:
+        obj = view.get(ref.stored)
+        if ref not in self._uids and not (obj and answers_to(obj, ref.key.name)):
             raise ref.not_found()
         uid = dig(obj, "metadata", "uid")
         if obj is None or self._uids.setdefault(ref, uid) != uid:
@@ -142,6 +143,6 @@ def _in_files(manifests: Manifests, catalog: Catalog, namespace: str) -> Iterato
             if resource := known.get((group_of(obj), obj["kind"])):
                 wrapping.check_metadata(obj)
                 home = obj["metadata"].get("namespace") or namespace
-                yield HostObjectRef.at(resource, home, obj["metadata"]["name"])
+                yield HostObjectRef.at(resource, home, real_name(obj))
             elif obj["kind"].startswith("Federated") and group_of(obj) != names.CORE_GROUP:
                 raise FieldError("kind", f"is not enabled on the host in {obj['apiVersion']}")

@@ -150,6 +150,8 @@ class FederatedStatus(Model):
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
     observed_source_version: str | None = None
     """The resourceVersion of the object in spec.templateFrom that this status is about."""
+    target_name: str | None = None
+    """The name of the copies, if the object's own name could be derived from another."""
     conditions: list[StatusCondition] | None = None
     clusters: list[MemberStatus] | None = None
     warnings: list[str] | None = None

@@ -7,6 +7,7 @@ from typing import Literal
 from kubefed_py.api import names
 from kubefed_py.api.config import PUSH_RECONCILER, ConfigSpec
 from kubefed_py.api.model import FieldError, Model, Scope, Switch, is_subdomain
+from kubefed_py.api.target_names import federated_name
 from kubefed_py.objects import Json, Key, Resource
 
 TYPE_CONFIGS = Resource(
@@ -128,13 +129,19 @@ class FederatedType:
     def is_namespace(self) -> bool:
         return self.name == NAMESPACES_TYPE
 
-    def copy_key(self, key: Key) -> Key:
-        """Return the key of the copies of the federated object `key`."""
-        return Key("", key.name) if self.is_namespace else key
+    def copy_key(self, key: Key, name: str) -> Key:
+        """Return the key of the copies, named `name`, of the federated object `key`."""
+        if self.is_namespace:
+            return Key("", name)
+        return key if name == key.name else Key(key.namespace, name)
 
     def federated_key(self, copy_key: Key) -> Key:
-        """Return the key of the federated object that a copy belongs to."""
-        return Key(copy_key.name, copy_key.name) if self.is_namespace else copy_key
+        """Return the key of the only federated object that a copy can belong to.
+
+        It does belong to it only if that object's `copy_key` agrees.
+        """
+        namespace, name = copy_key
+        return Key(name, name) if self.is_namespace else Key(namespace, federated_name(name))
 
     def manifest(self, namespace: str) -> Json:
         """Return the FederatedTypeConfig that `read` reads as this type."""

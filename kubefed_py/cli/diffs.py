@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from kubefed_py.cli.output import note, say, warn
+from kubefed_py.cli.output import note, one_line, say, warn
 from kubefed_py.preview.abridging import abridged
 from kubefed_py.preview.difference import Difference
 from kubefed_py.preview.findings import DiffFinding, DiffResult, Effect, Risk
@@ -15,7 +15,7 @@ def subject(finding: DiffFinding, members: list[str]) -> str:
     """Return the object that a finding is about, and the members concerned."""
     more = f" and {len(members) - _MOST_MEMBERS} more" if members[_MOST_MEMBERS:] else ""
     where = f" in {', '.join(members[:_MOST_MEMBERS])}{more}" if members else ""
-    return f"{finding.kind} {finding.key}{where}"
+    return one_line(f"{finding.kind} {finding.key}{where}")
 
 
 def show_all(result: DiffResult) -> None:

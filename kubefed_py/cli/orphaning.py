@@ -74,7 +74,7 @@ def _show(selected: "SelectedObjects", *, bare: bool) -> None:
     rows = [
         (
             key.namespace,
-            f"{resource.kind}/{key.name}",
+            f"{resource.kind}/{output.one_line(key.name)}",
             "Enabled" if is_orphaning(obj) else "Disabled",
         )
         for (resource, key), obj in selected.objects.items()

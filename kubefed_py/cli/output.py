@@ -1,6 +1,7 @@
 """Results on stdout, everything else on stderr, and nothing that a terminal would obey."""
 
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
@@ -23,6 +24,21 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(name: str) -> str:
+    """Return a name with all that does not print escaped, line breaks and tabs too."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
+def shell_word(text: str) -> str:
+    """Return the text as one argument of a command that can be pasted into a shell."""
+    if text.isprintable():
+        return shlex.quote(text)
+    escaped = (
+        chr(b) if 32 <= b < 127 and chr(b) not in "'\\" else f"\\x{b:02x}" for b in text.encode()
+    )
+    return f"$'{''.join(escaped)}'"
 
 
 def say(text: str, colour: str | None = None) -> None:

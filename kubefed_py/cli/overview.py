@@ -98,4 +98,4 @@ def wait(
     with files.reported_on_failure(manifests):
         ready = host.run(wait, targets or (), manifests, namespace, limit)
     for each in ready:
-        output.say(f"{each} is ready")
+        output.say(output.one_line(f"{each} is ready"))

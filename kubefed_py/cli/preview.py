@@ -183,7 +183,7 @@ def explain(
         output.dump(explanation, form)
         return
     place = f" in {explanation['namespace']}" if explanation["namespace"] else ""
-    output.say(f"{explanation['kind']}/{explanation['name']}{place}")
+    output.say(f"{explanation['kind']}/{output.one_line(explanation['name'])}{place}")
     for warning in explanation["warnings"]:
         output.say(f"  warning: {warning}")
     for member in explanation["clusters"]:

@@ -115,7 +115,8 @@ def _show(rows: list[Json], form: output.Format | None) -> None:
 def _subject(row: Json) -> str:
     """Return the arguments that name this removal on the command line."""
     home = f" -n {row['namespace']}" if row["namespace"] else ""
-    return f"{row['cluster']} {row['kind']}/{row['name']}{home}"
+    target = output.shell_word(f"{row['kind']}/{row['name']}")
+    return f"{row['cluster']} {target}{home}"
 
 
 def _show_one(row: Json) -> None:
@@ -130,4 +131,4 @@ def _show_one(row: Json) -> None:
     if not details and row["reason"] in _EXPLAINED_BY_MESSAGE:
         details.append(member_cause(row["cluster"], row["message"]))
     for detail in details:
-        output.say(f"    {detail}")
+        output.say(f"    {output.one_line(detail)}")

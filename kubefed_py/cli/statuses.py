@@ -89,7 +89,7 @@ def _report(objects: list[Json], with_namespace: bool) -> Iterator[str]:
         warnings = (each for each in obj["warnings"] if not obj["message"].startswith(each))
         if lines := [*_causes(obj), *(f"warning: {warning}" for warning in warnings)]:
             place = f" in {obj['namespace']}" if obj["namespace"] else ""
-            yield output.plain("\n  ".join([f"\n{obj['kind']}/{obj['name']}{place}", *lines]))
+            yield output.plain("\n  ".join([f"\n{_name(obj)}{place}", *lines]))
 
 
 def _rows(objects: list[Json], columns: list[str] | None, with_namespace: bool) -> list[list[str]]:
@@ -104,9 +104,13 @@ def _rows(objects: list[Json], columns: list[str] | None, with_namespace: bool) 
         else:
             known = {entry["name"]: _cell(entry) for entry in entries}
             cells = [known.get(member, "") for member in columns]
-        head = [obj["namespace"], f"{obj['kind']}/{obj['name']}", obj["state"], obj["health"]]
+        head = [obj["namespace"], _name(obj), obj["state"], obj["health"]]
         rows.append([cell or "-" for cell in (*head, *cells)])
     return [row if with_namespace else row[1:] for row in rows]
+
+
+def _name(obj: Json) -> str:
+    return output.one_line(f"{obj['kind']}/{obj['name']}")
 
 
 def _state(entry: Json) -> str:

@@ -75,7 +75,7 @@ class CachedPlan:
 
 @dataclass(eq=False)
 class PlanCache:
-    """The plans of one type. Keys are those of federated objects."""
+    """The plans of one type. Keys are those of federated objects, unless they say otherwise."""
 
     host: Host
     kind: FederatedType
@@ -174,7 +174,7 @@ class PlanCache:
         if obj.reported(member):
             return True
         copies = self.registry.copies_in(member, self.kind.name)
-        return bool(copies and copies.holds(self.kind.copy_key(obj.key)))
+        return bool(copies and copies.holds(obj.copy_key))
 
     def is_affected(self, change: MemberChange, obj: FederatedObject) -> bool:
         """Whether the object needs a new plan after a member came, went or was relabelled."""
@@ -200,11 +200,13 @@ class PlanCache:
         if (gone := self._tombstones.get(key)) and uid in (None, gone.uid):
             del self._tombstones[key]
 
-    def intent(self, key: Key, member: str) -> Intent:
-        """Return what the member may do right now, which can be less than the plan asks."""
+    def intent(self, copy_key: Key, member: str) -> Intent:
+        """Return what the member may do to a copy now, which can be less than the plan asks."""
+        key = self.kind.federated_key(copy_key)
         obj, cached = self.store.items.get(key), self.get(key)
-        if obj is None:
-            if (gone := self._tombstones.get(key)) and member in gone.recorded:
+        if obj is None or obj.copy_key != copy_key:
+            gone = self._tombstones.get(key)
+            if gone and gone.copy_key == copy_key and member in gone.recorded:
                 return Remove(gone.uid, owner_deleted=True)
             return Orphan() if self._is_informed() else Hold()
         intent = cached.plan.intent(member) if cached else Hold()
@@ -234,7 +236,7 @@ class PlanCache:
         self, obj: FederatedObject, cached: CachedPlan, member: str
     ) -> Outcome | None:
         """Return how far the member is with its intent, which may be an older revision."""
-        key, intent = self.kind.copy_key(obj.key), cached.plan.intent(member)
+        key, intent = obj.copy_key, cached.plan.intent(member)
         if isinstance(intent, Hold):
             if member not in cached.plan.selected and (hold := _stored_hold(obj, member)):
                 return hold
@@ -258,7 +260,7 @@ class PlanCache:
 
     def vacated(self, obj: FederatedObject, plan: Plan) -> set[str]:
         """Return the members that are known to have removed or orphaned their copy, as planned."""
-        key, vacated = self.kind.copy_key(obj.key), set()
+        key, vacated = obj.copy_key, set()
         for member in {*obj.recorded, *obj.approvals, *obj.kept} - plan.selected.keys():
             copies = self.registry.copies_in(member, self.kind.name)
             if copies and copies.has_let_go(key, plan.intent(member)):
@@ -272,7 +274,7 @@ class PlanCache:
 
         Return None if the object already has them.
         """
-        plan, key = cached.plan, self.kind.copy_key(obj.key)
+        plan, key = cached.plan, obj.copy_key
         if not plan.has_copies:
             return None
         holders = self._holders(obj, plan)
@@ -304,7 +306,7 @@ class PlanCache:
 
     def _runs(self, obj: FederatedObject, plan: Plan, holders: set[str]) -> Mapping[str, Run]:
         """Return each member's last run. One that we cut short by removing it does not count."""
-        key, found = self.kind.copy_key(obj.key), dict(obj.runs)
+        key, found = obj.copy_key, dict(obj.runs)
         for member, intent in plan.selected.items():
             copies = self.registry.copies_in(member, self.kind.name)
             if copies and (run := copies.latest_run(key, intent)):
@@ -318,7 +320,7 @@ class PlanCache:
 
     def _holders(self, obj: FederatedObject, plan: Plan) -> set[str]:
         """Return the members in which we see a copy."""
-        key, serving = self.kind.copy_key(obj.key), self.registry.copies(self.kind.name)
+        key, serving = obj.copy_key, self.registry.copies(self.kind.name)
         return {name for name, copies in serving if copies.holds(key) and name in plan.fleet}
 
     def _is_informed(self) -> bool:

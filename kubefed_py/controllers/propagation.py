@@ -102,6 +102,8 @@ class Propagator:
         self._scans: WorkQueue[None] = WorkQueue(f"sweep/{kind.name}", self._scan, workers=1)
         self._scan_tests: list[_Test] = []
         self._edited: set[Key] = set()
+        self._former_copies: dict[Key, set[Key]] = {}
+        """By federated object: the keys that its copies had before the changes that are queued."""
         self._may_start = asyncio.Event()
 
     async def run(self) -> None:
@@ -151,7 +153,7 @@ class Propagator:
     # What members ask and report. See `DesiredState`.
 
     def intent(self, key: Key, member: str) -> Intent:
-        return self.plans.intent(self.kind.federated_key(key), member)
+        return self.plans.intent(key, member)
 
     def restriction(
         self, key: Key, member: str, intent: Intent, seen: Observed | None
@@ -170,7 +172,8 @@ class Propagator:
         return None
 
     def owner(self, key: Key) -> FederatedObject | None:
-        return self.store.items.get(self.kind.federated_key(key))
+        obj = self.store.items.get(self.kind.federated_key(key))
+        return obj if obj and obj.copy_key == key else None
 
     async def is_hosts_own(self, key: Key, uid: str) -> bool:
         return await is_hosts_namespace(self._host.client, self.kind, key, uid)
@@ -184,14 +187,14 @@ class Propagator:
             )
 
     def copy_changed(self, key: Key, member: str) -> None:
-        owner = self.kind.federated_key(key)
-        if owner not in self.store.items:
+        if (obj := self.owner(key)) is None:
             return
+        owner = obj.key
         self._status.copy_changed(owner, member)
         self._announce(owner)
         # A member that the object is leaving may be waiting for this one.
         is_leaving_any = (cached := self.plans.get(owner)) and cached.leaving
-        is_applied = isinstance(self.plans.intent(owner, member), Apply)
+        is_applied = isinstance(self.plans.intent(key, member), Apply)
         if not is_applied or self._records_runs or is_leaving_any:
             self._queue.add(owner)
 
@@ -254,6 +257,8 @@ class Propagator:
             if new is None:
                 self.plans.drop(key)
         elif old is None or new is None or old.inputs != new.inputs:
+            if old:
+                self._former_copies.setdefault(key, set()).add(old.copy_key)
             if new:
                 self.plans.drop_tombstone(key)
             elif old and self.plans.add_tombstone(old):
@@ -270,6 +275,7 @@ class Propagator:
 
     def _expire_tombstone(self, obj: FederatedObject) -> None:
         self.plans.drop_tombstone(obj.key, obj.uid)
+        self._former_copies.setdefault(obj.key, set()).add(obj.copy_key)
         self._queue.add(obj.key, urgent=False)
 
     # Reconciling one object.
@@ -278,6 +284,7 @@ class Propagator:
         """Plan the object, record its members on it, notify them, and queue its status."""
         urgent = key in self._edited
         self._edited.discard(key)
+        self._let_go(key)
         obj = self.store.items.get(key)
         if obj is None:
             self._forget(key)
@@ -309,7 +316,7 @@ class Propagator:
 
     def _notify_members(self, obj: FederatedObject, cached: CachedPlan, urgent: bool) -> None:
         """Hand the object over to each member that is involved with it."""
-        involved, key = self.plans.involved(obj, cached.plan), self.kind.copy_key(obj.key)
+        involved, key = self.plans.involved(obj, cached.plan), obj.copy_key
         for name, copies in self._registry.copies(self.kind.name) if cached.plan.fleet else ():
             if name in involved:
                 copies.notify(key, urgent=urgent)
@@ -317,12 +324,17 @@ class Propagator:
                 copies.forget(key)
 
     def _forget(self, key: Key) -> None:
-        """Drop all that is known of a deleted object, and have members look at what it leaves."""
+        """Drop all that is known of a deleted object."""
         self.plans.drop(key)
         self._status.forget(key)
         self._report(key, urgent=False)
-        copy_key = self.kind.copy_key(key)
-        if self.kind.federated_key(copy_key) == key:  # a misnamed FederatedNamespace had no copies
+
+    def _let_go(self, key: Key) -> None:
+        """Have members look at the copies that were this object's, and now have no owner."""
+        for copy_key in self._former_copies.pop(key, ()):
+            # A misnamed FederatedNamespace had no copies.
+            if self.owner(copy_key) or self.kind.federated_key(copy_key) != key:
+                continue
             for _, copies in self._registry.copies(self.kind.name):
                 copies.forget(copy_key)
                 copies.notify(copy_key, urgent=False)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.names import CORE_GROUP, FLEET_GROUP, TYPES_GROUP
+from kubefed_py.api.target_names import answers_to, federated_name
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
@@ -116,7 +117,7 @@ async def federated_objects(
 
 
 class HostObjectRef(NamedTuple):
-    """A reference to one object on the host."""
+    """A reference to one object on the host. A federated one may go by the name of its copies."""
 
     resource: Resource
     key: Key
@@ -143,6 +144,11 @@ class HostObjectRef(NamedTuple):
         usual = name if kind.is_namespace else plane.default_namespace
         return cls.at(kind.federated, namespace or usual, name)
 
+    @property
+    def stored(self) -> "HostObjectRef":
+        """The reference by the name that the object has on the host."""
+        return self._replace(key=Key(self.key.namespace, federated_name(self.key.name)))
+
     def __str__(self) -> str:
         return f"{self.resource.kind} {self.key}"
 
@@ -151,7 +157,11 @@ class HostObjectRef(NamedTuple):
         where = f" in namespace {self.key.namespace}" if self.key.namespace else ""
         return KubeFedError(f"there is no {self.resource.kind} {self.key.name!r}{where}")
 
+    async def find(self, plane: ControlPlane) -> Json | None:
+        obj = await plane.client.find(*self.stored)
+        return obj if obj and answers_to(obj, self.key.name) else None
+
     async def get(self, plane: ControlPlane) -> Json:
-        if (obj := await plane.client.find(self.resource, self.key)) is None:
+        if (obj := await self.find(plane)) is None:
             raise self.not_found()
         return obj

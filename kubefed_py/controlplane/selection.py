@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kubefed_py.api import names, selectors
 from kubefed_py.api.model import FieldError, check_namespace
 from kubefed_py.api.selectors import Selector
+from kubefed_py.api.target_names import real_key
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.catalog import Catalog, HostObjectRef, apparent_types
 from kubefed_py.controlplane.plane import ControlPlane
@@ -13,7 +14,7 @@ from kubefed_py.errors import KubeFedError
 from kubefed_py.federate import wrapping
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.manifests.reader import Manifests
-from kubefed_py.objects import Json, Key, Resource, dig, group_of
+from kubefed_py.objects import Json, Resource, dig, group_of
 
 _NAMESPACE_KIND = "FederatedNamespace"
 
@@ -102,8 +103,8 @@ class _Reader:
     async def get(self, wanted: list[HostObjectRef]) -> None:
         for ref in dict.fromkeys(wanted):
             try:
-                if obj := await self.plane.client.find(*ref):
-                    self.found.objects[ref] = obj
+                if obj := await ref.find(self.plane):
+                    self.found.objects[ref._replace(key=real_key(obj))] = obj
                 else:
                     self.found.failures.append(str(ref.not_found()))
             except ApiError as error:
@@ -123,7 +124,7 @@ class _Reader:
             except ApiError as error:
                 self.found.failures.append(f"{resource.kind}: {error}")
             else:
-                self.found.objects |= {HostObjectRef(resource, Key.of(obj)): obj for obj in listed}
+                self.found.objects |= {HostObjectRef(resource, real_key(o)): o for o in listed}
 
     def in_arguments(self) -> Iterator[HostObjectRef]:
         """Yield the objects that the arguments name."""

@@ -8,6 +8,7 @@ from kubefed_py.api import codes
 from kubefed_py.api.codes import Code, State
 from kubefed_py.api.conditions import find_condition, new_condition
 from kubefed_py.api.federated import PROPAGATION, READY, STALLED
+from kubefed_py.api.target_names import real_key
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.models import HEALTHY, RECONCILING, DeliveryKey, RunReason, source_fields
 from kubefed_py.errors import some_of
@@ -196,7 +197,7 @@ def _waiting(message: str, *, failed: bool) -> RunResult:
 
 
 def _listed(objects: Collection[Json]) -> str:
-    return some_of(f"{obj['kind']} {Key.of(obj)}" for obj in objects)
+    return some_of(f"{obj['kind']} {real_key(obj)}" for obj in objects)
 
 
 def _how_to_force(objects: Collection[Json]) -> str:

@@ -12,6 +12,7 @@ from functools import partial
 
 from kubefed_py.api.federated import READY
 from kubefed_py.api.rollout import FleetRolloutStatus, Phase
+from kubefed_py.api.target_names import federated_name
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
 from kubefed_py.delivery import results
@@ -282,9 +283,8 @@ class Reconciliation:
         with failing_as(RunReason.HEALTH_CHECK_FAILED, "spec.healthChecks: "):
             kind = enabled_type(self._writer.types, check.to_json())
         namespace = check.name if kind.is_namespace else check.namespace or self._key.namespace
-        return Address(
-            kind.federated, Key(namespace if kind.federated.namespaced else "", check.name)
-        )
+        name = federated_name(check.name)
+        return Address(kind.federated, Key(namespace if kind.federated.namespaced else "", name))
 
     async def _apply(self, changes: ChangeSet) -> Objects:
         present = [address for address, live in changes.live.items() if live]
@@ -373,5 +373,6 @@ class Reconciliation:
             found = await self._writer.read(addresses, RunReason.HEALTH_CHECK_FAILED)
             run.not_ready = [a for a, obj in found.items() if not results.is_ready(obj)]
             if run.not_ready:
-                return results.health({str(a): obj for a, obj in found.items()}, overdue=overdue)
+                objects = {a.shown(obj): obj for a, obj in found.items()}
+                return results.health(objects, overdue=overdue)
         return None

@@ -3,6 +3,7 @@
 from kubefed_py.api import names
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import FieldError, Problem, check_namespace
+from kubefed_py.api.target_names import real_name
 from kubefed_py.federate import offline_types, wrapping
 from kubefed_py.federate.references import references
 from kubefed_py.federate.upgrade import refuse_old_group
@@ -62,7 +63,7 @@ def _identity(kind: str, obj: Json, default_namespace: str | None) -> tuple[str,
     namespace = dig(obj, "metadata", "namespace") or default_namespace or ""
     if offline_types.is_cluster_scoped(kind.removeprefix("Federated")):
         namespace = ""
-    return kind, str(namespace), str(dig(obj, "metadata", "name"))
+    return kind, str(namespace), real_name(obj)
 
 
 def _group_served(obj: Json) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 
 from kubefed_py.api import names
 from kubefed_py.api.defaults import DEFAULT_TYPES
-from kubefed_py.api.model import FieldError, check_namespace, is_subdomain
+from kubefed_py.api.model import FieldError, check_namespace
+from kubefed_py.api.target_names import annotations_for, federated_name, why_unusable
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.federate.assigned import BOUND_BY_CONTROLLER, drop_assigned
 from kubefed_py.objects import Json, dig, group_of, maps_in
@@ -64,16 +65,20 @@ def check_identity(obj: Json) -> None:
 
 
 def check_name(obj: Json) -> None:
-    """Raise FieldError unless a federated object can have this object's name."""
+    """Raise FieldError unless this object can be stored, or wrapped, with its name."""
     if problem := name_problem(obj):
         raise FieldError("metadata.name", problem)
 
 
 def name_problem(obj: Json) -> str | None:
-    """Return why no federated object can have this object's name, or None."""
-    if is_subdomain(obj["metadata"]["name"]):
-        return None
-    return "a federated object needs a DNS name: lower-case letters, digits, '-' and '.'"
+    """Return why this object cannot be stored, or wrapped, with its name, or None."""
+    name, kind = obj["metadata"]["name"], obj["kind"]
+    problem = why_unusable(group_of(obj), kind, name)
+    wrapped = kind.removeprefix("Federated")
+    if problem and wrapped != kind and not why_unusable(None, wrapped, name):
+        annotation = f"{names.TARGET_NAME_ANNOTATION}: {name!r}"
+        return f"{problem}; name it {federated_name(name)}, with the annotation {annotation}"
+    return problem
 
 
 def reason_to_skip(obj: Json) -> str | None:
@@ -104,9 +109,11 @@ def wrap(kind: FederatedType, obj: Json, warn: Callable[[str], None]) -> Json:
     """Return the federated object that places `obj` on every member. `warn` hears of guesses."""
     name = obj["metadata"]["name"]
     namespace = name if kind.is_namespace else obj["metadata"].get("namespace")
-    metadata = {"name": name}
+    metadata: Json = {"name": federated_name(name)}
     if namespace and kind.federated.namespaced:
         metadata["namespace"] = namespace
+    if annotations := annotations_for(name):
+        metadata["annotations"] = annotations
     return {
         "apiVersion": kind.federated.api_version,
         "kind": kind.federated.kind,

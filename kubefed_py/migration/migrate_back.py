@@ -17,6 +17,7 @@ from kubefed_py.api import names
 from kubefed_py.api.codes import Code
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.api.scheduling import PREFERENCES
+from kubefed_py.api.target_names import real_name
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.catalog import Catalog
 from kubefed_py.controlplane.plane import ControlPlane
@@ -142,14 +143,21 @@ class _Preflight:
             return
         for copy in found:
             if "deletionTimestamp" not in copy["metadata"]:
-                self.copies[kind, kind.federated_key(Key.of(copy))][member] = copy
+                self.copies[kind, self._owner_key(kind, Key.of(copy))][member] = copy
+
+    def _owner_key(self, kind: FederatedType, copy_key: Key) -> Key:
+        """Return the key of the copy's federated object, or else the one that KubeFed expects."""
+        key = kind.federated_key(copy_key)
+        obj = self.host.objects[kind].get(key)
+        return key if obj and real_name(obj) == copy_key.name else key._replace(name=copy_key.name)
 
     async def check_objects(self) -> None:
         """Find each object's rewrite, and the copies that have no federated object."""
         for (kind, key), copies in self.copies.items():
             if key not in self.host.objects[kind]:
+                copy_key = kind.copy_key(key, key.name)
                 self.blockers.append(
-                    f"{kind.target.kind} {kind.copy_key(key)} in {some_of(sorted(copies))}: has no "
+                    f"{kind.target.kind} {copy_key} in {some_of(sorted(copies))}: has no "
                     f"federated object; remove its label {names.MANAGED_LABEL}, as KubeFed would"
                 )
         host = downgrade.with_placements(self.host, self.copies)
@@ -180,6 +188,11 @@ class _Preflight:
             raise DowngradeError(
                 f"is being deleted, and KubeFed would delete it in {some_of(sorted(copies))}; "
                 "let the controller finish that, and see `kubefedctl removals list`"
+            )
+        if planned.obj.real_key != key and not planned.obj.terminating:
+            raise DowngradeError(
+                f"KubeFed cannot name a copy {planned.obj.copy_key.name!r}; "
+                "while the controller runs, orphan the copies and delete the object"
             )
         if planned.obj.terminating or not planned.plan.fleet:
             return _Rewrite(obj["spec"])

@@ -15,10 +15,12 @@ from kubefed_py.api.holds import Approval, HeldRemoval, Loss, read_approvals
 from kubefed_py.api.model import FieldError, InvalidError, Problem
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.runs import Run, read_runs
+from kubefed_py.api.target_names import federated_name, recorded_name
 from kubefed_py.api.typeconfig import FederatedType, HealthExpressions
 from kubefed_py.objects import DEEPEST_NESTING, Json, Key, dig, hash_of_spec, nests_deeper, packed
 from kubefed_py.plan import kinds, pointers
 from kubefed_py.plan.data import deletes_its_claims
+from kubefed_py.plan.naming import read_naming
 from kubefed_py.plan.overrides import Overrides
 from kubefed_py.plan.placement import Placement
 from kubefed_py.plan.pointers import Pointer
@@ -32,11 +34,17 @@ _NO_RUNS: Mapping[str, Run] = {}
 _HOLD_REASONS = {reason.value: reason for reason in HoldReason}
 
 
-class Needed(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Needed:
     """An entry of `spec.dependsOn`: a federated object in the same namespace."""
 
     kind: str
-    name: str
+    name: str = field(compare=False)
+    """As it was written: the object's own name, or that of its copies."""
+    own_name: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "own_name", federated_name(self.name))
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -72,6 +80,9 @@ class FederatedObject:
     """A Federated* object of any kind, with its spec checked and its annotations parsed."""
 
     key: Key
+    copy_key: Key
+    name_failure: Condition | None
+    """What is wrong with `kubefed.io/target-name`."""
     uid: str
     generation: int
     spec_hash: int
@@ -124,13 +135,23 @@ class FederatedObject:
         spec = obj.get("spec")
         if known and known.uid != uid:
             known = None
-        spec_hash = hash_of_spec(obj)
-        if known and (known.generation, known.spec_hash) == (generation, spec_hash):
+        finalizers = tuple(metadata.get("finalizers") or ())
+        status = _read_status(obj.get("status"))
+        listed = annotations.get(names.MEMBERS_ANNOTATION)
+        recorded = _recorded(listed, status, finalizers, known)
+        placed_as = None
+        if recorded or status.get("clusters"):
+            placed_as = known.copy_key.name if known else recorded_name(obj)
+        annotated = annotations.get(names.TARGET_NAME_ANNOTATION)
+        name, name_failure = read_naming(kind.target, key.name, annotated, placed_as)
+        copy_key, spec_hash = kind.copy_key(key, name), hash_of_spec(obj)
+        is_same_spec = known and (known.generation, known.spec_hash) == (generation, spec_hash)
+        if known and is_same_spec and known.copy_key == copy_key:
             placement, revision, order = known.placement, known.revision, known.order
             health, rollout_revision = known.health, known.rollout_revision
         else:
             placement, health, rollout_revision = read_placement(obj), _read_health(spec), None
-            revision, order = _read_spec(kind, key, spec)
+            revision, order = _read_spec(kind, copy_key, spec)
         released_by = annotations.get(names.RELEASED_BY_ANNOTATION)
         if not (released_by or order.rollout) or isinstance(revision, Condition):
             rollout_revision = None
@@ -141,14 +162,13 @@ class FederatedObject:
             rollout_revision = RolloutRevision(
                 digest_of(content), content, released_by, created, before, was_taken_over
             )
-        finalizers = tuple(metadata.get("finalizers") or ())
-        status = _read_status(obj.get("status"))
-        listed = annotations.get(names.MEMBERS_ANNOTATION)
         approved = annotations.get(names.APPROVED_REMOVALS_ANNOTATION)
         ran = annotations.get(names.RUNS_ANNOTATION)
         pruned = annotations.get(names.PRUNED_FROM_ANNOTATION)
         return cls(
             key,
+            copy_key,
+            name_failure,
             uid,
             generation,
             spec_hash,
@@ -166,7 +186,7 @@ class FederatedObject:
             sensitive=annotations.get(names.SENSITIVE_ANNOTATION) == "true"
             or dig(spec, "templateFrom") is not None,
             delete_options=annotations.get(names.DELETE_OPTIONS_ANNOTATION),
-            recorded=_recorded(listed, status, finalizers, known),
+            recorded=recorded,
             is_annotated=listed is not None,
             moving_to=member_list(annotations.get(names.MOVING_TO_ANNOTATION)),
             disposable=annotations.get(names.DISPOSABLE_ANNOTATION) == "true",
@@ -177,6 +197,15 @@ class FederatedObject:
             status=status,
             resource_version=metadata.get("resourceVersion", ""),
         )
+
+    @property
+    def real_key(self) -> Key:
+        """Its namespace and the name of its copies, by which commands show it."""
+        return Key(self.key.namespace, self.copy_key.name)
+
+    def answers_to(self, name: str) -> bool:
+        """Whether `name` is its own, or that of its copies."""
+        return name in (self.key.name, self.copy_key.name)
 
     @property
     def has_finalizer(self) -> bool:
@@ -240,7 +269,8 @@ class FederatedObject:
         """Everything of this object's that its plan depends on."""
         deletion = self.terminating and (self.has_finalizer, self.orphans, self.delete_options)
         decisions = self.recreates, self.disposable, self.approvals, self.kept, self.pruned_from
-        return self.uid, self.generation, self.spec_hash, decisions, self.rollout_revision, deletion
+        identity = self.uid, self.copy_key, self.name_failure
+        return identity, self.generation, self.spec_hash, decisions, self.rollout_revision, deletion
 
 
 NO_PLACEMENT = Condition(
@@ -303,12 +333,14 @@ def _read_health(spec: Any) -> HealthExpressions | None:
         return None  # `_read_spec` reports it
 
 
-def read_revision(kind: FederatedType, key: Key, spec: Any) -> Revision | Condition:
+def read_revision(kind: FederatedType, copy_key: Key, spec: Any) -> Revision | Condition:
     """Return the revision that a spec holds, or why it cannot be used."""
-    return _read_spec(kind, key, spec)[0]
+    return _read_spec(kind, copy_key, spec)[0]
 
 
-def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Condition, Order]:
+def _read_spec(
+    kind: FederatedType, copy_key: Key, given: Any
+) -> tuple[Revision | Condition, Order]:
     try:
         if nests_deeper(given, DEEPEST_NESTING):
             raise FieldError("spec", f"is nested over {DEEPEST_NESTING} levels deep; flatten it")
@@ -333,7 +365,7 @@ def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Co
     template = packed(spec.template or {})
     revision = Revision(
         kind.target,
-        kind.copy_key(key),
+        copy_key,
         template,
         overrides,
         bool(spec.retain_replicas) or kinds.REPLICAS in ignored,

@@ -239,6 +239,8 @@ def _place(
     """Return the plan before any feature holds it back."""
     if obj.terminating:
         return _deletion(obj, fleet)
+    if obj.name_failure:
+        return Plan(fleet, failure=obj.name_failure)
     for adjustment in adjustments:
         if made := adjustment.place(obj, namespace_placement, fleet, previous):
             return made

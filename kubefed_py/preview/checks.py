@@ -119,7 +119,7 @@ def check_dependencies(planned: Planned, snapshot: HostSnapshot) -> Iterator[Pro
 
     @cache
     def depends_on(needed: Needed) -> tuple[Needed, ...]:
-        key = Key(obj.key.namespace, needed.name)
+        key = Key(obj.key.namespace, needed.own_name)
         for kind, objects in snapshot.objects.items():
             if kind.federated.kind == needed.kind and key in objects:
                 return FederatedObject.read(kind, objects[key]).order.depends_on
@@ -129,7 +129,7 @@ def check_dependencies(planned: Planned, snapshot: HostSnapshot) -> Iterator[Pro
         if not needed.kind.startswith("Federated"):
             cure = f"write Federated{needed.kind}"
             yield Problem.at(("spec", "dependsOn", at, "kind"), f"must be a federated kind; {cure}")
-    start = Needed(planned.kind.federated.kind, obj.key.name)
+    start = Needed(planned.kind.federated.kind, obj.copy_key.name)
     if obj.order.depends_on and (fault := order.fault(start, depends_on)):
         yield fault.problem
 

@@ -116,7 +116,7 @@ async def _diff(
                 _report_errors(planned, edits, result)
             if planned.plan.fleet:
                 for member in affected:
-                    to_check[member].setdefault(kind, set()).add(kind.copy_key(key))
+                    to_check[member].setdefault(kind, set()).add(planned.obj.copy_key)
         of_member = partial(
             MemberDiff, plane.client, plans, drift_in, request.guard, request.show_secrets
         )
@@ -231,12 +231,12 @@ async def _live_replicas(
 
 def _report_errors(planned: Planned, edits: Edits, result: DiffResult) -> None:
     """Report what is wrong with a federated object as a whole. In the input, it is an error."""
-    kind, key = planned.kind, planned.obj.key
+    kind, key, shown = planned.kind, planned.obj.key, planned.obj.real_key
     plan = planned.plan.wanted
     document = edits.objects.get((kind, key))
     if plan.failure and document:
         edits.manifests.refuse(document, plan.failure.problem)
     elif plan.failure:
-        result.add(DiffFinding(kind.federated.kind, key, Effect.HELD, (plan.failure.message,)))
+        result.add(DiffFinding(kind.federated.kind, shown, Effect.HELD, (plan.failure.message,)))
     if warnings := tuple(publishable(each.message) for each in planned.warnings):
-        result.add(DiffFinding(kind.federated.kind, key, Effect.WARNED, warnings))
+        result.add(DiffFinding(kind.federated.kind, shown, Effect.WARNED, warnings))

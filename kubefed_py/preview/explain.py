@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from kubefed_py.api.target_names import answers_to
 from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.objects import Json
@@ -22,11 +23,12 @@ async def explain(
     plane = await plane.for_anyone()
     catalog = await Catalog.load(plane)
     named = HostObjectRef.parse(plane, catalog, target, namespace)
-    kind, key = catalog.find(named.resource.name), named.key
+    kind, key = catalog.find(named.resource.name), named.stored.key
     snapshot = await stored.control_plane(plane, catalog)
     members = snapshot.members(only)
     snapshot = await stored.with_objects(plane, snapshot, [(kind, key.namespace)])
-    if key not in snapshot.objects[kind]:
+    obj = snapshot.objects[kind].get(key)
+    if not (obj and answers_to(obj, named.key.name)):
         raise named.not_found()
     snapshot = await stored.with_rollouts(plane, snapshot)
     planned = (await with_sources(plane, snapshot)).plan(kind, key)
@@ -35,7 +37,7 @@ async def explain(
     return {
         "kind": kind.federated.kind,
         "namespace": key.namespace,
-        "name": key.name,
+        "name": planned.obj.copy_key.name,
         "warnings": list(dict.fromkeys(warnings)),
         "clusters": [
             explanation.explain(

@@ -302,7 +302,7 @@ class MemberDiff:
         removal = Removal.of(
             planned.kind.target, key, obj, planned.namespace_placement, plan, self.member
         )
-        copies = ((kind.name, kind.copy_key(each)) for kind, each in self.plans.plans)
+        copies = ((each.kind.name, each.obj.copy_key) for each in self.plans.plans.values())
         leaving = guard.leaving_with([removal], copies, self._plan_of).get(removal.id, {})
         found = await self._inspector.contents(
             removal.target, key, live["metadata"]["uid"], leaving

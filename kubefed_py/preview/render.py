@@ -51,7 +51,7 @@ def render(
                 continue
             copy, note, is_earlier = _choose(planned, member, wanted)
             if note:
-                waiting[f"{planned.kind.federated.kind} {obj.key}", note].append(member)
+                waiting[f"{planned.kind.federated.kind} {obj.real_key}", note].append(member)
             if copy is None:
                 continue
             copies[member].append(copy)

@@ -265,7 +265,8 @@ class PlanDiff:
     def of_copy(self, type_name: str, copy_key: Key) -> Planned | None:
         """Return the plan of the copy's federated object, if it has one."""
         kind = next((each for each in self.after.types if each.name == type_name), None)
-        return self.plans.get((kind, kind.federated_key(copy_key))) if kind else None
+        planned = self.plans.get((kind, kind.federated_key(copy_key))) if kind else None
+        return planned if planned and planned.obj.copy_key == copy_key else None
 
     def changes_intent(self, planned: Planned, member: str) -> bool:
         """Whether the edits change what the member is to have once any rollout is over."""

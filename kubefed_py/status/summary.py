@@ -11,6 +11,7 @@ from kubefed_py.api.codes import PLACEMENT_ONLY, Code, Reason, State, member_mes
 from kubefed_py.api.conditions import Condition, find_condition, new_condition
 from kubefed_py.api.federated import PROPAGATION, READY, STALLED
 from kubefed_py.api.holds import MOST_NAMED
+from kubefed_py.api.target_names import may_be_derived
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, timestamp
 from kubefed_py.plan.federated import FederatedObject
@@ -67,6 +68,9 @@ def build(
     status: Json = {"observedGeneration": obj.generation, "conditions": summary}
     if plan.source_version:
         status["observedSourceVersion"] = plan.source_version
+    # Unlike any annotation, this outlives a `kubectl replace`.
+    if (obj.recorded or clusters) and may_be_derived(obj.key.name):
+        status["targetName"] = obj.copy_key.name
     if clusters:
         status["clusters"] = clusters
     if warnings:

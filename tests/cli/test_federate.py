@@ -56,7 +56,7 @@ def test_files_folders_and_stdin_add_up(run, tmp_path):
         (plain("Pod", metadata={"namespace": " a "}), "' a ' cannot be a namespace"),
         (plain("Pod", None), "metadata.name: is required"),
         (plain("Pod", 7), "metadata.name: must be a string"),
-        (plain("Role", "a:b"), "needs a DNS name"),
+        (plain("ConfigMap", "a:b"), "needs a DNS name"),
         (plain("Pod", metadata={"labels": {"v": 1}}), "metadata.labels.v: must be a string"),
         (plain("Service", version="serving.knative.dev/v1"), "makes copies in v1"),
         (plain("FederatedJob", version="types.kubefed.k8s.io/v1beta1"), "kubefedctl convert"),

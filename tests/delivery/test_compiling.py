@@ -11,6 +11,7 @@ from e2e.harness.delivery import config_map, marked
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
+from kubefed_py.delivery.ignoring import IgnoreRule, IgnoreRules, TargetSelector
 from kubefed_py.delivery.models import CommonMetadata
 from kubefed_py.delivery.postbuild.substitution import check_names, finish
 from kubefed_py.manifests.writer import to_yaml
@@ -196,3 +197,18 @@ def test_a_federated_object_keeps_its_placement_and_overrides():
     assert copy_of(obj, variables={})["data"] == {"a": "west", "b": "own"}
     (federated,) = compiled(obj).values()
     assert federated["spec"]["placement"] == {"clusters": []}
+
+
+def test_a_name_that_is_no_dns_name_is_wrapped_and_ignore_rules_see_it():
+    head = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
+    rules = IgnoreRules([IgnoreRule(paths=["/rules"], target=TargetSelector(name="system:.*"))])
+    built = finish([to_yaml({**head, "metadata": {"name": "system:web"}})], None, None)
+    objects = replace(COMPILER, ignore_rules=rules).compile(built)
+    revision = the_only(objects).revision
+    assert (revision.key.name, revision.ignored) == ("system:web", (("rules",),))
+
+    (wrapped,) = objects.values()
+    assert the_only(compiled(wrapped)).copy_key.name == "system:web"
+    right, wrapped["metadata"]["name"] = wrapped["metadata"]["name"], "web"
+    with pytest.raises(InvalidError, match=f"must be {right}"):
+        compiled(wrapped)

@@ -271,6 +271,9 @@ spec:
               observedSourceVersion:
                 description: The resourceVersion of the object in spec.templateFrom that this status is about.
                 type: string
+              targetName:
+                description: The name of the copies, if the object's own name could be derived from another.
+                type: string
               conditions:
                 items:
                   description: One aspect of an object's state.

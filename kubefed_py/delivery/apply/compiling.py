@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from kubefed_py.api import names
 from kubefed_py.api.federated import MOST_IGNORED_FIELDS
 from kubefed_py.api.model import FieldError, InvalidError, Steps, field_path
+from kubefed_py.api.target_names import annotations_for, federated_name
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.expressions import CustomHealthCheck, health_of
@@ -21,6 +22,7 @@ from kubefed_py.errors import some_of
 from kubefed_py.federate import wrapping
 from kubefed_py.objects import Json, Key, dig, group_of
 from kubefed_py.plan import pointers
+from kubefed_py.plan.naming import read_naming
 
 _TEMPLATE = ("spec", "template")
 _RESOURCE_POLICY = "helm.sh/resource-policy"
@@ -86,7 +88,7 @@ class Compiler:
                 address = Address(kind.federated, Key.of(obj))
                 objects = namespaces if kind.is_namespace else others
                 if address in objects:
-                    raise InvalidError(f"is in the build twice, as {address}; keep one")
+                    raise InvalidError(f"is in the build twice, as {address.shown(obj)}; keep one")
                 objects[address] = obj
             except NotEnabledError as error:
                 not_enabled.add(str(error))
@@ -119,6 +121,7 @@ class Compiler:
                 "labels": {},
                 "annotations": {k: annotations[k] for k in _LIFTED if annotations.get(k)},
             }
+            own["annotations"] |= annotations_for(given["name"])
             if built.is_kept or annotations.get(_RESOURCE_POLICY) == "keep":
                 own["annotations"][names.ORPHAN_ANNOTATION] = "true"
         if self.placement is not None:
@@ -139,10 +142,15 @@ class Compiler:
         if self.released_by:
             own["annotations"][names.RELEASED_BY_ANNOTATION] = self.released_by
         namespace = given.get("namespace") or (self.owner.namespace if self.owner else "")
-        key = Key(given["name"] if kind.is_namespace else namespace, given["name"])
+        key = Key(given["name"] if kind.is_namespace else namespace, federated_name(given["name"]))
+        annotated = own["annotations"].get(names.TARGET_NAME_ANNOTATION)
+        name, failure = read_naming(kind.target, key.name, annotated, None)
+        if failure:
+            raise InvalidError(failure.message)
         if health := health_of(kind.target, self.health):
             spec["health"] = spec.get("health") or health.to_json()
-        if self.ignore_rules and (paths := self.ignore_rules.fields_of(_copy(kind, key, spec))):
+        copy = _copy(kind, kind.copy_key(key, name), spec)
+        if self.ignore_rules and (paths := self.ignore_rules.fields_of(copy)):
             spec["ignoreFields"] = _merged(spec.get("ignoreFields") or [], paths)
         obj = kind.federated.manifest(key, {k: v for k, v in own.items() if v}, spec=spec)
         if not key.namespace:
@@ -162,12 +170,11 @@ def _template(kind: FederatedType, obj: Json) -> Json:
 def _copy(kind: FederatedType, key: Key, spec: Json) -> Json:
     """Return as much of the object in a member as a target looks at."""
     metadata = {part: dig(spec, "template", "metadata", part) for part in ("labels", "annotations")}
-    name = kind.copy_key(key).name
     namespace = key.namespace if kind.target.namespaced else ""
     return {
         "apiVersion": dig(spec, "template", "apiVersion") or kind.target.api_version,
         "kind": kind.target.kind,
-        "metadata": {"name": name, "namespace": namespace, **metadata},
+        "metadata": {"name": key.name, "namespace": namespace, **metadata},
     }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kubefed_py.api.target_names import real_key
 from kubefed_py.api.typeconfig import FederatedType, plural_of
 from kubefed_py.objects import Json, Key, Resource, dig
 
@@ -26,6 +27,10 @@ class Address(NamedTuple):
         """Whether the object's copies are Namespaces."""
         kind = self.type_in(types)
         return kind is not None and kind.is_namespace
+
+    def shown(self, obj: Json | None) -> str:
+        """Return the address for a message, with the name of the copies if `obj` says it."""
+        return str(self._replace(key=real_key(obj)) if obj else self)
 
     def __str__(self) -> str:
         return f"{self.resource.kind} {self.key}"

@@ -6,6 +6,7 @@ from contextlib import suppress
 import orjson
 
 from kubefed_py.api import names
+from kubefed_py.api.target_names import real_name
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply.inventory import Address
 from kubefed_py.delivery.models import (
@@ -76,6 +77,8 @@ def conflict(built: Json, live: Json | None, *, has_owner: bool) -> str | None:
         return None
     if has_owner:
         return f"belongs to {owner_of(live)}; take it out of one of the builds"
+    if real_name(live) != real_name(built):
+        return f"exists, with copies named {real_name(live)!r}; delete it first"
     if would_move(built, live):
         labels = " ".join(
             f"{k}={v}" for k, v in _map(built, "labels").items() if k in _OWNER_LABELS

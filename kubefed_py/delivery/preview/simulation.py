@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kubefed_py.api import names
 from kubefed_py.api.model import Model
 from kubefed_py.api.rollout import Phase, RolloutSpec
+from kubefed_py.api.target_names import real_key
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply import history, inventory, ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
@@ -183,10 +184,14 @@ class _Simulation:
                     self._find(address, Effect.PRUNED, f"its new owner is not on the host; {cure}")
                     continue
                 fate = f"moves to {next_owner}" if next_owner else "is let go"
-                notes.append(f"{address} leaves {build.owner} and {fate}; its copies stay")
+                notes.append(
+                    f"{address.shown(live)} leaves {build.owner} and {fate}; its copies stay"
+                )
             elif is_undone:
                 why = f"the release of {build.owner} is undone"
-                notes.append(f"{address} is pruned only with the next release, as {why}")
+                notes.append(
+                    f"{address.shown(live)} is pruned only with the next release, as {why}"
+                )
             else:
                 obj = ownership.inheriting(live, disposable=build.note.disposable)
                 pruned.append(ownership.emptied(obj))
@@ -217,4 +222,5 @@ class _Simulation:
         }
 
     def _find(self, address: Address, effect: Effect, why: str) -> None:
-        self.result.findings.append(DiffFinding(address.resource.kind, address.key, effect, (why,)))
+        key = real_key(self._host[address])
+        self.result.findings.append(DiffFinding(address.resource.kind, key, effect, (why,)))

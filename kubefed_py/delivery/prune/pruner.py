@@ -161,12 +161,12 @@ class Pruner:
         )
         waiting = [left[a] for a in remaining if a in left and remaining[a] & obstacles.keys()]
         going = {
-            str(address): live
+            address.shown(live): live
             for address, live in left.items()
             if ownership.pruned_members(live) & ownership.members_with_copies(live)
         }
         if not (waiting or behind or undecided):
-            going = {str(address): live for address, live in left.items()}
+            going = {address.shown(live): live for address, live in left.items()}
         return left, results.joined(
             results.awaiting_health(waiting, obstacles, overdue=overdue),
             results.pruning(going, overdue=overdue),
@@ -179,7 +179,9 @@ class Pruner:
         writer = self.writer
         addresses = list(filter(writer.has_copies, release)) if members else []
         found = await writer.listings.delivered(writer.owner, addresses)
-        objects: dict[str, Json | None] = {str(address): obj for address, obj in found.items()}
+        objects: dict[str, Json | None] = {
+            address.shown(obj): obj for address, obj in found.items()
+        }
         # The rest are missing, or a Flux option leaves them to someone else.
         rest = await writer.read([a for a in addresses if a not in found], RunReason.PRUNE_FAILED)
         objects |= {str(address): None for address, obj in rest.items() if obj is None}

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
+from kubefed_py.api.target_names import federated_name
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery import results
 from kubefed_py.delivery.apply import inventory, ownership
@@ -141,6 +142,11 @@ def steps(
     return result
 
 
+def _beside(key: Key, name: str) -> Key:
+    """Return the key of the federated object that goes by `name` in the same namespace."""
+    return Key(key.namespace, federated_name(name))
+
+
 def _ranks(
     candidates: Mapping[Address, Json], kinds: Mapping[Address, FederatedType | None]
 ) -> dict[Address, tuple[int, int]]:
@@ -152,7 +158,7 @@ def _ranks(
         (address, needed)
         for address, live in candidates.items()
         for each in maps_in(dig(live, "spec", "dependsOn"))
-        if (needed := named.get((each["kind"], Key(address.key.namespace, each["name"]))))
+        if (needed := named.get((each["kind"], _beside(address.key, each["name"]))))
     ]
     for _ in range(LONGEST_CHAIN):
         for address, needed in edges:

@@ -124,15 +124,16 @@ class Dependencies(Feature):
 
     def _needs(self, namespace: str, needed: Needed) -> tuple[Needed, ...] | None:
         """Return what an object depends on, or None if it does not exist."""
-        key = Key(namespace, needed.name)
+        key = Key(namespace, needed.own_name)
         propagator = self._types.of_kind(needed.kind, key)
-        return propagator.store.items[key].order.depends_on if propagator else None
+        obj = propagator.store.items[key] if propagator else None
+        return obj.order.depends_on if obj and obj.answers_to(needed.name) else None
 
     def _outcome(
         self, needed: Needed, namespace: str, member: str, *, any_revision: bool
     ) -> Outcome | None:
         """Return how far the member is with a dependency, or None if that is not placed there."""
-        key = Key(namespace, needed.name)
+        key = Key(namespace, needed.own_name)
         if (propagator := self._types.of_kind(needed.kind, key)) is None:
             return NOT_SYNCED
         obj = propagator.store.items[key]
@@ -147,4 +148,5 @@ class Dependencies(Feature):
 
 
 def _as_needed(propagator: Propagator, key: Key) -> Needed:
-    return Needed(propagator.kind.federated.kind, key.name)
+    obj = propagator.store.items.get(key)
+    return Needed(propagator.kind.federated.kind, obj.copy_key.name if obj else key.name)

@@ -45,7 +45,7 @@ class _Pending(NamedTuple):
             "cluster": self.member,
             "namespace": self.obj.key.namespace,
             "kind": self.kind.federated.kind,
-            "name": self.obj.key.name,
+            "name": self.obj.copy_key.name,
             "reason": held.reason.value if held else entry["status"],
             "message": entry.get("message", ""),
             "loss": (self.loss or Loss()).to_json(),
@@ -114,7 +114,7 @@ def _named(target: str, catalog: Catalog, found: list[_Pending]) -> list[_Pendin
     if not kind_name or not name:
         raise KubeFedError(f"{target!r} names no object; write KIND/NAME")
     kind = catalog.find(kind_name)
-    named = [each for each in found if (each.kind.name, each.obj.key.name) == (kind.name, name)]
+    named = [each for each in found if each.kind.name == kind.name and each.obj.answers_to(name)]
     homes = sorted({each.obj.key.namespace for each in named})
     if not homes:
         raise KubeFedError(f"no removal of {target} waits there; see `kubefedctl removals list`")

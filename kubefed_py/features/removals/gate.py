@@ -244,7 +244,8 @@ class RemovalGate:
             if copy in wanted or has_passed or not self._copies[name].cache.seen[key].is_workload:
                 continue
             propagator = self.types[name]
-            cached = propagator.plans.get(propagator.kind.federated_key(key))
+            obj = propagator.owner(key)
+            cached = propagator.plans.get(obj.key) if obj else None
             if cached and cached.newcomers and self._member in cached.leaving:
                 yield copy
 

@@ -71,7 +71,7 @@ class Rollout:
         if named.resource == ROLLOUTS:
             return cls(plane, named.key, await _readable_owner(plane, catalog, obj))
         _check_rolls_out(named, obj)
-        return cls(plane, releases.rollout_key(named.resource, named.key, plane.namespace), named)
+        return cls(plane, releases.rollout_key(*named.stored, plane.namespace), named)
 
     async def status(self) -> Json:
         return self._summary(await self._read())
@@ -84,11 +84,11 @@ class Rollout:
         extents = {(each.resource, each.key.namespace) for each in (rollout, named)}
         async with aclosing(watch_objects(self.plane, extents)) as stream:
             async for view in stream:
-                if named not in view:
+                if named.stored not in view:
                     raise KubeFedError(f"{named} was deleted")
                 owner = None
                 if self.owner:
-                    owner = view[self.owner]
+                    owner = view[self.owner.stored]
                     _check_rolls_out(self.owner, owner)
                 summary = self._summary(_CurrentRollout.read(view.get(rollout), owner))
                 if summary != shown:
@@ -191,7 +191,7 @@ class Rollout:
         try:
             if not self.plane.dry_run:
                 with redacted(when=current.sensitive):
-                    await annotate(self.plane.client, *owner, current.version, annotations)
+                    await annotate(self.plane.client, *owner.stored, current.version, annotations)
         except ForbiddenError as error:
             raise KubeFedError(f"{_OWNERS_ONLY}: {error}") from None
         except ConflictError:

@@ -212,12 +212,13 @@ def _revision(
 ) -> Revision | Condition:
     """Return an earlier revision of the object, or why it cannot be had."""
     for known in previous.selected.values() if previous else ():
-        if isinstance(known, Apply) and known.copy.revision.digest == digest:
-            return known.copy.revision  # any values of a source in it are filled in anew
+        kept = known.copy.revision if isinstance(known, Apply) else None
+        if kept and (kept.digest, kept.key) == (digest, obj.copy_key):
+            return kept  # any values of a source in it are filled in anew
     if (content := rollout.content(digest)) is None:
         message = "its revision is no longer stored, so its copy is left as it is"
         return Condition(Code.COMPUTE_RESOURCE_FAILED, message)
-    revision = read_revision(kind, obj.key, orjson.loads(content))
+    revision = read_revision(kind, obj.copy_key, orjson.loads(content))
     if isinstance(revision, Condition):
         return revision
     # Going back to a release that has been healthy is no mistake, even if it had no template.

@@ -86,7 +86,7 @@ def _observe_member(
     own = [part for part in parts if name in part.cached.plan.wanted.selected]
 
     def about(part: _ReleasedObject, outcome: Outcome | None) -> ObjectOutcome:
-        subject = f"{part.propagator.kind.federated.kind} {part.obj.key}: "
+        subject = f"{part.propagator.kind.federated.kind} {part.obj.real_key}: "
         return ObjectOutcome(subject if len(parts) > 1 else "", outcome, bool(part.digest))
 
     if rollout.status.phase in (Phase.COMPLETE, Phase.UNDONE):
@@ -130,14 +130,14 @@ def _pruning_outcome(member: str, part: _ReleasedObject) -> Outcome | None:
 def _wanted_outcome(member: str, part: _ReleasedObject, registry: MemberRegistry) -> Outcome:
     """Return how far the member would be if it were given the object as it stands."""
     kind, intent = part.propagator.kind, part.cached.plan.wanted.intent(member)
-    return registry.outcome(member, kind.name, kind.copy_key(part.obj.key), intent)
+    return registry.outcome(member, kind.name, part.obj.copy_key, intent)
 
 
 def _holds(member: str, part: _ReleasedObject, registry: MemberRegistry) -> bool:
     """Whether the member's copy already is what the newest release would write."""
     kind, intent = part.propagator.kind, part.cached.plan.wanted.intent(member)
     copies = registry.copies_in(member, kind.name)
-    seen = copies.observed(kind.copy_key(part.obj.key)) if copies else None
+    seen = copies.observed(part.obj.copy_key) if copies else None
     latest = part.obj.rollout_revision
     if not (seen and latest and latest.digest == part.digest and isinstance(intent, Apply)):
         return False
