@@ -101,7 +101,7 @@ async def test_a_cluster_role_by_its_real_name(fleet):
     await third.lacks(CLUSTER_ROLES, key)
     await obj.edit(placement=on(first, second))
     await obj.propagated(first, second)
-    assert (await ctl("orphaning-deletion", "enable", target)).out.count("system:A b") == 1
+    assert (await ctl("orphaning-deletion", "enable", target)).err.count("system:A b") == 1
 
     # As `kubectl replace` does, unseen: every annotation goes, and the finalizer too.
     async with fleet.controller.stopped():
@@ -142,6 +142,9 @@ async def test_delivery_of_a_role(fleet, roles, namespace, tmp_path):
         await app.reports()
         await member.has(ROLES, key, rules("get"))
         await dependant.propagated(member)
+
+        await app.edit(healthChecks=[{"apiVersion": "v1", "kind": "ConfigMap", "name": key.name}])
+        await app.reports("HealthCheckFailed", "needs a DNS name")
 
         await repository.commit({"role.yaml": None})
         await app.edit(healthChecks=None)

@@ -11,6 +11,7 @@ from kubefed_py.api import names
 from kubefed_py.api.federated import PlacementSpec, StatusCondition
 from kubefed_py.api.model import Duration, FieldError, Model, field_path, lost_field, seconds
 from kubefed_py.api.rollout import RolloutSpec
+from kubefed_py.api.target_names import LONGEST_NAME
 from kubefed_py.delivery import expressions
 from kubefed_py.delivery.expressions import CustomHealthCheck
 from kubefed_py.delivery.ignoring import MOST_RULES, IgnoreRule, IgnoreRules, TargetSelector
@@ -250,7 +251,7 @@ class HealthCheckReference(Model):
 
     api_version: str = "apps/v1"
     kind: str
-    name: Name
+    name: Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
     namespace: _Namespace | None = None
 
 

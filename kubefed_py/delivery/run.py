@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from kubefed_py.api.federated import READY
+from kubefed_py.api.model import FieldError
 from kubefed_py.api.rollout import FleetRolloutStatus, Phase
-from kubefed_py.api.target_names import federated_name
+from kubefed_py.api.target_names import federated_name, why_unusable
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
 from kubefed_py.delivery import results
@@ -282,6 +283,8 @@ class Reconciliation:
     def _address_of(self, check: HealthCheckReference) -> Address:
         with failing_as(RunReason.HEALTH_CHECK_FAILED, "spec.healthChecks: "):
             kind = enabled_type(self._writer.types, check.to_json())
+            if problem := why_unusable(kind.target.group, kind.target.kind, check.name):
+                raise FieldError(f"{check.kind} {check.name!r}", problem)
         namespace = check.name if kind.is_namespace else check.namespace or self._key.namespace
         name = federated_name(check.name)
         return Address(kind.federated, Key(namespace if kind.federated.namespaced else "", name))

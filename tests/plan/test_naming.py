@@ -37,7 +37,7 @@ def test_the_name_of_the_copy(annotated, copy):
 
 @pytest.mark.parametrize("name", [DERIVED, "system:other"])
 def test_no_override_renames_a_copy(name):
-    spec = {"overrides": [override({"path": "/metadata/name", "value": name})]}
+    spec = {"overrides": [override({"path": "/metadata", "value": {"name": name}})]}
     held = intent(FederatedObject.read(ROLE, stored(REAL, spec=spec)))
     assert "changes the copy's name" in held.condition.message
 

@@ -283,8 +283,8 @@ spec:
                     kind:
                       type: string
                     name:
-                      maxLength: 253
-                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      maxLength: 1000
+                      minLength: 1
                       type: string
                     namespace:
                       maxLength: 63
