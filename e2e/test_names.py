@@ -76,6 +76,8 @@ async def test_a_cluster_role_by_its_real_name(fleet):
     await second.has(CLUSTER_ROLES, key, rules("get"))
     blocked = await ctl("migrate-back", "--dry-run", check=False)
     assert f"{obj.key}: KubeFed cannot name a copy" in blocked.err
+    leaving = await ctl("unjoin", third.name, "--delete-resources", "--dry-run")
+    assert f"{third.name}: ClusterRole system:A b" in leaving.err
 
     # A member that waits for its wave has the older revision repaired under the real name.
     canary = {"name": "canary", "clusterSelector": {"matchLabels": {"names": "canary"}}}
@@ -131,6 +133,11 @@ async def test_a_vanished_object_leaves_its_copy_to_the_member(fleet):
 async def test_delivery_of_a_role(fleet, roles, namespace, tmp_path):
     member, key = fleet.members[0], Key(namespace, "system::leader_locking")
     role = ROLES.manifest(key, **rules("get"))
+    await fleet.host.create(ROLES, role)
+    contents = await fleet.kubefedctl("federate", "ns", namespace, "--contents", "-oyaml")
+    assert f"{names.TARGET_NAME_ANNOTATION}: {key.name}" in contents.out
+    await fleet.host.delete(ROLES, key)
+
     needs = [{"kind": ROLE.federated.kind, "name": key.name}]
     spec = {"template": {}, "placement": on(member), "dependsOn": needs}
     dependant = await fleet.create("ConfigMap", Key(namespace, "dependant"), **spec)
