@@ -602,7 +602,7 @@ async def test_force_health_checks_and_a_kubeconfig(fleet, tenant):
     await app.request()
     await app.reports("ReconciliationFailed", "`kubefedctl enable limitrange`")
     await app.edit(decryption={"provider": "sops"})
-    await app.reports("InvalidSpec", "spec.decryption: is not supported")
+    await app.reports("InvalidSpec", "spec.decryption.secretRef: is required")
 
 
 async def test_a_private_repository_and_every_field_of_the_build(fleet, tenant, tmp_path):

@@ -60,6 +60,8 @@ REVISION_LABEL = "kubefed.io/revision-of"
 
 # On a Secret or ConfigMap on the host that `spec.templateFrom` may name.
 SOURCE_LABEL = "kubefed.io/source"
+# On a FederatedSecret whose source a delivery decrypts: its keys, and a digest of the ciphertext.
+DECRYPTED_ANNOTATION = "kubefed.io/decrypted"
 
 # On Federated* CRDs: the type that their objects wrap.
 TARGET_ANNOTATION = "kubefed.io/target-type"

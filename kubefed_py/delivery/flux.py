@@ -72,6 +72,11 @@ def _differences(
             "postBuild", "an unset variable without a default fails; `$${name}` stays as text"
         )
         yield _at("postBuild", "${CLUSTER_NAME} and ${CLUSTER_LABEL_*} are reserved for members")
+    if spec.decryption:
+        yield _at("decryption", "takes only age keys, checks each MAC, and decrypts only Secrets")
+        yield _at("decryption", "the account must create, update and delete Secrets on the host")
+    if spec.decryption and spec.post_build is not None:
+        yield _at("decryption", "no variables go into encrypted text; a `${` or `$$` there fails")
     if spec.prune:
         yield _at("prune", "waits until the release is healthy, and passes the removal guard")
     elif given.get("deletionPolicy") in ("Delete", "WaitForTermination"):

@@ -45,9 +45,12 @@ FORMER_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-by"
 NEXT_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-for"
 # On a FederatedNamespace that was there before a build had it.
 ADOPTED_ANNOTATION = "fleet.kubefed.io/adopted"
+# On a decrypted Secret on the host: the name of the FederatedSecret that follows it.
+DECRYPTED_FOR_ANNOTATION = "fleet.kubefed.io/decrypted-for"
 # The controller's own, which come along when a federated object is saved from a host.
 CONTROLLER_ANNOTATIONS = (
     *names.MEMBER_ANNOTATIONS,
+    names.DECRYPTED_ANNOTATION,
     names.PRUNED_FROM_ANNOTATION,
     names.RECORD_ANNOTATION,
     names.RELEASED_BY_ANNOTATION,

@@ -20,6 +20,7 @@ from kubefed_py.delivery.apply.compiling import enabled_type
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.listings import Listings
 from kubefed_py.delivery.apply.rollout import RolloutClient
+from kubefed_py.delivery.apply.sources import SourceWriter, note_of
 from kubefed_py.delivery.apply.transfers import Transfers
 from kubefed_py.delivery.apply.writer import ChangeSet, HostWriter
 from kubefed_py.delivery.builder import Builder
@@ -52,7 +53,7 @@ from kubefed_py.delivery.results import RunResult
 from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.state import DeliveryState
 from kubefed_py.features.rollout.controller import Rollouts
-from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.redact import masked
 
 
@@ -87,6 +88,8 @@ class WrittenRun:
     terminating: list[Address] = field(default_factory=list)
     suspended: list[Address] = field(default_factory=list)
     """Those whose `spec.suspend` was set by hand."""
+    outdated: dict[Address, str] = field(default_factory=dict)
+    """As in `SourceWriter`. New values make no new generation, so this tells an old status."""
     is_pruning: bool = False
     needs_run: bool = False
     """An object that was being deleted has gone, and can be made anew."""
@@ -135,7 +138,8 @@ class Reconciliation:
         self.state.set_warnings([masked(each, self._secrets) for each in loader.warnings])
         if isinstance(spec, KustomizationSpec) and spec.post_build is None:
             await self._check_member_variables(built)
-        return await self._write(spec, source.revision, built, earlier)
+        sources = SourceWriter(self._writer, loader.decrypted)
+        return await self._write(spec, source.revision, built, sources, earlier)
 
     async def follow_up(self, run: WrittenRun) -> RunResult:
         """Take a written run further, and return how it stands."""
@@ -171,6 +175,9 @@ class Reconciliation:
         live = await self._writer.read(wanted, RunReason.RECONCILIATION_FAILED)
         missing = {address: obj for address, obj in wanted.items() if live[address] is None}
         await self._apply(ChangeSet(dict.fromkeys(missing), missing, set()))
+        for address in (address for address, obj in missing.items() if note_of(obj)):
+            lost = "is back without its decrypted values, which went when it was pruned"
+            self.warn(RunReason.ROLLOUT_STOPPED, f"{address} {lost}; revert the commit")
         ours = {a: obj for a, obj in live.items() if obj and ownership.owner_of(obj) == self._key}
         await self._writer.edit_each(ours, lambda _, obj: ownership.restored(obj))
         return not any(map(ownership.is_terminating, ours.values()))
@@ -250,11 +257,17 @@ class Reconciliation:
             raise StepError(RunReason.BUILD_FAILED, member_variables.needs_post_build(literal))
 
     async def _write(
-        self, spec: DeliverySpec, revision: str, built: Objects, earlier: WrittenRun | None
+        self,
+        spec: DeliverySpec,
+        revision: str,
+        built: Objects,
+        sources: SourceWriter,
+        earlier: WrittenRun | None,
     ) -> WrittenRun:
         """Write the objects on the host, and return what is left to wait for."""
         named = [] if spec.wait else list(map(self._address_of, spec.health_checks or []))
         changes = await self._writer.dry_run(built)
+        await sources.dry_run(built, changes)
         await self.state.recover_inventory()
         if not built and spec.prune and not spec.allow_empty and self.state.inventory:
             cure = "set spec.allowEmpty if that is meant"
@@ -263,7 +276,8 @@ class Reconciliation:
             )
         if spec.rollout:
             await self._rollout.record_what_runs(spec.rollout, self.state.inventory)
-        stored = await self._apply(changes)
+        stored = await self._apply(changes, sources)
+        await sources.set_owners(stored)
         is_repeat = earlier and earlier.generation == self.state.generation and not changes.changing
         return WrittenRun(
             spec,
@@ -275,6 +289,7 @@ class Reconciliation:
             secrets=self._secrets,
             terminating=[a for a, obj in stored.items() if ownership.is_terminating(obj)],
             suspended=[a for a, obj in stored.items() if ownership.is_suspended_by_hand(obj)],
+            outdated=sources.outdated,
             since=earlier.since if earlier and is_repeat else None,
         )
 
@@ -286,12 +301,12 @@ class Reconciliation:
             kind.federated, Key(namespace if kind.federated.namespaced else "", check.name)
         )
 
-    async def _apply(self, changes: ChangeSet) -> Objects:
+    async def _apply(self, changes: ChangeSet, sources: SourceWriter | None = None) -> Objects:
         present = [address for address, live in changes.live.items() if live]
         # Listed before they are written, so that no crash can lose track of one.
         self.state.set_inventory([*self.state.inventory, *present, *changes.changing])
         await self.state.save()
-        return await self._writer.apply(changes)
+        return await self._writer.apply(changes, sources.write if sources else None)
 
     async def _finish(self, run: WrittenRun) -> RunResult | None:
         """Roll out, prune and check health. Return what is awaited, or None when all is done.
@@ -371,6 +386,10 @@ class Reconciliation:
         overdue = run.is_overdue
         for addresses in (run.not_ready, run.checks):
             found = await self._writer.read(addresses, RunReason.HEALTH_CHECK_FAILED)
+            for address, version in run.outdated.items():
+                obj = found.get(address)
+                if obj and dig(obj, "status", "observedSourceVersion") == version:
+                    found[address] = obj | {"status": {}}
             run.not_ready = [a for a, obj in found.items() if not results.is_ready(obj)]
             if run.not_ready:
                 return results.health({str(a): obj for a, obj in found.items()}, overdue=overdue)

@@ -9,6 +9,7 @@ import orjson
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.kustomize.build import build
 from kubefed_py.delivery.models import HELM_RELEASES, Recipe, RunReason
+from kubefed_py.delivery.sops.decryptor import Decryptor
 from kubefed_py.delivery.source.archive import unpack
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
@@ -34,7 +35,8 @@ def answer(request: Json) -> tuple[int, object]:
         recipe = Recipe.parse(request["recipe"])
         tree.folder(recipe.path)
         reason = RunReason.BUILD_FAILED
-        return 0, build(tree, recipe, request["variables"], request["kustomize"])
+        decryptor = Decryptor(is_on=bool(request["identities"]), identities=request["identities"])
+        return 0, build(tree, recipe, request["variables"], request["kustomize"], decryptor)
     except KubeFedError as error:
         # What is wrong with the source stays so. A full disk may not.
         message, is_permanent = str(error), isinstance(error, InvalidError)

@@ -26,6 +26,8 @@ class Source:
     """Its resourceVersion. One that comes from a file has none."""
     content: bytes = field(default=b'{"data":{}}', repr=False)
     """The fields that copies take from it, as JSON."""
+    is_stand_in: bool = False
+    """Whether a preview has made up its values, since the real ones are encrypted."""
 
     @classmethod
     def read(cls, obj: Json) -> "Source":

@@ -40,6 +40,7 @@ from kubefed_py.plan.data import CopyId, is_data
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.planner import Apply, Hold, Intent, Orphan, Remove
 from kubefed_py.plan.render import Copy
+from kubefed_py.preview import decrypted
 from kubefed_py.preview.difference import differences
 from kubefed_py.preview.findings import DiffFinding, DiffResult, Effect
 from kubefed_py.preview.scenario import PlanDiff
@@ -196,6 +197,8 @@ class MemberDiff:
     def _check_hold(self, subject: _Subject, intent: Hold) -> None:
         plan = subject.planned.plan.wanted
         if (fault := intent.condition or plan.failure) is None:
+            return
+        if fault == decrypted.UNCHANGED and subject.ours:
             return
         if self.member in plan.selected:
             self._add(subject, Effect.FAILED, publishable(fault.message))
@@ -396,8 +399,9 @@ class MemberDiff:
         if before is None:
             before = target.manifest(subject.key, {"labels": {names.MANAGED_LABEL: "true"}})
             before["apiVersion"] = after["apiVersion"]
+        show_secrets = self.show_secrets and not decrypted.has_stand_in(planned.revision)
         shown = differences(
-            before, after, show_secrets=self.show_secrets, sensitive=planned.obj.sensitive
+            before, after, show_secrets=show_secrets, sensitive=planned.obj.sensitive
         )
         variant = hash(tuple(differences(before, after, show_secrets=True)))
         finding = DiffFinding(target.kind, subject.key, effect, details, tuple(shown), variant)

@@ -13,9 +13,11 @@ from kubefed_py.manifests.reader import Document, Manifests
 from kubefed_py.objects import Json
 from kubefed_py.plan.planner import Apply, Hold
 from kubefed_py.plan.render import Copy
+from kubefed_py.preview import decrypted
 from kubefed_py.preview.difference import differences
 from kubefed_py.preview.scenario import Scenario
 from kubefed_py.preview.snapshot import Planned, with_wave
+from kubefed_py.redact import MASK
 
 # Others cannot be created before these.
 _FIRST = ("Namespace", "CustomResourceDefinition")
@@ -99,6 +101,8 @@ def _choose(planned: Planned, member: str, wanted: Apply) -> _Chosen:
 def printable(copy: Copy) -> Json:
     """Return the manifest with sorted keys, as kubectl does, so that equal copies print alike."""
     manifest: Json = orjson.loads(orjson.dumps(copy.manifest(), option=orjson.OPT_SORT_KEYS))
+    if decrypted.has_stand_in(copy.revision):  # the mask is not base64, so no server would store it
+        manifest["data"] = dict.fromkeys(manifest.get("data") or (), MASK)
     return manifest
 
 

@@ -26,7 +26,8 @@ from kubefed_py.manifests.reader import Document, Manifests
 from kubefed_py.objects import Json, Key, Resource, dig, group_of
 from kubefed_py.plan.kinds import normalize
 from kubefed_py.plan.planner import Plan
-from kubefed_py.plan.sources import SOURCE_TYPES, Source
+from kubefed_py.plan.sources import SOURCE_TYPES, Source, source_name
+from kubefed_py.preview import decrypted
 from kubefed_py.preview.findings import DiffFinding
 from kubefed_py.preview.snapshot import HostSnapshot, ObjectId, Planned, SourceId, TypeInNamespace
 
@@ -134,8 +135,18 @@ class Edits:
             clusters=clusters,
             objects=objects,
             preferences=preferences,
-            sources={**base.sources, **self.sources},
+            sources={**base.sources, **dict(self._decrypted(base)), **self.sources},
         )
+
+    def _decrypted(self, base: HostSnapshot) -> Iterator[tuple[SourceId, Source | Condition]]:
+        """Yield the sources that a run would decrypt for the input's objects."""
+        for (kind, key), document in self.objects.items():
+            if name := source_name(document.obj.get("spec")):
+                at, stored = (kind.name, Key(key.namespace, name)), base.objects.get(kind, {})
+                if found := decrypted.source_of(
+                    document.obj, stored.get(key), base.sources.get(at)
+                ):
+                    yield at, found
 
     def _add(self, document: Document, base: HostSnapshot, namespace: Callable[[], str]) -> None:
         obj = document.obj

@@ -60,7 +60,7 @@ def test_a_converted_kustomization_builds_with_its_variables(kubefedctl, tmp_pat
 @pytest.mark.parametrize(
     ("spec", "complaint"),
     [
-        ({"decryption": {"provider": "sops"}}, "spec.decryption: is not supported"),
+        ({"decryption": {"provider": "sops"}}, "spec.decryption.secretRef: is required"),
         ({"buildMetadata": ["originAnnotations"]}, "spec.buildMetadata: is no field"),
         ({"postBuild": {"substitute": {"CLUSTER_NAME": "a"}}}, "rename CLUSTER_NAME"),
     ],

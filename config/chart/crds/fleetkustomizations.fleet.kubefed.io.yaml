@@ -488,12 +488,13 @@ spec:
                     type: array
                 type: object
               decryption:
-                description: Refused, since Federated* objects are no place for decrypted secrets.
+                description: Decrypt the values of Secrets. They go into Secrets on the host, and no Federated* object.
                 properties:
                   provider:
+                    description: It must be sops.
                     type: string
                   secretRef:
-                    description: An object in the same namespace.
+                    description: 'Required: a Secret in this namespace, with age identities in entries named *.agekey.'
                     properties:
                       name:
                         maxLength: 253

@@ -136,6 +136,7 @@ class Compiler:
             own["annotations"][names.RECREATE_ANNOTATION] = "true"
         if self.is_sensitive or not self.secret_variables.isdisjoint(built.used):
             own["annotations"][names.SENSITIVE_ANNOTATION] = "true"
+        own["annotations"] |= built.annotations or {}
         if self.released_by:
             own["annotations"][names.RELEASED_BY_ANNOTATION] = self.released_by
         namespace = given.get("namespace") or (self.owner.namespace if self.owner else "")

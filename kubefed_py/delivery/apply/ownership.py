@@ -30,7 +30,7 @@ from kubefed_py.plan.revisions import REVISED
 
 NOWHERE: Json = {"clusters": []}
 _FIELDS = ("labels", "annotations")
-_FROZEN = ("template", "overrides")
+_FROZEN = ("template", "templateFrom", "overrides")
 _OWNER_LABELS = (NAME_LABEL, NAMESPACE_LABEL, KIND_LABEL)
 _ALWAYS_OURS = (
     *_OWNER_LABELS,
@@ -109,6 +109,8 @@ def updated(built: Json, live: Json | None) -> Json:
     if live and _is_frozen(built, live):
         spec = {field: value for field, value in spec.items() if field not in _FROZEN}
         spec |= {field: value for field, value in _spec(live).items() if field in _FROZEN}
+        note = names.DECRYPTED_ANNOTATION  # it describes the values, which stay too
+        built = _annotated(built, {note: _annotation(live, note)})
     metadata = {f: {**_map(result, f), **_map(built, f)} for f in _FIELDS}
     # No build takes `sensitive` back: a copy or an older revision may still hold the value.
     unlisted = {*_ALWAYS_OURS, names.SENSITIVE_ANNOTATION}

@@ -1,6 +1,6 @@
 """Writes one delivery's objects on the host, as its account."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -104,8 +104,10 @@ class HostWriter:
             await self._create_namespace(name, dry_run=True)
         return ChangeSet(live, changing, missing)
 
-    async def apply(self, changes: ChangeSet) -> Objects:
-        """Write the changes, namespaces first, and return what the host now holds."""
+    async def apply(
+        self, changes: ChangeSet, sources: Callable[[], Awaitable[None]] | None = None
+    ) -> Objects:
+        """Write namespaces, any `sources` and the rest, and return what the host now holds."""
         stored, changing = dict(changes.live), changes.changing
 
         async def apply_one(address: Address) -> None:
@@ -114,6 +116,8 @@ class HostWriter:
 
         await for_each(changes.missing_namespaces, self._create_namespace)
         await for_each((a for a in changing if a.is_namespace(self.types)), apply_one)
+        if sources:
+            await sources()
         await for_each((a for a in changing if not a.is_namespace(self.types)), apply_one)
         return {address: obj for address, obj in stored.items() if obj}
 

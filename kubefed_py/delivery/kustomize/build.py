@@ -13,6 +13,7 @@ from kubefed_py.delivery.kustomize.workspace import Workspace
 from kubefed_py.delivery.models import Recipe
 from kubefed_py.delivery.postbuild import substitution
 from kubefed_py.delivery.postbuild.substitution import Built
+from kubefed_py.delivery.sops.decryptor import Decryptor
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
 from kubefed_py.fields.schema import Schema
@@ -25,15 +26,20 @@ MOST_OBJECTS = 5000
 
 
 def build(
-    tree: Tree, recipe: Recipe, variables: Mapping[str, str] | None, kustomize: str
+    tree: Tree,
+    recipe: Recipe,
+    variables: Mapping[str, str] | None,
+    kustomize: str,
+    decryptor: Decryptor | None = None,
 ) -> list[Built]:
     """Return the objects, with substituted values still as strings. Raises KubeFedError.
 
     `variables` is None without a postBuild. `kustomize` is the program's full path.
     """
     substitution.check_names(variables or ())
+    decryptor = decryptor or Decryptor()
     with tempfile.TemporaryDirectory() as scratch:
-        workspace = Workspace(tree, Path(scratch))
+        workspace = Workspace(tree, Path(scratch), decryptor)
         folder = workspace.prepare(recipe)
         if folder is None:
             return []
@@ -52,7 +58,9 @@ def build(
     if not fits or len(texts) > MOST_OBJECTS:
         limits = f"{LARGEST_BUILD // 2**20} MiB or {MOST_OBJECTS} objects"
         raise InvalidError(f"the build makes over {limits}; split it")
-    return substitution.finish(filter(None, texts), variables, recipe.common_metadata)
+    common = recipe.common_metadata
+    built = substitution.finish(filter(None, texts), variables, common, may_be_encrypted=True)
+    return decryptor.finish(built, substitutes=variables is not None)
 
 
 @lru_cache(maxsize=128)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import orjson
 
+from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import SourceRevision
@@ -16,6 +17,7 @@ from kubefed_py.delivery.loader import Loader
 from kubefed_py.delivery.models import RunReason, failing_as
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
 from kubefed_py.delivery.postbuild.substitution import Built
+from kubefed_py.delivery.sops import keys
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Json
 
@@ -41,10 +43,17 @@ class KustomizationLoader(Loader[KustomizationSpec]):
         spec = self.spec
         variables, secret = await self._variables()
         self.secrets.extend((variables or {}).values())
-        request = {"recipe": spec.recipe.to_json(), "variables": variables}
+        request = {
+            "recipe": spec.recipe.to_json(),
+            "variables": variables,
+            "identities": await self._identities(),
+        }
         output = await self.builder.build(self.inputs.owner, source, request, spec.timeout_seconds)
         objects = await asyncio.to_thread(lambda: list(map(Built.read, orjson.loads(output))))
         self.secrets.extend({value for each in objects for value in each.derived})
+        for each in objects:
+            if each.annotations and each.decrypted:
+                self.decrypted[each.annotations[names.DECRYPTED_ANNOTATION]] = each.decrypted
         compiler = replace(self._compiler(placement), secret_variables=secret)
         with failing_as(RunReason.BUILD_FAILED):
             field_types = FieldTypes(objects, compiler.type_of, built_in_schema)
@@ -53,6 +62,14 @@ class KustomizationLoader(Loader[KustomizationSpec]):
             await asyncio.to_thread(field_types.apply, crds)
         with failing_as(RunReason.RECONCILIATION_FAILED):
             return await asyncio.to_thread(compiler.compile, objects)
+
+    async def _identities(self) -> list[str]:
+        """Return the age identities: at least one with a `decryption`, and none without."""
+        if not (self.spec.decryption and (reference := self.spec.decryption.secret_ref)):
+            return []
+        with failing_as(reason := RunReason.BUILD_FAILED):
+            data = await self.inputs.data(SECRETS, reference.name, keys.FIELD, reason)
+            return keys.identities_in(reference.name, data)
 
     async def _variables(self) -> tuple[dict[str, str] | None, set[str]]:
         """Return the variables, or None without a postBuild, and the names that a Secret has."""

@@ -58,10 +58,12 @@ class KubeconfigReference(Model):
 
 
 class Decryption(Model):
-    """Flux's settings for encrypted files."""
+    """How to decrypt the files that SOPS has encrypted for age keys."""
 
     provider: str
+    """It must be sops."""
     secret_ref: LocalReference | None = None
+    """Required: a Secret in this namespace, with age identities in entries named *.agekey."""
 
 
 class KustomizationSpec(Recipe, DeliverySpec):
@@ -79,15 +81,14 @@ class KustomizationSpec(Recipe, DeliverySpec):
     """The pause after a success."""
     post_build: PostBuild | None = None
     decryption: Decryption | None = None
-    """Refused, since Federated* objects are no place for decrypted secrets."""
+    """Decrypt the values of Secrets. They go into Secrets on the host, and no Federated* object."""
 
     def check(self) -> None:
-        if self.decryption:
-            raise FieldError(
-                "spec.decryption",
-                "is not supported, as the host's Federated* objects would hold "
-                "the decrypted secrets; deliver a SealedSecret or an ExternalSecret instead",
-            )
+        if self.decryption and self.decryption.provider != "sops":
+            raise FieldError("spec.decryption.provider", "must be sops")
+        if self.decryption and not self.decryption.secret_ref:
+            cure = "name a Secret with an age key, as a cloud's KMS is not supported"
+            raise FieldError("spec.decryption.secretRef", f"is required; {cure}")
         require_one("spec", sourceRef=self.source_ref, git=self.git)
         require_one("spec", placement=self.placement, kubeConfig=self.kube_config)
         super().check()

@@ -6,7 +6,6 @@ kustomization is written anew into a numbered folder, with copies of the files t
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
@@ -16,6 +15,7 @@ from urllib.parse import unquote
 
 from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.delivery.models import Recipe
+from kubefed_py.delivery.sops.decryptor import Decryptor, Use
 from kubefed_py.delivery.source.archive import LARGEST_SOURCE
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.manifests.parsing import Unreadable, parse
@@ -37,8 +37,9 @@ _Handler = Callable[[str], str]
 class Workspace:
     """A scratch folder that holds the kustomizations and files of one build."""
 
-    def __init__(self, tree: Tree, folder: Path) -> None:
+    def __init__(self, tree: Tree, folder: Path, decryptor: Decryptor) -> None:
         self._tree, self._folder = tree, folder.resolve()
+        self._decryptor = decryptor
         self._numbers: dict[Path, int] = {}
         self._parents: list[Path] = []
         self._serial = count()
@@ -122,9 +123,8 @@ class Workspace:
             **dict.fromkeys(("generators", "transformers", "validators"), plugins),
             "configmapgenerator": _generator_fields(file),
             "secretgenerator": secret,
-            **{
-                f: {"path": file} for f in ("patches", "patchesjson6902", "replacements", "openapi")
-            },
+            **{f: {"path": file} for f in ("patchesjson6902", "replacements", "openapi")},
+            "patches": {"path": partial(self._file, source, use=Use.OBJECTS)},
             "patchesstrategicmerge": partial(self._patch, source),
         }
         try:
@@ -142,7 +142,7 @@ class Workspace:
         found = self._tree.find(source, reference)
         if not found.is_dir():
             self.manifests[found] = None
-            return self._copy(source, reference, found)
+            return self._copy(source, reference, found, Use.OBJECTS)
         if found in self._parents or len(self._parents) > _DEEPEST:
             raise InvalidError(f"{reference!r} includes itself, or nests too deeply")
         if found not in self._numbers:
@@ -151,20 +151,20 @@ class Workspace:
             self._write(found, self._read(file))
         return f"../{self._numbers[found]}"
 
-    def _file(self, source: Path, reference: str) -> str:
-        return self._copy(source, reference, self._tree.find(source, reference))
+    def _file(self, source: Path, reference: str, use: Use = Use.WHOLE) -> str:
+        return self._copy(source, reference, self._tree.find(source, reference), use)
 
-    def _secret_file(self, source: Path, reference: str) -> str:
+    def _secret_file(self, source: Path, reference: str, use: Use = Use.WHOLE) -> str:
         text = _content(self._tree.find(source, reference)).decode(errors="replace")
         for line in text.splitlines():
             self._secret(line)
-        return self._file(source, reference)
+        return self._file(source, reference, use)
 
     def _secret(self, pair: str) -> str:
         self.secrets.append(pair.split("=", 1)[-1])
         return pair
 
-    def _copy(self, source: Path, reference: str, found: Path) -> str:
+    def _copy(self, source: Path, reference: str, found: Path, use: Use) -> str:
         """Copy a file, and return its new path. It keeps its name, which generators use."""
         if not found.is_file():
             raise InvalidError(f"{reference!r} must be a file")
@@ -173,7 +173,7 @@ class Workspace:
         name = Path(_FILES, self._tree.name(asked.parent).translate(_ESCAPES), asked.name)
         copy = self._folder / str(self._numbers[source]) / name
         copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(found, copy)
+        copy.write_bytes(self._decryptor.add(self._tree.name(found), found.read_bytes(), use))
         return name.as_posix()
 
     def _store(self, source: Path, name: str, text: str) -> str:
@@ -191,7 +191,11 @@ class Workspace:
         return self._store(source, f"inline-{next(self._serial)}.yaml", text)
 
     def _patch(self, source: Path, given: str) -> str:
-        return self._inline(source, given) if _is_inline(given) else self._file(source, given)
+        return (
+            self._inline(source, given)
+            if _is_inline(given)
+            else self._file(source, given, Use.OBJECTS)
+        )
 
     def _plugins(self, source: Path, given: str) -> str:
         """Store the settings of built-in generators and transformers, and the files they name."""
@@ -228,12 +232,13 @@ def _is_inline(entry: str) -> bool:
     return "\n" in entry or entry.lstrip().startswith("{")
 
 
-def _generator_fields(file: _Handler) -> dict[str, _Handler]:
+def _generator_fields(file: Callable[..., str]) -> dict[str, _Handler]:
     def keyed_file(given: str) -> str:
         key, equals, path = given.rpartition("=")
         return f"{key}{equals}{file(path)}"
 
-    return {"env": file, "envs": file, "files": keyed_file}
+    env = partial(file, use=Use.ENV)
+    return {"env": env, "envs": env, "files": keyed_file}
 
 
 def _rewritten(node: Any, handlers: Any) -> Any:

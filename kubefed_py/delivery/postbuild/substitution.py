@@ -49,6 +49,10 @@ class Built(NamedTuple):
     """More fields for the spec of its federated object, such as a chart's overrides."""
     is_kept: bool = False
     """Whether its copies stay when it leaves the build, as those of a chart's crds/ folder do."""
+    annotations: dict[str, str] | None = None
+    """More annotations for its federated object."""
+    decrypted: Json | None = None
+    """For a Secret with encrypted values, the `type` and `data` of its source."""
 
     @classmethod
     def read(cls, row: list[Any]) -> "Built":
@@ -63,6 +67,10 @@ def describe(obj: Json) -> str:
     return f"{obj.get('kind')} {f'{namespace}/' if namespace else ''}{name}"
 
 
+def has_sops_metadata(obj: Json) -> bool:
+    return bool((obj["kind"] == "Secret" and "sops" in obj) or dig(obj, "sops", "mac"))
+
+
 def check_names(names: Iterable[str]) -> None:
     """Raise InvalidError for a name that no variable may have."""
     for name in names:
@@ -75,14 +83,18 @@ def check_names(names: Iterable[str]) -> None:
 
 
 def finish(
-    texts: Iterable[str], variables: Mapping[str, str] | None, common: CommonMetadata | None
+    texts: Iterable[str],
+    variables: Mapping[str, str] | None,
+    common: CommonMetadata | None,
+    *,
+    may_be_encrypted: bool = False,
 ) -> list[Built]:
     """Return the objects that kustomize printed. `variables` is None without a postBuild."""
     build: list[Built] = []
     unset: dict[str, str] = {}
     for obj in map(_parse, texts):
         with _at(describe(obj)):
-            _check(obj)
+            _check(obj, may_be_encrypted)
             built = Built(obj, [], [], [], [])
             if variables is not None and "disabled" not in flux_option(obj, "substitute"):
                 _check_encoded(obj)
@@ -118,12 +130,12 @@ def _parse(text: str) -> Json:
     raise InvalidError("kustomize printed an object that cannot be read")
 
 
-def _check(obj: Json) -> None:
+def _check(obj: Json, may_be_encrypted: bool) -> None:
     for field, shape in (("apiVersion", str), ("kind", str), ("metadata", dict)):
         if not isinstance(obj.get(field), shape):
             raise FieldError(field, "is required")
-    if (obj["kind"] == "Secret" and "sops" in obj) or dig(obj, "sops", "mac"):
-        raise InvalidError("is encrypted with SOPS, which is not supported; take it out")
+    if has_sops_metadata(obj) and not may_be_encrypted:
+        raise InvalidError("is encrypted with SOPS; deliver it with a FleetKustomization")
 
 
 def _check_encoded(obj: Json) -> None:

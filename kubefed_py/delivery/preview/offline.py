@@ -21,6 +21,7 @@ from kubefed_py.delivery.models import KUSTOMIZATIONS, DeliveryKey, Recipe
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
 from kubefed_py.delivery.preview.checkouts import checkout_of
 from kubefed_py.delivery.preview.simulation import BuildNote
+from kubefed_py.delivery.sops.decryptor import Decryptor
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
 from kubefed_py.federate import offline_types, wrapping
@@ -78,7 +79,9 @@ def compiled(
         variables, secret = _variables(given.spec.post_build, given.referenced)
     hidden = [value for name, value in (variables or {}).items() if name in secret]
     try:
-        built = build(tree, recipe.model_copy(update={"path": folder}), variables, kustomize)
+        decryptor = Decryptor(is_on=given is None or given.spec.decryption is not None)
+        recipe = recipe.model_copy(update={"path": folder})
+        built = build(tree, recipe, variables, kustomize, decryptor)
         hidden += [value for each in built if secret & set(each.used) for value in each.derived]
         type_of = lookup_for([each.obj for each in built])
         if given is None:

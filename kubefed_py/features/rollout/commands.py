@@ -14,6 +14,7 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.controlplane.watching import watch_objects
 from kubefed_py.errors import KubeFedError
 from kubefed_py.features.rollout import releases, specs
+from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.kube.errors import ConflictError, ForbiddenError
 from kubefed_py.kube.metadata import annotate
 from kubefed_py.kube.redaction import redacted
@@ -126,6 +127,7 @@ class Rollout:
 
     async def undo(self) -> Json:
         await self._check_nothing_was_taken_over()
+        await self._check_no_decrypted_secret_is_gone()
         return await self._edit_spec(specs.undone, "undone")
 
     async def _check_nothing_was_taken_over(self) -> None:
@@ -146,6 +148,23 @@ class Rollout:
                         f"{target.number}, which has no revision of it to return to; "
                         "revert the commit instead"
                     )
+
+    async def _check_no_decrypted_secret_is_gone(self) -> None:
+        """Raise if an undo would need a Secret whose values may be in no release."""
+        if not (self.owner and dig(await self.owner.get(self.plane), "spec", "decryption")):
+            return
+        status = (await self._read()).status
+        newest, target = releases.newest(status), releases.last_healthy(status)
+        dropped = target.objects.keys() - newest.objects.keys() if newest and target else ()
+        types = {kind.name: kind for kind in (await Catalog.for_anyone(self.plane)).installed()}
+        for type_name, key in map(releases.referent, sorted(dropped)):
+            if type_name == SECRETS.name and (kind := types.get(type_name)):
+                with suppress(ForbiddenError):  # the controller warns all the same
+                    if await self.plane.client.find(kind.federated, key) is None:
+                        raise KubeFedError(
+                            f"{kind.federated.kind} {key} has been pruned, and no release keeps "
+                            "what spec.decryption decrypts; revert the commit instead"
+                        )
 
     async def _read(self) -> _CurrentRollout:
         owner = await self.owner.get(self.plane) if self.owner else None

@@ -25,7 +25,7 @@ def read(target: Resource, key: Key, obj: Json | None) -> Source | Condition:
     """Return the host's object as a source, or why it is none."""
     if obj is None or not is_source(obj):
         return missing(target, key)
-    if what := _never_served(obj):
+    if what := never_served(obj):
         return _refused(target, key, what)
     if "deletionTimestamp" in obj["metadata"]:
         why = "is being deleted; create it again once it has gone"
@@ -49,7 +49,7 @@ def holds_credentials(target: Resource, key: Key) -> Condition:
     return _refused(target, key, _CREDENTIALS)
 
 
-def _never_served(obj: Json) -> str | None:
+def never_served(obj: Json) -> str | None:
     """Return what the object is, if that must not leave the host whatever its labels say."""
     metadata = obj["metadata"]
     labels = metadata.get("labels") or {}
