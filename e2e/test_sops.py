@@ -115,7 +115,6 @@ async def test_encrypted_files_become_secrets_and_show_nowhere_else(fleet, tenan
     assert await host.items(SECRETS, namespace, names.SOURCE_LABEL) == []
     assert await host.items(KINDS["ConfigMap"].federated, namespace) == []
     assert await host.get(SECRETS, source) == theirs
-    await host.delete(SECRETS, source)
 
     # With no key, a preview shows the Secrets that a run will make.
     diff = await preview("diff", "--show-secrets")
@@ -124,6 +123,7 @@ async def test_encrypted_files_become_secrets_and_show_nowhere_else(fleet, tenan
     assert "WaitingForSource" not in diff.out
     assert "password: '***'" in (await preview("render", "--show-secrets")).out
     assert (await preview("validate")).code == 0, printed[-1]
+    await host.delete(SECRETS, source)
     await run({})
     await hold(1)
     await members[0].has(SECRETS, tenant.key("tls"), {"data": pair, "immutable": True})

@@ -266,7 +266,7 @@ class MemberDiff:
         with warnings.collected(sensitive=subject.planned.obj.sensitive) as heard:
             before = await self.client.find(resource, subject.key)
             put = await subject.writer.put(copy, None, read_first=True)
-        if heard:
+        if heard and not decrypted.has_stand_in(copy.revision):  # which is no certificate, for one
             self._add(subject, Effect.WARNED, *map(publishable, heard))
         return before, put
 

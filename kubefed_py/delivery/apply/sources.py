@@ -145,10 +145,11 @@ def _about(address: Address, key: Key) -> Iterator[None]:
     """Turn a failed request into a StepError that names the source, and quotes none of it."""
     try:
         with redacted(when=True):
-            yield
+            try:
+                yield
+            except MissingPermissionError as error:  # it quotes no value
+                cure = f"let the account create, update and delete Secrets in {key.namespace}"
+                raise RequestError(f"{error}; {cure}") from None
     except RequestError as error:
-        cure = ""
-        if isinstance(error, MissingPermissionError):
-            cure = f"; let the account create, update and delete Secrets in {key.namespace}"
-        message = f"Secret {key}, the source of {address}: {error}{cure}"
+        message = f"Secret {key}, the source of {address}: {error}"
         raise StepError(RunReason.RECONCILIATION_FAILED, message) from None
