@@ -22,7 +22,7 @@ _OTHER_KINDS = {
     "GCP KMS": ("gcp_kms", "sops.gcp-kms"),
     "Azure Key Vault": ("azure_kv", "sops.azure-kv"),
     "Vault": ("hc_vault", "sops.vault-token"),
-    "Huawei Cloud KMS": ("hckms", "sops.hckms"),
+    "Huawei Cloud KMS": ("hckms", None),
 }
 _OTHER_IDENTITIES = {
     "AGE-PLUGIN-": "a plugin's identity",
@@ -43,7 +43,11 @@ def identities_in(name: str, data: Mapping[str, str]) -> list[str]:
                 found.append(line)
     if found:
         return found
-    others = [kind for kind, (_, end) in _OTHER_KINDS.items() if any(k.endswith(end) for k in data)]
+    others = [
+        kind
+        for kind, (_, end) in _OTHER_KINDS.items()
+        if end and any(k.endswith(end) for k in data)
+    ]
     has = f"has keys for {some_of(others)}, but only age is supported" if others else "has no key"
     cure = f"put the file of `age-keygen` in an entry whose name ends in {_SUFFIX}"
     raise FieldError(FIELD, f"Secret {name} {has}; {cure}")
