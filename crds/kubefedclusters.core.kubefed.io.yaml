@@ -104,6 +104,11 @@ spec:
                 type: array
               kubernetesVersion:
                 type: string
+              apiVersions:
+                description: Each group/version and group/version/Kind that it serves, as a Helm chart is told of them.
+                items:
+                  type: string
+                type: array
               region:
                 type: string
               zones:

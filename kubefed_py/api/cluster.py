@@ -110,5 +110,7 @@ class ClusterStatus(Model):
 
     conditions: list[ClusterCondition]
     kubernetes_version: str | None = None
+    api_versions: list[str] | None = None
+    """Each group/version and group/version/Kind that it serves, as a Helm chart is told of them."""
     region: str | None = None
     zones: list[str] | None = None

@@ -26,6 +26,7 @@ class Code(StrEnum):
     DEPENDENCY_FAILED = "DependencyFailed"
     WAITING_FOR_ROLLOUT = "WaitingForRollout"
     WAITING_FOR_SOURCE = "WaitingForSource"
+    WAITING_FOR_RENDER = "WaitingForRender"
     SOURCE_REFUSED = "SourceRefused"
     CACHED_RETRIEVAL_FAILED = "CachedRetrievalFailed"
     COMPUTE_RESOURCE_FAILED = "ComputeResourceFailed"

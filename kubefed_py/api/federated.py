@@ -74,6 +74,15 @@ class TemplateSource(Model):
     """It must be labelled kubefed.io/source=true."""
 
 
+class RenderedFor(Model):
+    """The members that a chart was rendered for. Any other member waits."""
+
+    present: list[str]
+    """Those for which the chart made this object."""
+    absent: list[str] | None = None
+    """Those for which it did not. They get no copy."""
+
+
 class FederatedSpec(Model):
     """A template, the members that get a copy of it, and how their copies differ."""
 
@@ -85,6 +94,8 @@ class FederatedSpec(Model):
     """Which members receive it. Without one, existing copies are left as they are."""
     overrides: list[Override] | None = None
     """How the copy differs in each member."""
+    rendered_for: RenderedFor | None = None
+    """Set by a FleetHelmRelease. Only members that it lists as present get a copy."""
     retain_replicas: bool | None = None
     """Leave spec.replicas of existing copies to the member, even with no autoscaler there."""
     ignore_fields: Annotated[list[str], Field(max_length=MOST_IGNORED_FIELDS)] | None = None

@@ -167,7 +167,8 @@ class ClusterController:
     ) -> None:
         key, name = Key.of(cluster), member.name
         old, uid = cluster.get("status") or {}, cluster["metadata"]["uid"]
-        status = cluster_status(old, verdict, datetime.now(UTC), abnormal, member.topology)
+        now = datetime.now(UTC)
+        status = cluster_status(old, verdict, now, abnormal, member.topology, member.apis)
         if status == old:
             stamped = member.stamp_refusal or member.stamp == Stamp(self.identity, name)
             if stamped and self.is_claiming(name):

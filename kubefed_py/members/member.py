@@ -14,6 +14,7 @@ from kubefed_py.kube.connection import Connection, CredentialsError
 from kubefed_py.kube.errors import ApiError, InvalidReplyError, RequestError, is_transient
 from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.tasks import Tasks
+from kubefed_py.members.apis import follow_apis
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.nodes import survey
 from kubefed_py.members.probe import probe, settle_stamp
@@ -49,6 +50,7 @@ class MemberCluster:
     """Why it has no stamp. It is written to all the same."""
     topology: Topology | None = None
     """None until its nodes have been listed."""
+    apis: tuple[str, ...] | None = None
     _invalid_nodes: str | None = None
 
     def __post_init__(self) -> None:
@@ -164,6 +166,10 @@ class MemberCluster:
         self.topology, self._invalid_nodes = topology or self.topology, invalid
         self.host.cluster_changed(self.name)
 
+    def _discovered(self, apis: tuple[str, ...]) -> None:
+        self.apis = apis
+        self.host.cluster_changed(self.name)
+
     def _may_replace(self, found: Stamp) -> bool:
         # A name that its host no longer uses has no claim on the cluster.
         abandoned = found.host == self.host.identity and found.member not in self.host.joined
@@ -192,4 +198,5 @@ class MemberCluster:
                 self.session.attach(desired)
             if self.host.shard.is_first:
                 self._tasks.start(survey(client, self._surveyed))
+                self._tasks.start(follow_apis(client, self._discovered))
         self.refresh()

@@ -10,7 +10,7 @@ import orjson
 from kubefed_py.api import names
 from kubefed_py.api.codes import Code, HoldReason, Reason, State, member_cause
 from kubefed_py.api.conditions import Condition
-from kubefed_py.api.federated import FederatedSpec, PlacementSpec
+from kubefed_py.api.federated import FederatedSpec, PlacementSpec, RenderedFor
 from kubefed_py.api.holds import Approval, HeldRemoval, Loss, read_approvals
 from kubefed_py.api.model import FieldError, InvalidError, Problem
 from kubefed_py.api.rollout import RolloutSpec
@@ -20,10 +20,10 @@ from kubefed_py.objects import DEEPEST_NESTING, Json, Key, dig, hash_of_spec, ne
 from kubefed_py.plan import kinds, pointers
 from kubefed_py.plan.data import deletes_its_claims
 from kubefed_py.plan.overrides import Overrides
-from kubefed_py.plan.placement import Placement
+from kubefed_py.plan.placement import Placement, shared_set
 from kubefed_py.plan.pointers import Pointer
 from kubefed_py.plan.render import can_be_ignored
-from kubefed_py.plan.revisions import Revision, digest_of, revision_content
+from kubefed_py.plan.revisions import Rendered, Revision, digest_of, revision_content
 from kubefed_py.plan.sources import SOURCE_TYPES
 
 _ORPHAN_ANNOTATIONS = (names.ORPHAN_ANNOTATION, *names.LEGACY_ORPHAN_ANNOTATIONS)
@@ -207,6 +207,7 @@ class FederatedObject:
             "template": orjson.loads(self.revision.template),
             "templateFrom": self.source_name and {"name": self.source_name},
             "overrides": orjson.loads(self.revision.given_overrides),
+            "renderedFor": self.revision.rendered_for and self.revision.rendered_for.to_json(),
             "retainReplicas": self.revision.retains_replicas,
             "ignoreFields": list(map(pointers.spell, self.revision.ignored)),
         }
@@ -324,6 +325,7 @@ def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Co
             read_ignored(path, f"spec.ignoreFields[{position}]")
             for position, path in enumerate(spec.ignore_fields or [])
         ]
+        rendered_for = _read_rendered_for(spec.rendered_for) if spec.rendered_for else None
         overrides = Overrides.read(
             spec.overrides or [], dotted=kind.federated.group in names.LEGACY_GROUPS
         )
@@ -343,10 +345,18 @@ def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Co
         has_template=spec.template is not None or spec.template_from is not None,
         scales_data=deletes_its_claims(spec.template, "whenScaled"),
         source_name=spec.template_from.name if spec.template_from else None,
+        rendered_for=rendered_for,
     )
     needed = tuple(Needed(each.kind, each.name) for each in spec.depends_on or ())
     order = Order(bool(spec.suspend), needed, spec.rollout)
     return revision, _AT_ONCE if order == _AT_ONCE else order
+
+
+def _read_rendered_for(given: RenderedFor) -> Rendered:
+    rendered = Rendered(shared_set(*given.present), shared_set(*given.absent or ()))
+    if both := rendered.present & rendered.absent:
+        raise FieldError("spec.renderedFor", f"lists {min(both)} as both present and absent")
+    return rendered
 
 
 def spec_failure(error: InvalidError) -> Condition:

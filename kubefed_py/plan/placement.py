@@ -32,7 +32,7 @@ class Placement:
     def read(cls, placement: PlacementSpec) -> "Placement":
         """Check `spec.placement`, or raise FieldError. Beside a list, a bad selector is ignored."""
         listed = placement.clusters
-        names = None if listed is None else _shared_set(*(each.name for each in listed))
+        names = None if listed is None else shared_set(*(each.name for each in listed))
         selector = None
         if given := placement.cluster_selector:
             try:
@@ -55,6 +55,6 @@ class Placement:
 
 
 @lru_cache(maxsize=256)
-def _shared_set(*names: str) -> frozenset[str]:
+def shared_set(*names: str) -> frozenset[str]:
     """Return one set for equal names, since most objects name the same members."""
     return frozenset(names)

@@ -62,6 +62,14 @@ NamespacePlacement = Placement | Condition | None
 Fill = Callable[[Revision], Revision | Condition]
 """Returns a revision with all that it refers to filled in, or why that cannot be done."""
 
+UNRENDERED = Hold(
+    Condition(
+        Code.WAITING_FOR_RENDER,
+        "waits for the chart to be rendered for it; if that lasts, see the status of the "
+        "FleetHelmRelease, or if that is gone, add the member to spec.renderedFor.present",
+    )
+)
+_NO_MISTAKES = (*SOURCE_CODES, Code.WAITING_FOR_RENDER)
 _UNFILLED = Condition.of(Code.WAITING_FOR_SOURCE, Problem.at(FIELD, "its source was not read"))
 
 
@@ -340,7 +348,8 @@ def plan_for(
             )
             for position, name in obj.revision.overrides.unknown_names(fleet).items()
         ]
-    failures = (each.condition for each in selected.values() if isinstance(each, Hold))
+    held = (each for each in selected.values() if isinstance(each, Hold))
+    failures = (each.condition for each in held if each != UNRENDERED)
     failure = obj.revision if isinstance(obj.revision, Condition) else next(failures, None)
     if failure and not selected:
         warnings.append(failure.problem)
@@ -358,7 +367,7 @@ def holds_up_removals(selected: Iterable[Apply | Hold]) -> bool:
     member to be healthy.
     """
     held = (each.condition for each in selected if isinstance(each, Hold))
-    return any(why is None or why.reason not in SOURCE_CODES for why in held)
+    return any(why is None or why.reason not in _NO_MISTAKES for why in held)
 
 
 def spared(why: str) -> Hold:
@@ -405,9 +414,12 @@ def render_copies(
     selected = {}
     for member in members:
         variant = (revision.overrides.variant(member), counts.get(member.name))
-        if variant not in rendered:
-            rendered[variant] = _render(obj, revision, member, counts.get(member.name))
-        selected[member.name] = rendered[variant]
+        if revision.awaits_render(member.name):
+            selected[member.name] = UNRENDERED
+        elif not revision.omits(member.name):
+            if variant not in rendered:
+                rendered[variant] = _render(obj, revision, member, counts.get(member.name))
+            selected[member.name] = rendered[variant]
     return selected
 
 

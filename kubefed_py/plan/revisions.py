@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -12,7 +12,7 @@ from kubefed_py.plan.overrides import Overrides
 from kubefed_py.plan.pointers import Pointer
 from kubefed_py.plan.sources import Source
 
-REVISED = ("template", "templateFrom", "overrides", "retainReplicas", "ignoreFields")
+REVISED = ("template", "templateFrom", "overrides", "renderedFor", "retainReplicas", "ignoreFields")
 """The fields of a spec that go wave by wave."""
 
 
@@ -24,6 +24,17 @@ def revision_content(spec: Any) -> bytes:
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
+
+
+class Rendered(NamedTuple):
+    """A valid `spec.renderedFor`."""
+
+    present: frozenset[str]
+    absent: frozenset[str]
+
+    def to_json(self) -> Json:
+        absent = {"absent": sorted(self.absent)} if self.absent else {}
+        return {"present": sorted(self.present), **absent}
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +61,15 @@ class Revision:
     """The name in `spec.templateFrom`."""
     source: Source | None = None
     """What that object holds now. It is filled in for one plan, and never stored."""
+    rendered_for: Rendered | None = None
+
+    def omits(self, member: str) -> bool:
+        """Whether the chart, rendered for this member, did not make the object."""
+        return self.rendered_for is not None and member in self.rendered_for.absent
+
+    def awaits_render(self, member: str) -> bool:
+        """Whether it comes from a chart that was not rendered for this member."""
+        return self.rendered_for is not None and not any(member in s for s in self.rendered_for)
 
     def whole_template(self) -> Json:
         """Return the template, with the fields of its source. The caller may change it."""

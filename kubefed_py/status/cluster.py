@@ -89,6 +89,7 @@ def cluster_status(
     now: datetime,
     abnormal: Mapping[str, Condition] | None = None,
     location: Topology | None = None,
+    apis: tuple[str, ...] | None = None,
 ) -> Json:
     """Return the KubeFedCluster status to store. It equals `old` unless something has changed.
 
@@ -103,6 +104,8 @@ def cluster_status(
     status: Json = {"conditions": conditions}
     if version := probe.version or old.get("kubernetesVersion"):
         status["kubernetesVersion"] = version
+    if served := apis or old.get("apiVersions"):
+        status["apiVersions"] = list(served)
     region, zones = location or (old.get("region"), old.get("zones"))
     return status | {name: value for name, value in (("region", region), ("zones", zones)) if value}
 

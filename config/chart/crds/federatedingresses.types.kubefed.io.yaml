@@ -160,6 +160,22 @@ spec:
                       type: array
                   type: object
                 type: array
+              renderedFor:
+                description: Set by a FleetHelmRelease. Only members that it lists as present get a copy.
+                properties:
+                  present:
+                    description: Those for which the chart made this object.
+                    items:
+                      type: string
+                    type: array
+                  absent:
+                    description: Those for which it did not. They get no copy.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - present
+                type: object
               ignoreFields:
                 description: Fields that are the member's once a copy exists, such as /spec/containers/name=web/env.
                 items:

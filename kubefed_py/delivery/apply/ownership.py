@@ -30,7 +30,7 @@ from kubefed_py.plan.revisions import REVISED
 
 NOWHERE: Json = {"clusters": []}
 _FIELDS = ("labels", "annotations")
-_FROZEN = ("template", "overrides")
+_FROZEN = ("template", "overrides", "renderedFor")
 _OWNER_LABELS = (NAME_LABEL, NAMESPACE_LABEL, KIND_LABEL)
 _ALWAYS_OURS = (
     *_OWNER_LABELS,
