@@ -17,6 +17,7 @@ _WAITING = (
     Code.WAITING_FOR_ROLLOUT,
     Code.WAITING_FOR_DEPENDENCY,
     Code.WAITING_FOR_SOURCE,
+    Code.WAITING_FOR_RENDER,
 )
 _COLOURS = {
     **dict.fromkeys((*Code, *Reason, State.FAILED, "NoMemberSelected", "False"), "red"),

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Container, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from kubefed_py.api import names
@@ -14,6 +15,7 @@ from kubefed_py.controllers.host import Host
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.kube.connection import Connection
+from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.metadata import Annotations, annotate
 from kubefed_py.kube.store import Store, whole
@@ -24,12 +26,15 @@ from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.members.session import Session
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.redact import publishable
+from kubefed_py.status import apis
 from kubefed_py.status.cluster import Probe, cluster_status, is_ready, why_read_only
 from kubefed_py.status.stamps import Stamp, is_paused, is_second_name
 from kubefed_py.telemetry import metrics
 from kubefed_py.telemetry.logs import log
 
 _STATES = ("ready", "notready", "offline")
+_SCHEMA_PERIOD = 10
+_SCHEMA = ("components", "schemas", f"io.kubefed.core.{CLUSTERS.version}.{CLUSTERS.kind}")
 
 
 class ClusterController:
@@ -45,9 +50,10 @@ class ClusterController:
         self._host = host
         self._features = features
         self._reports: WorkQueue[str] = WorkQueue("kubefedcluster", self._report, workers=4)
-        self._clusters: Store[Json] = Store(whole, self._cluster_changed, self.registry.resume)
+        self._clusters: Store[Json] = Store(_compact, self._cluster_changed, self.registry.resume)
         self._configs: Store[Json] = Store(whole, self._config_changed, self.registry.resume)
         self._secrets: Store[Json] = Store(_credentials, self._secret_changed)
+        self._crd_drops_apis = asyncio.Event()
 
     async def run(self) -> None:
         stores = {CLUSTERS: self._clusters, CONFIGS: self._configs, SECRETS: self._secrets}
@@ -57,6 +63,7 @@ class ClusterController:
                 for resource, store in stores.items():
                     informer = Informer(client, resource, store, self.system_namespace, selector)
                     group.create_task(informer.run())
+                group.create_task(self._await_newer_crd())
                 for store in stores.values():
                     await store.synced.wait()
                 self.synced.set()
@@ -169,12 +176,19 @@ class ClusterController:
         old, uid = cluster.get("status") or {}, cluster["metadata"]["uid"]
         now = datetime.now(UTC)
         status = cluster_status(old, verdict, now, abnormal, member.topology, member.apis)
-        if status == old:
+        # Under an older CRD the list alone is no reason to write, or we would never stop.
+        dropped = {"apiVersions"} if self._crd_drops_apis.is_set() else set()
+        if all(status.get(each) == old.get(each) for each in {*status, *old} - dropped):
             stamped = member.stamp_refusal or member.stamp == Stamp(self.identity, name)
             if stamped and self.is_claiming(name):
                 await self.annotate(name, {names.CLAIM_ANNOTATION: None})
             return
-        self._clusters.wrote(await self._host.client.set_status(CLUSTERS, key, uid, status))
+        stored = await self._host.client.set_status(CLUSTERS, key, uid, status)
+        if "apiVersions" in status and not dig(stored, "status", "apiVersions"):
+            self._crd_drops_apis.set()
+        self._clusters.wrote(stored)
+        if status["conditions"] == old.get("conditions"):
+            return
         for why in abnormal.values():
             self._host.events.warn(CLUSTERS, key, uid, why.reason, why.message)
         if not verdict.ready:
@@ -183,6 +197,26 @@ class ClusterController:
             self._host.events.warn(CLUSTERS, key, uid, reason, f"{name}: {verdict.message}")
         elif not is_ready(old):
             log.info("member is ready", member=name)
+
+    async def _await_newer_crd(self) -> None:
+        """Publish the members' APIs once `kubefedctl init` has made room for them."""
+        while True:
+            await self._crd_drops_apis.wait()
+            await asyncio.sleep(_SCHEMA_PERIOD)
+            # Anyone may read this, unlike the CRD itself.
+            with suppress(RequestError):
+                document = await self._host.client.read(f"/openapi/v3{CLUSTERS.root}")
+                if dig(document, *_SCHEMA, "properties", "status", "properties", "apiVersions"):
+                    self._crd_drops_apis.clear()
+                    for name in self.registry.clusters:
+                        self._reports.add(name)
+
+
+def _compact(cluster: Json, _: Json | None) -> Json:
+    """Return a KubeFedCluster that shares its list of APIs with the others."""
+    if not (served := dig(cluster, "status", "apiVersions")):
+        return cluster
+    return cluster | {"status": cluster["status"] | {"apiVersions": apis.shared(tuple(served))}}
 
 
 def _abnormal_conditions(member: MemberCluster) -> dict[str, Condition]:

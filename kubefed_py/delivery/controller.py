@@ -5,7 +5,8 @@ import math
 import random
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -18,11 +19,11 @@ from kubefed_py.delivery import results
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.transfers import Transfers
 from kubefed_py.delivery.builder import Builder
-from kubefed_py.delivery.helm.fleet import ChartMember
+from kubefed_py.delivery.helm.fleet import ChartMember, MemberInterest
+from kubefed_py.delivery.helm.models import HelmReleaseSpec
 from kubefed_py.delivery.kinds import read_spec
 from kubefed_py.delivery.models import (
     DELIVERIES,
-    HELM_RELEASES,
     REQUEST_ANNOTATION,
     DeliveryKey,
     DeliverySpec,
@@ -47,6 +48,10 @@ _WORKERS = 16
 _JITTER = 0.05
 _SOON = 30.0
 _POLL_RANGE = (0.25, 15.0)
+# Of the runs that members' changes cause: the least time between two of one release, and how long
+# the next release waits for one to end.
+_RENDER_REST = 2.0
+_RENDER_PATIENCE = 30.0
 
 
 class _Summary(NamedTuple):
@@ -112,6 +117,9 @@ class _LastRun:
     longest_pause: float = math.inf
     written: WrittenRun | None = None
     result: RunResult | None = None
+    interest: MemberInterest | None = None
+    """Set for a FleetHelmRelease whose spec is valid."""
+    reconciled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class DeliveryController:
@@ -124,6 +132,10 @@ class DeliveryController:
         self._types: Store[FederatedType | None] = Store(_read_type, self._type_changed)
         self._queue: WorkQueue[DeliveryKey] = WorkQueue(
             "fleetkustomization", self._reconcile, workers=_WORKERS, tenant_of=lambda k: k.namespace
+        )
+        # One join may wake every release. They go one by one, so that other runs get their turn.
+        self._renders: WorkQueue[DeliveryKey] = WorkQueue(
+            "render", self._render, workers=1, tenant_of=lambda k: k.namespace, rest=_RENDER_REST
         )
         self._tasks = Tasks()
         self._transfers = Transfers(self._tasks, self._wake)
@@ -154,6 +166,7 @@ class DeliveryController:
                     store: Store[_Summary] = Store(_Summary.read, partial(self._changed, kind))
                     watches.create_task(host.informer(resource, store).run())
         finally:
+            self._renders.close()
             self._queue.close()
             await self._tasks.stop()
 
@@ -202,9 +215,18 @@ class DeliveryController:
     def _source_changed(self, kind: str, source: Key, *_: object) -> None:
         self._wake([k for k, each in self._deliveries.items() if each.source == (kind, *source)])
 
-    def _member_changed(self, *_: object) -> None:
-        if self._members.synced.is_set():
-            self._wake([key for key in self._deliveries if key.resource == HELM_RELEASES])
+    def _member_changed(self, _: Key, old: ChartMember | None, new: ChartMember | None) -> None:
+        for key, last in self._last_runs.items() if self._members.synced.is_set() else ():
+            if last.interest and last.interest.view(old) != last.interest.view(new):
+                self._renders.add(key)
+
+    async def _render(self, key: DeliveryKey) -> None:
+        """Give a release a new run, and wait for its build."""
+        if last := self._last_runs.get(key):
+            last.reconciled.clear()
+            self._wake([key])
+            with suppress(TimeoutError):
+                await asyncio.wait_for(last.reconciled.wait(), _RENDER_PATIENCE)
 
     def _type_changed(self, *_: object) -> None:
         self._wake(list(self._deliveries))
@@ -227,7 +249,7 @@ class DeliveryController:
         )
         rollout = self._context.rollouts.key_of(key.resource, key.key)
         if obj is None:
-            self._last_runs.pop(key, None)
+            self._last_runs.pop(key, _LastRun()).reconciled.set()
             self._owners.pop(rollout, None)
             self._context.builder.forget(key)
             self._transfers.forget(key)
@@ -251,6 +273,7 @@ class DeliveryController:
             raise
         finally:
             last.checked_inventory = current.state.checked_inventory
+            last.reconciled.set()
 
 
 def _read_type(config: Json, _: FederatedType | None) -> FederatedType | None:
@@ -337,6 +360,7 @@ async def _run_if_due(current: Reconciliation, obj: Json, last: _LastRun) -> flo
         return _poll_after(last) if last.written else math.inf
     try:
         spec = read_spec(obj)
+        last.interest = MemberInterest.of(spec) if isinstance(spec, HelmReleaseSpec) else None
     except InvalidError as error:
         last.written = None
         await current.report(RunResult(RunReason.INVALID_SPEC, str(error)))

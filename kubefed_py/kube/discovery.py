@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Literal, NamedTuple
 
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import RequestError
+from kubefed_py.kube.errors import ApiError, RequestError
 from kubefed_py.kube.replies import ApiGroupList, ApiResourceList, ApiVersions, Reply, check
+from kubefed_py.kube.transport import Request
 from kubefed_py.objects import Json, Resource
 
 _FORM = "application/json;g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
@@ -83,6 +85,27 @@ async def survey(client: Client) -> Discovery:
     served = [each for group in (*core, *others) for each in _read(group)]
     stale = {g.metadata.name for g in others for v in g.versions or () if v.freshness == "Stale"}
     return Discovery(served, stale)
+
+
+async def etags(client: Client, known: dict[str, str] | None) -> dict[str, str] | None:
+    """Return tags that differ whenever `survey` does, or None if the server gives none.
+
+    While they equal the `known` ones, the server sends no body.
+    """
+    found = {}
+    for path in ("/api", "/apis"):
+        condition = {"If-None-Match": known[path]} if known else {}
+        request = Request("GET", path, headers=_AGGREGATED | condition)
+        try:
+            await client.transport.send(request)
+        except ApiError as error:
+            if not known or error.code != HTTPStatus.NOT_MODIFIED:
+                raise
+            request.etag = known[path]
+        if request.etag is None:
+            return None
+        found[path] = request.etag
+    return found
 
 
 async def discover(client: Client) -> list[Served]:

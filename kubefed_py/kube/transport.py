@@ -74,6 +74,8 @@ class Request:
     limits: ClientTimeout = _USUAL_LIMITS
     warnings: list[str] = field(default_factory=list)
     """Gains the `Warning` headers of each answer."""
+    etag: str | None = None
+    """Gains the `ETag` header of the answer."""
 
 
 class Transport:
@@ -250,6 +252,7 @@ class Transport:
                 _request_timeout=request.limits,
             )
             request.warnings += response.headers.getall("Warning", ())
+            request.etag = response.headers.get("ETag")
             if response.status < 300:
                 return response
             async with response:

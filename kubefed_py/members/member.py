@@ -22,6 +22,7 @@ from kubefed_py.members.reconciler import CopyReconciler
 from kubefed_py.members.session import Session
 from kubefed_py.plan.planner import Intent, Remove
 from kubefed_py.status import stamps
+from kubefed_py.status.apis import ServedApis
 from kubefed_py.status.cluster import Probe, ProbeHistory, Topology
 from kubefed_py.status.outcome import NOT_SYNCED, Outcome
 from kubefed_py.status.stamps import Stamp
@@ -50,7 +51,8 @@ class MemberCluster:
     """Why it has no stamp. It is written to all the same."""
     topology: Topology | None = None
     """None until its nodes have been listed."""
-    apis: tuple[str, ...] | None = None
+    apis: ServedApis | None = None
+    """None until its discovery has been read."""
     _invalid_nodes: str | None = None
 
     def __post_init__(self) -> None:
@@ -166,7 +168,7 @@ class MemberCluster:
         self.topology, self._invalid_nodes = topology or self.topology, invalid
         self.host.cluster_changed(self.name)
 
-    def _discovered(self, apis: tuple[str, ...]) -> None:
+    def _discovered(self, apis: ServedApis) -> None:
         self.apis = apis
         self.host.cluster_changed(self.name)
 
@@ -198,5 +200,5 @@ class MemberCluster:
                 self.session.attach(desired)
             if self.host.shard.is_first:
                 self._tasks.start(survey(client, self._surveyed))
-                self._tasks.start(follow_apis(client, self._discovered))
+                self._tasks.start(follow_apis(client, self.session.crd_written, self._discovered))
         self.refresh()

@@ -19,7 +19,7 @@ from kubefed_py.members.lookups import HealthLookups
 from kubefed_py.members.reconciler import CopyReconciler
 from kubefed_py.members.writer import CopyWriter
 from kubefed_py.objects import Json, Key, Resource
-from kubefed_py.plan.data import CopyId
+from kubefed_py.plan.data import CopyId, is_definition
 from kubefed_py.plan.planner import Apply
 from kubefed_py.status.outcome import Awaiting, Outcome
 
@@ -57,6 +57,8 @@ class Session:
         self.restriction: Outcome | None = None
         """Why nothing may be written to the member."""
         self.autoscalers = AutoscalerWatch(client, host.served_namespace, tasks)
+        self.crd_written = asyncio.Event()
+        """Set when a CRD may have been written, for whoever follows the member's APIs."""
         self._host = host
         self._openings = openings
         self._queue: WorkQueue[_Item] = WorkQueue(
@@ -143,6 +145,8 @@ class Session:
         requeue = await copies.reconcile(key)
         if requeue is None:
             self._last_success = time.monotonic()
+            if is_definition(copies.desired.kind.target):
+                self.crd_written.set()
             if copies.desired.kind.is_namespace:
                 for woken in self._awaiting_namespace.pop(key.name, ()):
                     self._queue.add(woken)

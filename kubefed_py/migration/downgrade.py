@@ -91,9 +91,16 @@ def base_spec(host: HostSnapshot, planned: Planned, copies: Copies) -> Json:
     if isinstance(metadata := dig(spec, "template", "metadata"), dict):
         for name in (*SERVER_METADATA, "ownerReferences", "generateName"):
             metadata.pop(name, None)
-    if planned.plan.replicas is not None:
+    if planned.kind.is_namespace and planned.plan.wanted.dropped:
+        raise DowngradeError(
+            "spec.renderedFor: KubeFed would create the Namespace where the chart does not; "
+            "remove that field, or those members from spec.placement"
+        )
+    # KubeFed would give any other member a template that a chart did not render for it.
+    if planned.plan.replicas is not None or obj.revision.rendered_for:
         spec = _placed(spec, planned.plan.selected)
-    elif obj.revision.scales and any(_is_scaled(planned, *each) for each in copies.items()):
+    is_scaled = (_is_scaled(planned, *each) for each in copies.items())
+    if planned.plan.replicas is None and obj.revision.scales and any(is_scaled):
         spec["retainReplicas"] = True
 
     selected = kubefed.selected(host.fleet, read_placement({"spec": spec}))

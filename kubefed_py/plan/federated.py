@@ -239,9 +239,10 @@ class FederatedObject:
     @property
     def inputs(self) -> tuple[Any, ...]:
         """Everything of this object's that its plan depends on."""
-        deletion = self.terminating and (self.has_finalizer, self.orphans, self.delete_options)
+        deletion = self.terminating and (self.has_finalizer, self.delete_options)
         decisions = self.recreates, self.disposable, self.approvals, self.kept, self.pruned_from
-        return self.uid, self.generation, self.spec_hash, decisions, self.rollout_revision, deletion
+        spec = self.generation, self.spec_hash
+        return self.uid, spec, decisions, self.orphans, self.rollout_revision, deletion
 
 
 NO_PLACEMENT = Condition(

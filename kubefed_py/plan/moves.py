@@ -10,7 +10,8 @@ NOBODY: frozenset[str] = frozenset()
 
 def leaving(obj: FederatedObject, plan: Plan) -> frozenset[str]:
     """Return the members that may hold a copy, and are no longer selected."""
-    left = frozenset(m for m in obj.recorded if m not in plan.selected and m in plan.fleet)
+    unselected = (m for m in obj.recorded if m not in plan.selected and m in plan.fleet)
+    left = frozenset(m for m in unselected if m not in plan.dropped)
     return left or NOBODY  # one empty set for all objects
 
 

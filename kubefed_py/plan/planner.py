@@ -62,13 +62,13 @@ NamespacePlacement = Placement | Condition | None
 Fill = Callable[[Revision], Revision | Condition]
 """Returns a revision with all that it refers to filled in, or why that cannot be done."""
 
-UNRENDERED = Hold(
-    Condition(
-        Code.WAITING_FOR_RENDER,
-        "waits for the chart to be rendered for it; if that lasts, see the status of the "
-        "FleetHelmRelease, or if that is gone, add the member to spec.renderedFor.present",
-    )
+UNRENDERED = Condition(
+    Code.WAITING_FOR_RENDER,
+    "waits for a render of the chart for it; if that lasts, see the status of the "
+    "FleetHelmRelease, or if that is gone, add the member to spec.renderedFor.present",
 )
+"""What is said of a member that `spec.renderedFor` does not list."""
+_AWAITS_RENDER = Hold(UNRENDERED)
 _NO_MISTAKES = (*SOURCE_CODES, Code.WAITING_FOR_RENDER)
 _UNFILLED = Condition.of(Code.WAITING_FOR_SOURCE, Problem.at(FIELD, "its source was not read"))
 
@@ -95,8 +95,8 @@ class Plan:
     """The members' shares, if a preference drives the object."""
     behind: Mapping[str, str] = field(default_factory=dict)
     """The members that a rollout keeps on an older revision, and why."""
-    dropped: Mapping[str, Remove] = field(default_factory=dict)
-    """The members whose release no longer has the object."""
+    dropped: Mapping[str, Remove | Orphan | Hold] = field(default_factory=dict)
+    """The members that placement takes, but whose release or render lacks the object."""
     kept: frozenset[str] = frozenset()
     """The members whose copy is orphaned, unless they are selected."""
     overdue: frozenset[str] = frozenset()
@@ -114,6 +114,11 @@ class Plan:
     def wanted(self) -> "Plan":
         """The plan that gives every selected member the newest revision."""
         return self.eventual or self
+
+    @property
+    def placed(self) -> set[str]:
+        """The members that placement takes, whether or not they get a copy."""
+        return self.selected.keys() | self.dropped.keys()
 
     def awaits_share(self, member: str) -> bool:
         """Whether a preference drives the object, and has not given the member a share yet."""
@@ -221,11 +226,23 @@ def plan(
         wanted = replace(wanted, source_version=obj.revision.source.version)
     if obj.kept:
         wanted = replace(wanted, kept=obj.kept)
-    made = wanted
+    made = wanted = _orphaning(wanted, obj)
     for adjustment in adjustments:
         if held_back := adjustment.hold_back(made, kind, obj, previous, fill):
-            made = replace(held_back, eventual=wanted)
+            made = replace(_orphaning(held_back, obj), eventual=wanted)
     return made
+
+
+def _orphaning(made: Plan, obj: FederatedObject) -> Plan:
+    """Return the plan in which a chart's object that is to be kept loses no copy, as in Helm."""
+    if not (obj.orphans and isinstance(obj.revision, Revision) and obj.revision.rendered_for):
+        return made
+
+    def spare(intent: Remove | Orphan | Hold) -> Orphan | Hold:
+        return Orphan() if isinstance(intent, Remove) else intent
+
+    dropped = {member: spare(intent) for member, intent in made.dropped.items()}
+    return replace(made, others=spare(made.others), dropped=dropped)
 
 
 def filled(adjustments: Sequence[Adjustment], revision: Revision) -> Revision | Condition:
@@ -270,9 +287,18 @@ def _place(
     revision = _misnamed_replica_override(obj.revision, fleet) or obj.revision
     made = plan_for(obj, fleet, render_copies(obj, revision, members, {}, previous), warnings)
     if members or _asks_for_none(obj):
-        return made
+        return replace(made, dropped=omitted(obj, revision, members))
     unplaced = _why_unplaced(placement, namespace_placement, fleet, obj.key.namespace)
     return replace(made, unplaced=unplaced)
+
+
+def omitted(
+    obj: FederatedObject, revision: Revision | Condition, members: Iterable[Member]
+) -> dict[str, Remove]:
+    """Return the removals in those of `members` for which a chart did not make the object."""
+    if isinstance(revision, Condition) or not revision.rendered_for:
+        return {}
+    return dict.fromkeys((m.name for m in members if revision.omits(m.name)), Remove(obj.uid))
 
 
 def _asks_for_none(obj: FederatedObject) -> bool:
@@ -348,8 +374,8 @@ def plan_for(
             )
             for position, name in obj.revision.overrides.unknown_names(fleet).items()
         ]
-    held = (each for each in selected.values() if isinstance(each, Hold))
-    failures = (each.condition for each in held if each != UNRENDERED)
+    held = (each.condition for each in selected.values() if isinstance(each, Hold))
+    failures = (why for why in held if why != UNRENDERED)
     failure = obj.revision if isinstance(obj.revision, Condition) else next(failures, None)
     if failure and not selected:
         warnings.append(failure.problem)
@@ -363,8 +389,8 @@ def plan_for(
 def holds_up_removals(selected: Iterable[Apply | Hold]) -> bool:
     """Whether the intents of the selected members are a reason to let others keep their copies.
 
-    A source that is lacking is none: it is no mistake in the spec. A move still waits for the new
-    member to be healthy.
+    A source or a render that is lacking is none: it is no mistake in the spec. A move still waits
+    for the new member to be healthy.
     """
     held = (each.condition for each in selected if isinstance(each, Hold))
     return any(why is None or why.reason not in _NO_MISTAKES for why in held)
@@ -400,7 +426,7 @@ def render_copies(
     counts: Mapping[str, int],
     previous: Plan | None,
 ) -> dict[str, Apply | Hold]:
-    """Return each member's Apply, or a Hold if its copy cannot be rendered.
+    """Return each member's Apply, or a Hold if its copy cannot be rendered. An `omitted` has none.
 
     `counts` are a preference's replicas. Equal copies are rendered once, or taken from `previous`.
     """
@@ -411,11 +437,11 @@ def render_copies(
         if isinstance(known, Apply) and known.copy.revision is revision:
             variant = (revision.overrides.variant(known.copy.member), known.copy.replicas)
             rendered[variant] = Apply(obj.uid, known.copy, obj.recreates)
-    selected = {}
+    selected: dict[str, Apply | Hold] = {}
     for member in members:
         variant = (revision.overrides.variant(member), counts.get(member.name))
         if revision.awaits_render(member.name):
-            selected[member.name] = UNRENDERED
+            selected[member.name] = _AWAITS_RENDER
         elif not revision.omits(member.name):
             if variant not in rendered:
                 rendered[variant] = _render(obj, revision, member, counts.get(member.name))

@@ -203,6 +203,8 @@ def _render(
     result: CheckResult, planned: Planned, revision: Revision, members: list[Member]
 ) -> None:
     for member in members:
+        if revision.awaits_render(member.name):
+            continue
         intent = planned.plan.wanted.selected.get(member.name)
         try:
             copy = intent.copy if isinstance(intent, Apply) else render(revision, member)

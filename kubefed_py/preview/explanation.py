@@ -8,7 +8,7 @@ from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import InvalidError
 from kubefed_py.objects import Json, dig
 from kubefed_py.plan.placement import Member, Placement
-from kubefed_py.plan.planner import Apply, Hold, Remove, gives_only_placement
+from kubefed_py.plan.planner import Apply, Hold, Orphan, Remove, gives_only_placement
 from kubefed_py.plan.render import trace
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.preview.difference import differences
@@ -84,6 +84,16 @@ def _reasons(snapshot: HostSnapshot, planned: Planned, member: Member) -> Iterat
             yield f"spec.placement: {_why_selected(obj.placement, member)}"
         if namespace_placement and not isinstance(namespace_placement, Condition):
             yield f"{namespace}: {_why_selected(namespace_placement, member)}"
+        if isinstance(obj.revision, Revision) and obj.revision.rendered_for:
+            yield f"spec.renderedFor: {_how_rendered(obj.revision, member.name)}"
+            if isinstance(planned.plan.wanted.intent(member.name), Orphan):
+                yield "the object is marked to stay, so any copy there is orphaned"
+
+
+def _how_rendered(revision: Revision, member: str) -> str:
+    if revision.awaits_render(member):
+        return "the chart has not been rendered for it"
+    return f"the chart {'does not make' if revision.omits(member) else 'makes'} this object for it"
 
 
 def _why_selected(placement: Placement, member: Member) -> str:
@@ -130,7 +140,7 @@ def _blockers(snapshot: HostSnapshot, planned: Planned, member: str) -> Iterator
     intent, reported = plan.intent(member), obj.reported(member)
     if member in plan.behind:
         yield Code.WAITING_FOR_ROLLOUT, plan.behind[member]
-    elif member in plan.dropped:
+    elif member in plan.dropped and member in plan.wanted.selected:
         yield Code.WAITING_FOR_ROLLOUT, "its release lacks this object, so it is given no copy"
     elif isinstance(intent, Hold) and intent.condition:
         yield intent.condition.reason, intent.condition.message

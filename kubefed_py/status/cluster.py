@@ -1,4 +1,4 @@
-"""A KubeFedCluster's status: whether the member is ready, and where it is."""
+"""A KubeFedCluster's status: whether the member is ready, where it is, and what it serves."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,7 @@ from kubefed_py.api.conditions import Condition, find_condition, new_condition
 from kubefed_py.api.config import ClusterHealthCheck
 from kubefed_py.objects import Json, timestamp
 from kubefed_py.redact import publishable
+from kubefed_py.status.apis import ServedApis
 
 _CONDITIONS = {
     ClusterReason.READY: [("Ready", "True", ClusterReason.READY)],
@@ -89,7 +90,7 @@ def cluster_status(
     now: datetime,
     abnormal: Mapping[str, Condition] | None = None,
     location: Topology | None = None,
-    apis: tuple[str, ...] | None = None,
+    apis: ServedApis | None = None,
 ) -> Json:
     """Return the KubeFedCluster status to store. It equals `old` unless something has changed.
 
@@ -104,8 +105,9 @@ def cluster_status(
     status: Json = {"conditions": conditions}
     if version := probe.version or old.get("kubernetesVersion"):
         status["kubernetesVersion"] = version
-    if served := apis or old.get("apiVersions"):
-        status["apiVersions"] = list(served)
+    earlier = old.get("apiVersions") or ()
+    if served := (apis and apis.after(earlier)) or earlier:
+        status["apiVersions"] = served
     region, zones = location or (old.get("region"), old.get("zones"))
     return status | {name: value for name, value in (("region", region), ("zones", zones)) if value}
 

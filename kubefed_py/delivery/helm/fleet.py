@@ -1,14 +1,15 @@
 """What a chart is told of each member, and which values each gets."""
 
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kubefed_py.api.federated import PlacementSpec
 from kubefed_py.api.selectors import Selector
-from kubefed_py.delivery.helm.models import ValuesOverride
-from kubefed_py.objects import Json, dig
+from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesOverride
+from kubefed_py.errors import some_of
+from kubefed_py.objects import Json, dig, packed
 from kubefed_py.plan.placement import Member, Placement
+from kubefed_py.status import apis
 
 
 class ChartMember(NamedTuple):
@@ -22,7 +23,7 @@ class ChartMember(NamedTuple):
     @classmethod
     def read(cls, cluster: Json, _: "ChartMember | None" = None) -> "ChartMember":
         metadata = cluster["metadata"]
-        served = tuple(map(sys.intern, dig(cluster, "status", "apiVersions") or ()))
+        served = apis.shared(tuple(dig(cluster, "status", "apiVersions") or ()))
         version = dig(cluster, "status", "kubernetesVersion") or None
         return cls(metadata["name"], metadata.get("labels") or {}, version, served)
 
@@ -30,6 +31,46 @@ class ChartMember(NamedTuple):
     def is_probed(self) -> bool:
         """Whether its version and its APIs are known."""
         return bool(self.kube_version and self.api_versions)
+
+
+class MemberInterest(NamedTuple):
+    """What a FleetHelmRelease takes from members, so that no other change to one wakes it."""
+
+    placement: Placement
+    selectors: tuple[Selector, ...]
+    """Those of its overrides."""
+    reads_labels: bool
+    """Whether its values may hold a member's labels."""
+
+    @classmethod
+    def of(cls, spec: HelmReleaseSpec) -> "MemberInterest":
+        """Raises InvalidError."""
+        overrides = spec.overrides or []
+        selectors = (each.cluster_selector for each in overrides if each.cluster_selector)
+        text = packed([spec.values, *(each.values for each in overrides)])
+        return cls(
+            Placement.read(spec.placement),
+            tuple(Selector.read(each, "spec.overrides") for each in selectors),
+            bool(spec.values_from) or b"${cluster.labels" in text,
+        )
+
+    def view(self, member: ChartMember | None) -> object:
+        """Return all of a member that can matter to the release."""
+        if member is None or not self.placement.takes(Member(member.name, member.labels)):
+            return None
+        matches = [each.matches(member.labels) for each in self.selectors]
+        return matches, member if self.reads_labels else member._replace(labels={})
+
+
+def unprobed(members: Sequence[ChartMember]) -> Iterator[str]:
+    """Yield why the chart cannot be rendered for some of these members yet."""
+    if silent := [each.name for each in members if not each.kube_version]:
+        yield f"not rendered for {some_of(silent)} until it has been probed"
+    if unlisted := [each.name for each in members if each.kube_version and not each.api_versions]:
+        yield (
+            f"not rendered for {some_of(unlisted)} until its KubeFedCluster has "
+            "status.apiVersions; if the member is ready, run `kubefedctl init` to update that CRD"
+        )
 
 
 def selected(members: Iterable[ChartMember], placement: PlacementSpec) -> list[ChartMember]:

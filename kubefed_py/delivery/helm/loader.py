@@ -16,7 +16,6 @@ from kubefed_py.delivery.loader import Loader
 from kubefed_py.delivery.models import RunReason, StepError, failing_as
 from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.source.charts import ChartRepository
-from kubefed_py.errors import some_of
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Json
 
@@ -42,8 +41,7 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         spec, owner = self.spec, self.inputs.owner
         texts = [await self._text(each) for each in spec.values_from or []]
         members = fleet.selected(await self.members(), spec.placement)
-        if unknown := [each.name for each in members if not each.is_probed]:
-            self.warnings.append(f"not rendered for {some_of(unknown)} until it has been probed")
+        self.warnings.extend(fleet.unprobed(members))
         probed = [each for each in members if each.is_probed]
         request = ChartRequest(spec, spec.release(owner.key), texts, probed)
         output = await self.builder.build(owner, source, request.to_json(), spec.timeout_seconds)

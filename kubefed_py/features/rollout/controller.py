@@ -11,7 +11,10 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+import orjson
+
 from kubefed_py.api import names
+from kubefed_py.api.conditions import Condition
 from kubefed_py.api.federated import is_sensitive
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.rollout import (
@@ -28,6 +31,7 @@ from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.propagation import Propagator, StartedTypes
 from kubefed_py.features.rollout import releases, specs
 from kubefed_py.features.rollout.advance import advance, orphaned
+from kubefed_py.features.rollout.amending import Edit, changes_no_copy
 from kubefed_py.features.rollout.holdback import RolloutAdjustment
 from kubefed_py.features.rollout.member_state import Observation
 from kubefed_py.features.rollout.observe import find_object, is_listed, observe
@@ -39,7 +43,7 @@ from kubefed_py.kube.redaction import redacted
 from kubefed_py.kube.workqueue import RequeueAfter, UnfinishedError, WorkQueue
 from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.federated import FederatedObject, read_revision
 from kubefed_py.plan.revisions import Revision
 
 # Changes in the meantime are gathered, which also bounds the rate of writes to one rollout.
@@ -353,10 +357,43 @@ class Rollouts(Feature):
             await self.states.save_revisions(key, uid, contents.values())
             status = releases.inherited(releases.digests(contents), members, now)
         objects = releases.digests(release.contents)
+        if self._is_amendment(key, release.contents):
+            status = releases.amended(status, objects)
         status = releases.publish(status, strategy, objects, release.source, now)
         named = releases.object_names(status) - objects.keys()
         dropped = {k: v for k, v in {**state.dropped, **release.dropped}.items() if k in named}
         await self.states.update(state, status=status, dropped=dropped)
+
+    def _is_amendment(self, key: Key, contents: Mapping[str, bytes]) -> bool:
+        """Whether these differ from the newest release only in whom a chart was rendered for."""
+        rollout = self.states.snapshot(key)
+        if not (rollout and (newest := releases.newest(rollout.status))):
+            return False
+        # Any other release need not be read, or wait for the host's lists.
+        if not any(b'"renderedFor"' in each for each in contents.values()):
+            return False
+        if not all(is_listed(self._types, name) for name in (*newest.objects, *contents)):
+            raise UnfinishedError("the objects of the release are not known yet")
+        edits = []
+        for name in {
+            name for name, _ in newest.objects.items() ^ releases.digests(contents).items()
+        }:
+            type_name, own = releases.referent(name)
+            if (propagator := self._types.get(type_name)) is None:
+                return False
+            # A revision that is no longer stored reads as one that no chart has made.
+            stored = (
+                (rollout.content(newest.objects[name]) or b"{}") if name in newest.objects else None
+            )
+            before, after = (
+                read_revision(propagator.kind, own, orjson.loads(each)) if each else None
+                for each in (stored, contents.get(name))
+            )
+            if isinstance(before, Condition) or isinstance(after, Condition):
+                return False
+            obj = propagator.store.items.get(own)
+            edits.append(Edit(before, after, obj.recorded if obj else ()))
+        return changes_no_copy(edits, self._registry.fleet)
 
     async def _annotate(self, owner: Owner, live: Json, wanted: Json) -> None:
         if any(dig(live, "metadata", "annotations", k) != v for k, v in wanted.items()):

@@ -22,9 +22,11 @@ from kubefed_py.plan.planner import (
     Apply,
     Fill,
     Hold,
+    Orphan,
     Plan,
     Remove,
     holds_up_removals,
+    omitted,
     render_copies,
     spared,
 )
@@ -95,7 +97,7 @@ class RolloutAdjustment(Adjustment):
 
 def _pruned(plan: Plan, obj: FederatedObject) -> Plan:
     """Return the plan with removals in the members that the object is being pruned from."""
-    pruned = (obj.pruned_from or frozenset()) & plan.selected.keys()
+    pruned = (obj.pruned_from or frozenset()) & plan.placed
     if not pruned:
         return plan
     return replace(
@@ -116,7 +118,7 @@ def _by_release(
 ) -> Plan:
     """Return the plan in which each member gets the revision of the release it is given."""
     latest = obj.rollout_revision
-    if latest is None or not wanted.selected:
+    if latest is None or not wanted.placed:
         return wanted
     if rollout is None:
         return Plan(wanted.fleet, reports=False)
@@ -125,28 +127,32 @@ def _by_release(
     name = releases.reference(kind, obj.key)
     why = _why_behind(rollout, latest)
     selected: dict[str, Apply | Hold] = {}
-    dropped: dict[str, Remove] = {}
+    dropped: dict[str, Remove | Orphan | Hold] = {}
     older: dict[str, list[str]] = {}
-    for member, intent in wanted.selected.items():
+    for member in (*wanted.selected, *wanted.dropped):
         release = rollout.members.get(member)
         digest = release.objects.get(name) if release else None
         if digest == latest.digest or wanted.awaits_share(member):
-            selected[member] = intent
+            if member in wanted.selected:
+                selected[member] = wanted.selected[member]
+            else:
+                dropped[member] = wanted.dropped[member]
         elif digest:
             older.setdefault(digest, []).append(member)
         elif release and _is_undone(release, name, latest, rollout.status):
             dropped[member] = Remove(obj.uid)
-        elif release and releases.has_left(rollout.status, name, release):
-            selected[member] = Hold(AWAITS_PRUNING)
         else:
-            selected[member] = Hold(Condition(Code.WAITING_FOR_ROLLOUT, why))
+            has_left = release and releases.has_left(rollout.status, name, release)
+            waits = Hold(AWAITS_PRUNING if has_left else Condition(Code.WAITING_FOR_ROLLOUT, why))
+            (selected if member in wanted.selected else dropped)[member] = waits
     for digest, members in older.items():
         revision = _revision(kind, obj, digest, rollout, previous)
         if isinstance(revision, Revision):
             revision = fill(revision)
         who = [wanted.fleet[member] for member in members]
         selected |= render_copies(obj, revision, who, wanted.replicas or {}, previous)
-    behind = {member: why for members in older.values() for member in members}
+        dropped |= omitted(obj, revision, who)
+    behind = {m: why for members in older.values() for m in members if m in selected}
     others = wanted.others
     if isinstance(others, Remove) and holds_up_removals(selected.values()):
         others = spared("keeps its copy until the rollout has reached every selected member")
@@ -185,7 +191,7 @@ def _orphaned(rollout: RolloutSnapshot) -> Condition | None:
 
 
 def _warnings(obj: FederatedObject, wanted: Plan) -> list[Problem]:
-    members = [wanted.fleet[name] for name in wanted.selected]
+    members = [wanted.fleet[name] for name in sorted(wanted.placed)]
     warning = obj.order.rollout and Strategy.read(obj.order.rollout).warning(members)
     return [Problem.at(("spec", "rollout", "waves", 0), warning)] if warning else []
 
@@ -239,7 +245,7 @@ def _summary(
     # The status of an earlier generation says nothing of this one, which may be the cure.
     # A failed member that has left is listed without a release.
     present = {each.name for each in status.members or [] if each.release or not each.failure}
-    is_current = status.strategy == obj.order.rollout and present == set(wanted.selected)
+    is_current = status.strategy == obj.order.rollout and present == wanted.placed
     if not (is_published and is_current):
         return Condition(f"Rollout{Phase.PROGRESSING}", "the change has yet to be recorded")
     stalled = status.phase in (Phase.STOPPED, Phase.UNDONE)

@@ -15,7 +15,13 @@ from kubefed_py.status.outcome import DONE, Awaiting, Outcome
 
 _CURE = "change the object, or run `kubefedctl rollout undo` or `skip`"
 # No fault of the release, so no deadline runs for these.
-_UNWRITABLE = (Code.CLUSTER_NOT_READY, Code.PAUSED, Code.NOT_CLAIMED, Code.SUSPENDED)
+_UNWRITABLE = (
+    Code.CLUSTER_NOT_READY,
+    Code.PAUSED,
+    Code.NOT_CLAIMED,
+    Code.SUSPENDED,
+    Code.WAITING_FOR_RENDER,
+)
 _BLOCKING = (*_UNWRITABLE, Code.REMOVAL_HELD, Code.WAITING_FOR_DEPENDENCY, Code.WAITING_FOR_SOURCE)
 _WORST_FIRST = (
     MemberState.FAILED,

@@ -11,7 +11,7 @@ from kubefed_py.features.rollout.holdback import AWAITS_PRUNING, RolloutSnapshot
 from kubefed_py.features.rollout.member_state import ObjectOutcome, Observation, ObservedMember
 from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import Apply
+from kubefed_py.plan.planner import UNRENDERED, Apply, Hold
 from kubefed_py.status.outcome import Outcome
 
 
@@ -24,6 +24,10 @@ class _ReleasedObject(NamedTuple):
     cached: CachedPlan
     digest: str | None
     """Its revision in the newest release, which may have dropped it."""
+
+    def is_omitted(self, member: str) -> bool:
+        """Whether placement takes the member, but its render of a chart lacks the object."""
+        return member in self.cached.plan.wanted.dropped
 
 
 def observe(
@@ -49,7 +53,7 @@ def observe(
         if error and digest:
             type_name, key = releases.referent(name)
             return Observation(error=f"{type_name} {key}: {error}")
-    selected = {name for part in parts for name in part.cached.plan.wanted.selected}
+    selected = {name for part in parts for name in part.cached.plan.wanted.placed}
     return Observation({name: _observe_member(name, parts, rollout, registry) for name in selected})
 
 
@@ -83,11 +87,14 @@ def _observe_member(
     """Return what one member shows, summed over the objects that select it."""
     member = registry.fleet[name]
     release = rollout.members.get(name)
-    own = [part for part in parts if name in part.cached.plan.wanted.selected]
+    own = [
+        part for part in parts if name in part.cached.plan.wanted.selected or part.is_omitted(name)
+    ]
 
     def about(part: _ReleasedObject, outcome: Outcome | None) -> ObjectOutcome:
         subject = f"{part.propagator.kind.federated.kind} {part.obj.key}: "
-        return ObjectOutcome(subject if len(parts) > 1 else "", outcome, bool(part.digest))
+        is_released = bool(part.digest) and not part.is_omitted(name)
+        return ObjectOutcome(subject if len(parts) > 1 else "", outcome, is_released)
 
     if rollout.status.phase in (Phase.COMPLETE, Phase.UNDONE):
         found = ObservedMember(member, None)
@@ -100,7 +107,8 @@ def _observe_member(
             found = member_state.started(member, released | pruned)
     else:
         wanted = {part.name: about(part, _wanted_outcome(name, part, registry)) for part in own}
-        holds = release is None and all(_holds(name, part, registry) for part in own)
+        has_any = not all(part.is_omitted(name) for part in own)
+        holds = release is None and has_any and all(_holds(name, part, registry) for part in own)
         found = member_state.waiting(member, wanted)._replace(holds_newest=holds)
     if name in rollout.lagging:
         assigned = [about(part, _assigned_outcome(name, part)) for part in own]
@@ -127,9 +135,13 @@ def _pruning_outcome(member: str, part: _ReleasedObject) -> Outcome | None:
     return _assigned_outcome(member, part) if is_due else Outcome.of(AWAITS_PRUNING)
 
 
-def _wanted_outcome(member: str, part: _ReleasedObject, registry: MemberRegistry) -> Outcome:
+def _wanted_outcome(member: str, part: _ReleasedObject, registry: MemberRegistry) -> Outcome | None:
     """Return how far the member would be if it were given the object as it stands."""
     kind, intent = part.propagator.kind, part.cached.plan.wanted.intent(member)
+    if part.is_omitted(member):
+        return None
+    if intent == Hold(UNRENDERED):
+        return Outcome.of(UNRENDERED)
     return registry.outcome(member, kind.name, kind.copy_key(part.obj.key), intent)
 
 
@@ -139,6 +151,8 @@ def _holds(member: str, part: _ReleasedObject, registry: MemberRegistry) -> bool
     copies = registry.copies_in(member, kind.name)
     seen = copies.observed(kind.copy_key(part.obj.key)) if copies else None
     latest = part.obj.rollout_revision
-    if not (seen and latest and latest.digest == part.digest and isinstance(intent, Apply)):
+    if not (latest and latest.digest == part.digest):
         return False
-    return seen.ours and seen.hash == intent.copy.hash
+    if part.is_omitted(member):
+        return seen is None and member not in part.obj.recorded
+    return bool(seen and seen.ours and isinstance(intent, Apply) and seen.hash == intent.copy.hash)

@@ -116,6 +116,13 @@ def publish(
     )
 
 
+def amended(status: FleetRolloutStatus, objects: Mapping[str, str]) -> FleetRolloutStatus:
+    """Return the status in which the newest release has these objects, and is as far as before."""
+    *earlier, latest = status.releases or []
+    latest = latest.model_copy(update={"objects": dict(objects)})
+    return status.model_copy(update={"releases": [*earlier, latest]})
+
+
 def inherited(
     objects: Mapping[str, str], members: Iterable[str], now: datetime
 ) -> FleetRolloutStatus:

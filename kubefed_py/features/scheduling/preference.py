@@ -161,6 +161,14 @@ def candidates(
         for member in fleet.values()
         if namespace_placement is None or namespace_placement.takes(member)
     ]
+    if isinstance(revision := obj.revision, Revision) and revision.rendered_for:
+        # A chart is rendered only for the members that its own placement takes.
+        own = obj.placement if isinstance(obj.placement, Placement) else Placement()
+        made = (m for m in members if not revision.omits(m.name))
+        members = [m for m in made if own.takes(m) or not revision.awaits_render(m.name)]
+        if not members:
+            why = "spec.renderedFor: leaves no member to share replicas among"
+            return Condition(Reason.COMPUTE_PLACEMENT_FAILED, f"{why}, so copies stay as they are")
     if not intersects:
         cause = "the namespace is placed on no member"
     elif isinstance(obj.placement, Condition):
