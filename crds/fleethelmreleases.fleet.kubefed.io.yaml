@@ -459,6 +459,47 @@ spec:
                 maxLength: 53
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              alreadyInstalled:
+                description: Members in which Helm has installed the release. They start with an upgrade's hooks.
+                properties:
+                  clusters:
+                    description: Members by name. If present it alone decides, and an empty list removes every copy.
+                    items:
+                      description: A member, by the name of its KubeFedCluster.
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  clusterSelector:
+                    description: Members by the labels of their KubeFedCluster. An empty selector takes all.
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      matchExpressions:
+                        items:
+                          description: A condition on one label.
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                    type: object
+                type: object
               valuesFrom:
                 description: In this namespace. A later one beats an earlier one.
                 items:
@@ -605,6 +646,27 @@ spec:
                 description: What the last build left out, or may have got wrong.
                 items:
                   type: string
+                type: array
+              memberReleases:
+                description: Of a FleetHelmRelease. They decide which hooks run, and when.
+                items:
+                  description: The release of a chart that some members are given.
+                  properties:
+                    members:
+                      items:
+                        type: string
+                      type: array
+                    revision:
+                      description: 1 is the install. Each later change of the chart or of a member's values adds one.
+                      format: int64
+                      type: integer
+                    digest:
+                      type: string
+                  required:
+                  - members
+                  - revision
+                  - digest
+                  type: object
                 type: array
             type: object
             default: {}

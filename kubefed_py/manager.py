@@ -146,7 +146,7 @@ class Manager:
         schedules = host.config.enables(SCHEDULER_PREFERENCES)
         features = [
             Scheduler(host, clusters.registry, types) if schedules else None,
-            Dependencies(types.started),
+            Dependencies(types.started, host.shard),
             Rollouts(host, clusters.registry, types.started),
             Sources(host, types.started),
             RemovalGuard(

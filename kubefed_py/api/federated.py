@@ -14,7 +14,7 @@ from kubefed_py.objects import Json, Resource, dig
 PROPAGATION = "Propagation"
 READY = "Ready"
 STALLED = "Stalled"
-MOST_DEPENDENCIES = 50
+MOST_DEPENDENCIES = 1000
 MOST_IGNORED_FIELDS = 100
 
 SERVICE_STATUSES = Resource(
@@ -60,11 +60,24 @@ class Override(Model):
 
 
 class Dependency(Model):
-    """A federated object in the same namespace."""
+    """A federated object in the same namespace, or in the same batch."""
 
     kind: str
     """A Federated* kind, such as FederatedJob."""
     name: str
+    namespace: str | None = None
+    """Only within spec.batch. It is empty for a cluster-scoped object."""
+    wait_for: Literal["Ready", "Propagation"] | None = None
+    """The default is Ready: its copy is healthy. With Propagation, it need only be written."""
+
+
+class Batch(Model):
+    """Objects that are written together, as by one build of a chart."""
+
+    id: str
+    """A dependency counts only once it has the same batch."""
+    namespaces: list[str] | None = None
+    """Those from which objects of the batch may depend on this one."""
 
 
 class TemplateSource(Model):
@@ -105,7 +118,9 @@ class FederatedSpec(Model):
     suspend: bool | None = None
     """Write nothing to members, and keep reporting."""
     depends_on: Annotated[list[Dependency], Field(max_length=MOST_DEPENDENCIES)] | None = None
-    """Objects in this namespace. A member's copy changes only while they are healthy there."""
+    """A member's copy changes only while these objects are healthy there."""
+    batch: Batch | None = None
+    """Set by a FleetHelmRelease whose chart has hooks."""
     rollout: RolloutSpec | None = None
     """Change members wave by wave, and stop at the first failure."""
 

@@ -32,6 +32,8 @@ class Loader(ABC, Generic[Spec]):
     """The values that no message may quote. `load` adds each as soon as it is known."""
     warnings: list[str] = field(default_factory=list)
     """What `load` has to say in `status.warnings`."""
+    status: Json = field(default_factory=dict)
+    """The fields of status that hold once what `load` returned is being written."""
 
     @abstractmethod
     async def resolve(self) -> SourceRevision:

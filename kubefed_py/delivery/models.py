@@ -393,6 +393,15 @@ class StoredInventory(Model):
     entries: list[InventoryEntry]
 
 
+class MemberRelease(Model):
+    """The release of a chart that some members are given."""
+
+    members: list[str]
+    revision: int
+    """1 is the install. Each later change of the chart or of a member's values adds one."""
+    digest: str
+
+
 class DeliveryStatus(Model):
     """What was last delivered, and how that went."""
 
@@ -405,6 +414,8 @@ class DeliveryStatus(Model):
     last_handled_reconcile_at: str | None = None
     warnings: list[str] | None = None
     """What the last build left out, or may have got wrong."""
+    member_releases: list[MemberRelease] | None = None
+    """Of a FleetHelmRelease. They decide which hooks run, and when."""
 
 
 def flux_option(obj: Json | None, name: str) -> list[object]:

@@ -26,6 +26,7 @@ from kubefed_py.delivery.builder import Builder
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.loader import HelmReleaseLoader
 from kubefed_py.delivery.helm.models import HelmReleaseSpec
+from kubefed_py.delivery.helm.releases import History
 from kubefed_py.delivery.inputs import Inputs
 from kubefed_py.delivery.kinds import SPECS, read_spec
 from kubefed_py.delivery.kustomize.loader import KustomizationLoader
@@ -135,7 +136,7 @@ class Reconciliation:
         self.state.set_warnings([masked(each, self._secrets) for each in loader.warnings])
         if isinstance(spec, KustomizationSpec) and spec.post_build is None:
             await self._check_member_variables(built)
-        return await self._write(spec, source.revision, built, earlier)
+        return await self._write(spec, source.revision, built, earlier, loader.status)
 
     async def follow_up(self, run: WrittenRun) -> RunResult:
         """Take a written run further, and return how it stands."""
@@ -172,7 +173,7 @@ class Reconciliation:
         missing = {address: obj for address, obj in wanted.items() if live[address] is None}
         await self._apply(ChangeSet(dict.fromkeys(missing), missing, set()))
         ours = {a: obj for a, obj in live.items() if obj and ownership.owner_of(obj) == self._key}
-        await self._writer.edit_each(ours, lambda _, obj: ownership.restored(obj))
+        await self._writer.edit_each(ours, lambda _, o: ownership.restored(ownership.unordered(o)))
         return not any(map(ownership.is_terminating, ours.values()))
 
     async def may_write(self, address: Address, live: Json) -> bool:
@@ -221,10 +222,22 @@ class Reconciliation:
         types, rollout = self._writer.types, self._rollout.key
         if isinstance(spec, HelmReleaseSpec):
             return HelmReleaseLoader(
-                inputs, builder, spec, types, rollout, members=self._context.members
+                inputs,
+                builder,
+                spec,
+                types,
+                rollout,
+                members=self._context.members,
+                history=self._history,
             )
         assert isinstance(spec, KustomizationSpec)
         return KustomizationLoader(inputs, builder, spec, types, rollout)
+
+    async def _history(self) -> History:
+        await self.state.recover_inventory()
+        with failing_as(RunReason.RECONCILIATION_FAILED):
+            found = await self._writer.listings.delivered(self._key, self.state.inventory)
+        return History.of(self.state.status, found.values())
 
     async def _report_attempt(self, revision: str) -> None:
         """Say that a build has begun, unless status is already about this revision and spec."""
@@ -250,9 +263,14 @@ class Reconciliation:
             raise StepError(RunReason.BUILD_FAILED, member_variables.needs_post_build(literal))
 
     async def _write(
-        self, spec: DeliverySpec, revision: str, built: Objects, earlier: WrittenRun | None
+        self,
+        spec: DeliverySpec,
+        revision: str,
+        built: Objects,
+        earlier: WrittenRun | None,
+        status: Json,
     ) -> WrittenRun:
-        """Write the objects on the host, and return what is left to wait for."""
+        """Write the objects, and their `status`, on the host. Return what is left to wait for."""
         named = [] if spec.wait else list(map(self._address_of, spec.health_checks or []))
         changes = await self._writer.dry_run(built)
         await self.state.recover_inventory()
@@ -263,6 +281,7 @@ class Reconciliation:
             )
         if spec.rollout:
             await self._rollout.record_what_runs(spec.rollout, self.state.inventory)
+        self.state.status |= status
         stored = await self._apply(changes)
         is_repeat = earlier and earlier.generation == self.state.generation and not changes.changing
         return WrittenRun(

@@ -9,6 +9,7 @@ from kubefed_py.api import names
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import FieldError, check_namespace, is_subdomain
 from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.federate import hooks
 from kubefed_py.federate.assigned import BOUND_BY_CONTROLLER, drop_assigned
 from kubefed_py.objects import Json, dig, group_of, maps_in
 from kubefed_py.plan import kinds
@@ -77,7 +78,7 @@ def name_problem(obj: Json) -> str | None:
 
 
 def reason_to_skip(obj: Json) -> str | None:
-    """Return why each member should make its own and not be sent this one, or None."""
+    """Return why members should not be sent this object, as when each makes its own, or None."""
     metadata, kind = obj["metadata"], (group_of(obj), obj["kind"])
     for owner in maps_in(metadata.get("ownerReferences")):
         # Samples generated from the API's schema have placeholders here, which name no owner.
@@ -92,7 +93,7 @@ def reason_to_skip(obj: Json) -> str | None:
         return "it is Helm's record of a release here, and would replace a member's own"
     if kind == ("", "ConfigMap") and metadata["name"] == "kube-root-ca.crt":
         return "each cluster publishes its own"
-    return None
+    return hooks.reason_to_skip(obj)
 
 
 def _is_helm_record(metadata: Json) -> bool:

@@ -10,7 +10,7 @@ import orjson
 from kubefed_py.api import names
 from kubefed_py.api.codes import Code, HoldReason, Reason, State, member_cause
 from kubefed_py.api.conditions import Condition
-from kubefed_py.api.federated import FederatedSpec, PlacementSpec, RenderedFor
+from kubefed_py.api.federated import PROPAGATION, Batch, FederatedSpec, PlacementSpec, RenderedFor
 from kubefed_py.api.holds import Approval, HeldRemoval, Loss, read_approvals
 from kubefed_py.api.model import FieldError, InvalidError, Problem
 from kubefed_py.api.rollout import RolloutSpec
@@ -33,13 +33,19 @@ _HOLD_REASONS = {reason.value: reason for reason in HoldReason}
 
 
 class Needed(NamedTuple):
-    """An entry of `spec.dependsOn`: a federated object in the same namespace."""
+    """An entry of `spec.dependsOn`."""
 
     kind: str
     name: str
+    namespace: str | None = None
+    """None is that of the object which has the entry."""
+    needs_health: bool = True
+
+    def key(self, dependent: Key) -> Key:
+        return Key(dependent.namespace if self.namespace is None else self.namespace, self.name)
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
+        return f"{self.kind} {Key(self.namespace or '', self.name)}"
 
 
 class Order(NamedTuple):
@@ -48,6 +54,7 @@ class Order(NamedTuple):
     suspended: bool = False
     depends_on: tuple[Needed, ...] = ()
     rollout: RolloutSpec | None = None
+    batch: Batch | None = None
 
 
 _AT_ONCE = Order()
@@ -348,8 +355,11 @@ def _read_spec(kind: FederatedType, key: Key, given: Any) -> tuple[Revision | Co
         source_name=spec.template_from.name if spec.template_from else None,
         rendered_for=rendered_for,
     )
-    needed = tuple(Needed(each.kind, each.name) for each in spec.depends_on or ())
-    order = Order(bool(spec.suspend), needed, spec.rollout)
+    needed = tuple(
+        Needed(each.kind, each.name, each.namespace, each.wait_for != PROPAGATION)
+        for each in spec.depends_on or ()
+    )
+    order = Order(bool(spec.suspend), needed, spec.rollout, spec.batch)
     return revision, _AT_ONCE if order == _AT_ONCE else order
 
 

@@ -14,8 +14,8 @@ from kubefed_py.features.dependencies import order
 from kubefed_py.features.rollout.waves import Strategy
 from kubefed_py.features.scheduling.preference import Preference, overruled
 from kubefed_py.fields.schema import suggestion
-from kubefed_py.objects import Json, Key, dig
-from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, Needed
+from kubefed_py.objects import Json, dig
+from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, Order
 from kubefed_py.plan.overrides import Overrides
 from kubefed_py.plan.placement import Fleet, Member, Placement
 from kubefed_py.plan.planner import Apply
@@ -118,19 +118,18 @@ def check_dependencies(planned: Planned, snapshot: HostSnapshot) -> Iterator[Pro
     obj = planned.obj
 
     @cache
-    def depends_on(needed: Needed) -> tuple[Needed, ...]:
-        key = Key(obj.key.namespace, needed.name)
+    def order_of(node: order.Node) -> Order:
         for kind, objects in snapshot.objects.items():
-            if kind.federated.kind == needed.kind and key in objects:
-                return FederatedObject.read(kind, objects[key]).order.depends_on
-        return ()
+            if kind.federated.kind == node.kind and node.key in objects:
+                return FederatedObject.read(kind, objects[node.key]).order
+        return Order(batch=obj.order.batch)
 
     for at, needed in enumerate(obj.order.depends_on):
         if not needed.kind.startswith("Federated"):
             cure = f"write Federated{needed.kind}"
             yield Problem.at(("spec", "dependsOn", at, "kind"), f"must be a federated kind; {cure}")
-    start = Needed(planned.kind.federated.kind, obj.key.name)
-    if obj.order.depends_on and (fault := order.fault(start, depends_on)):
+    start = order.Node(planned.kind.federated.kind, obj.key)
+    if obj.order.depends_on and (fault := order.fault(start, order_of)):
         yield fault.problem
 
 

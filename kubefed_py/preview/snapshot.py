@@ -10,7 +10,7 @@ from kubefed_py.api.conditions import Condition
 from kubefed_py.api.config import SCHEDULER_PREFERENCES, ConfigSpec
 from kubefed_py.api.model import Problem
 from kubefed_py.api.typeconfig import FederatedType, why_idle
-from kubefed_py.errors import KubeFedError
+from kubefed_py.errors import KubeFedError, some_of
 from kubefed_py.features.rollout import releases
 from kubefed_py.features.rollout.holdback import RolloutAdjustment, RolloutSnapshot
 from kubefed_py.features.rollout.waves import Strategy, Wave
@@ -97,7 +97,7 @@ class Planned(NamedTuple):
             yield SUSPENDED
         if wave:
             yield with_wave(wave)
-        if needed := ", ".join(map(str, order.depends_on)):
+        if needed := some_of(map(str, order.depends_on)):
             yield f"needs {needed} to be healthy in the member first"
 
 

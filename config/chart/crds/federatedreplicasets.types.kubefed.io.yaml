@@ -204,21 +204,44 @@ spec:
                 description: Write nothing to members, and keep reporting.
                 type: boolean
               dependsOn:
-                description: Objects in this namespace. A member's copy changes only while they are healthy there.
+                description: A member's copy changes only while these objects are healthy there.
                 items:
-                  description: A federated object in the same namespace.
+                  description: A federated object in the same namespace, or in the same batch.
                   properties:
                     kind:
                       description: A Federated* kind, such as FederatedJob.
                       type: string
                     name:
                       type: string
+                    namespace:
+                      description: Only within spec.batch. It is empty for a cluster-scoped object.
+                      type: string
+                    waitFor:
+                      description: 'The default is Ready: its copy is healthy. With Propagation, it need only be written.'
+                      enum:
+                      - Ready
+                      - Propagation
+                      type: string
                   required:
                   - kind
                   - name
                   type: object
-                maxItems: 50
+                maxItems: 1000
                 type: array
+              batch:
+                description: Set by a FleetHelmRelease whose chart has hooks.
+                properties:
+                  id:
+                    description: A dependency counts only once it has the same batch.
+                    type: string
+                  namespaces:
+                    description: Those from which objects of the batch may depend on this one.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - id
+                type: object
               rollout:
                 description: Change members wave by wave, and stop at the first failure.
                 properties:

@@ -574,6 +574,27 @@ spec:
                 items:
                   type: string
                 type: array
+              memberReleases:
+                description: Of a FleetHelmRelease. They decide which hooks run, and when.
+                items:
+                  description: The release of a chart that some members are given.
+                  properties:
+                    members:
+                      items:
+                        type: string
+                      type: array
+                    revision:
+                      description: 1 is the install. Each later change of the chart or of a member's values adds one.
+                      format: int64
+                      type: integer
+                    digest:
+                      type: string
+                  required:
+                  - members
+                  - revision
+                  - digest
+                  type: object
+                type: array
             type: object
             default: {}
     subresources:

@@ -7,6 +7,7 @@ from kubefed_py.api import names
 from kubefed_py.api.federated import MOST_IGNORED_FIELDS
 from kubefed_py.api.model import FieldError, InvalidError, Steps, field_path
 from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.delivery.apply import ordering
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.expressions import CustomHealthCheck, health_of
 from kubefed_py.delivery.ignoring import IgnoreRules
@@ -16,7 +17,7 @@ from kubefed_py.delivery.models import (
     DeliverySpec,
     has_flux_option,
 )
-from kubefed_py.delivery.postbuild.substitution import Built, describe
+from kubefed_py.delivery.postbuild.substitution import Built, Step, describe
 from kubefed_py.errors import some_of
 from kubefed_py.federate import wrapping
 from kubefed_py.objects import Json, Key, dig, group_of
@@ -77,6 +78,7 @@ class Compiler:
         """Return the federated objects, namespaces first. Raises InvalidError if one is bad."""
         namespaces: Objects = {}
         others: Objects = {}
+        steps: dict[Address, Step] = {}
         not_enabled = set()
         for built in build:
             try:
@@ -88,13 +90,15 @@ class Compiler:
                 if address in objects:
                     raise InvalidError(f"is in the build twice, as {address}; keep one")
                 objects[address] = obj
+                if built.step:
+                    steps[address] = built.step
             except NotEnabledError as error:
                 not_enabled.add(str(error))
             except InvalidError as error:
                 raise InvalidError(f"{describe(built.obj)}: {error}") from None
         if not_enabled:
             raise NotEnabledError(some_of(sorted(not_enabled)))
-        return namespaces | others
+        return namespaces | ordering.linked(others, steps)
 
     def _federated(self, kind: FederatedType, built: Built) -> Json:
         """Return the federated object that delivers one manifest."""

@@ -23,6 +23,7 @@ from kubefed_py.delivery.models import (
     DeliveryKey,
     has_flux_option,
 )
+from kubefed_py.federate import hooks
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.plan.data import is_definition
 from kubefed_py.plan.federated import member_list, read_placement
@@ -199,10 +200,25 @@ def disowned(
     live = inheriting(restored(live), disposable=False)
     owners = {FORMER_OWNER_ANNOTATION: owner_of(live), NEXT_OWNER_ANNOTATION: next_owner}
     annotations = {name: owner.stored if owner else "" for name, owner in owners.items()}
+    # A hook that has yet to run must not start because it is let go.
+    live = live if is_hook_run(live) else unordered(live)
     result = _annotated(_without(live, []), annotations)
     if _annotation(live, names.RELEASED_BY_ANNOTATION) and not is_proven(_spec(live)):
         result["spec"] = {**_spec(live), "suspend": True}
     return result
+
+
+def is_hook_run(live: Json) -> bool:
+    """Whether the object delivers a Job or a Pod that is one of a chart's hooks."""
+    is_hook = _spec(live).get("batch") and hooks.listed(_spec(live).get("template") or {})
+    return bool(is_hook) and live.get("kind") in ("FederatedJob", "FederatedPod")
+
+
+def unordered(obj: Json) -> Json:
+    """Return an object that is in no build any more, without its wait for that build's hooks."""
+    if not _spec(obj).get("batch"):
+        return obj
+    return {**obj, "spec": {k: v for k, v in _spec(obj).items() if k not in ("batch", "dependsOn")}}
 
 
 def pruned_from(live: Json, members: Collection[str]) -> Json:
@@ -233,8 +249,9 @@ def released_by(live: Json, rollout: str) -> Json:
 
 def without_content(live: Json) -> Json:
     """Return the object as its build had it, less what a rollout keeps as its revision."""
-    live = inheriting(restored(live), disposable=False)
-    ours = {*_written_keys(live), names.SENSITIVE_ANNOTATION}
+    live = inheriting(restored(unordered(live)), disposable=False)
+    # With its runs, a Job that an undo brings back is not run again.
+    ours = {*_written_keys(live), names.SENSITIVE_ANNOTATION, names.RUNS_ANNOTATION}
     left_out = (*REVISED, *(["suspend"] if is_suspended_by_hand(live) else []))
     return {
         "metadata": {f: {k: v for k, v in _map(live, f).items() if k in ours} for f in _FIELDS},

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kubefed_py.api.model import FieldError, InvalidError
-from kubefed_py.delivery.helm import values
-from kubefed_py.delivery.helm.fleet import ChartMember, overrides_of
-from kubefed_py.delivery.helm.merging import Merger
+from kubefed_py.delivery.helm import hooks, releases, values
+from kubefed_py.delivery.helm.fleet import ChartMember, overrides_of, selected
+from kubefed_py.delivery.helm.merging import Identity, Merger, identity_of
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
 from kubefed_py.delivery.helm.output import Manifest
+from kubefed_py.delivery.helm.releases import History, Release
 from kubefed_py.delivery.helm.render import Chart, RenderInput, RenderOptions
-from kubefed_py.delivery.postbuild.substitution import Built
+from kubefed_py.delivery.postbuild.substitution import Built, skipped_hook
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import some_of
 from kubefed_py.federate import wrapping
@@ -32,6 +33,9 @@ class ChartRequest(NamedTuple):
     texts: Sequence[str | None]
     """What each entry of `valuesFrom` names, or None if that is optional and missing."""
     members: Sequence[ChartMember]
+    history: History = History()
+    salts: Sequence[str] = ()
+    """The UIDs of the Secrets in `valuesFrom`. Only who may read a Secret knows its UID."""
 
     def to_json(self) -> Json:
         # Most members serve the same APIs, which are far longer than the rest.
@@ -40,6 +44,7 @@ class ChartRequest(NamedTuple):
         return self._asdict() | {
             "spec": self.spec.to_json(),
             "members": members,
+            "history": self.history.to_json(),
             "served": list(served),
         }
 
@@ -50,9 +55,8 @@ class ChartRequest(NamedTuple):
             ChartMember(**each | {"api_versions": served[each["api_versions"]]})
             for each in given["members"]
         ]
-        return cls(
-            HelmReleaseSpec.parse(given["spec"]), Key(*given["release"]), given["texts"], members
-        )
+        spec, history = HelmReleaseSpec.parse(given["spec"]), History.read(given["history"])
+        return cls(spec, Key(*given["release"]), given["texts"], members, history, given["salts"])
 
 
 class ChartBuild(NamedTuple):
@@ -60,6 +64,8 @@ class ChartBuild(NamedTuple):
 
     objects: list[Built]
     warnings: list[str]
+    releases: list[Json]
+    """The value of `status.memberReleases`."""
 
 
 @dataclass
@@ -68,7 +74,11 @@ class _Group:
 
     given: RenderInput
     overrides: tuple[int, ...]
-    members: list[str] = field(default_factory=list)
+    releases: dict[Release, list[str]] = field(default_factory=dict)
+
+    @property
+    def members(self) -> list[str]:
+        return sorted(member for each in self.releases.values() for member in each)
 
 
 def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> ChartBuild:
@@ -81,22 +91,36 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
         warnings += chart.warnings
         options = RenderOptions(request.release, spec.recipe, helm, kustomize)
         merger, repeatable = Merger(), set()
+        positions: dict[Identity, hooks.Position] = {}
         for group in groups:
             try:
                 rendered = chart.render(group.given, options)
                 # Inputs that differ only in a member's name take the same branches.
-                if group.overrides not in repeatable:
+                if (branches := (group.overrides, group.given.is_upgrade)) not in repeatable:
                     chart.check_repeatable(group.given, rendered, options)
-                    repeatable.add(group.overrides)
-                merger.add(
-                    group.members, (_installed(m, request.release) for m in rendered.manifests)
-                )
+                    repeatable.add(branches)
+                manifests = []
+                for each in rendered.manifests:
+                    if warning := skipped_hook(each.obj):
+                        warnings.append(warning)
+                    else:
+                        manifests.append(_installed(each, request.release))
+                for release, members in group.releases.items():
+                    placed = hooks.of_release(manifests, release)
+                    merger.add(members, (each for each, _ in placed))
+                    for each, position in placed:
+                        identity = identity_of(each.obj)
+                        positions[identity] = min(position, positions.get(identity, position))
             except InvalidError as error:
                 if len(groups) == 1:
                     raise
                 raise InvalidError(f"for {some_of(group.members)}: {error}") from None
             warnings += rendered.warnings
-    return ChartBuild(merger.build(), list(dict.fromkeys(warnings)))
+    given = {m: release for each in groups for release, who in each.releases.items() for m in who}
+    batch = releases.digest_of(str(request.release), releases.stored(given))
+    objects = hooks.in_order(merger.build(), positions, batch)
+    stored = releases.stored({**request.history.releases, **given})
+    return ChartBuild(objects, list(dict.fromkeys(warnings)), stored)
 
 
 def secrets_in(source: ValuesSource, text: str) -> list[str]:
@@ -113,7 +137,11 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
     spec, overrides = request.spec, request.spec.overrides or []
     common, pinned = _read_values(request)
     layers = [common, spec.values or {}, *(each.values for each in overrides)]
-    reads_version, reads_apis, _ = chart.reads({"layers": layers, "pinned": pinned})
+    reads_version, reads_apis, reads_upgrade = chart.reads({"layers": layers, "pinned": pinned})
+    history = _history(request)
+    shared = releases.digest_of(chart.digest(), spec.recipe.to_json(), request.salts)
+    # With no salt, a guess at a Secret's value could be tested against a digest of it.
+    hides_values = spec.has_secret_values and not request.salts
     groups: dict[tuple[object, ...], _Group] = {}
     unlabelled: dict[str, list[str]] = {}
     for member in request.members or [_NO_MEMBER]:
@@ -124,16 +152,20 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
         except FieldError as error:
             unlabelled.setdefault(str(error), []).append(member.name)
             continue
+        own = _with_pinned(own, pinned)
+        digest = releases.digest_of(shared, None if hides_values else own)
+        release = history.release(member.name, digest)
         given = RenderInput(
-            _with_pinned(own, pinned),
+            own,
             member.kube_version if reads_version else None,
             member.api_versions if reads_apis else (),
-            is_upgrade=False,
+            is_upgrade=reads_upgrade and release.is_upgrade,
         )
         identity = (packed(given.values, sort_keys=True), *given[1:])
         group = groups.setdefault(identity, _Group(given, positions))
+        members = group.releases.setdefault(release, [])
         if member is not _NO_MEMBER:
-            group.members.append(member.name)
+            members.append(member.name)
         if len(groups) > MOST_RENDERS:
             cure = "split the fleet between two FleetHelmReleases"
             raise InvalidError(f"the members need over {MOST_RENDERS} different renders; {cure}")
@@ -142,6 +174,14 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
         unplaced = "spec.placement: selects no member, and the values need a member's labels"
         raise InvalidError(problems[0] if request.members else unplaced)
     return sorted(groups.values(), key=lambda each: -len(each.members)), problems
+
+
+def _history(request: ChartRequest) -> History:
+    """Return the request's history, with the members in which Helm has installed the release."""
+    placement = request.spec.already_installed
+    adopted = selected(request.members, placement) if placement else []
+    installed = {*request.history.installed, *(each.name for each in adopted)}
+    return request.history._replace(installed=installed)
 
 
 def _read_values(request: ChartRequest) -> tuple[Json, list[tuple[str, str, bool]]]:

@@ -8,16 +8,17 @@ import orjson
 
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import SourceRevision
-from kubefed_py.delivery.helm import fleet
+from kubefed_py.delivery.helm import fleet, releases
 from kubefed_py.delivery.helm.build import ChartRequest, secrets_in
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
+from kubefed_py.delivery.helm.releases import History
 from kubefed_py.delivery.loader import Loader
 from kubefed_py.delivery.models import RunReason, StepError, failing_as
 from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.source.charts import ChartRepository
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
-from kubefed_py.objects import Json
+from kubefed_py.objects import Json, Key
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
     """Renders a chart for each selected member."""
 
     members: Callable[[], Awaitable[list[ChartMember]]] = field(kw_only=True)
+    history: Callable[[], Awaitable[History]] = field(kw_only=True)
 
     async def resolve(self) -> SourceRevision:
         chart = self.spec.chart
@@ -43,13 +45,22 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         members = fleet.selected(await self.members(), spec.placement)
         self.warnings.extend(fleet.unprobed(members))
         probed = [each for each in members if each.is_probed]
-        request = ChartRequest(spec, spec.release(owner.key), texts, probed)
+        history, salts = await self.history(), await self._salts()
+        request = ChartRequest(spec, spec.release(owner.key), texts, probed, history, salts)
         output = await self.builder.build(owner, source, request.to_json(), spec.timeout_seconds)
-        rows, warnings = await asyncio.to_thread(orjson.loads, output)
+        rows, warnings, self.status[releases.FIELD] = await asyncio.to_thread(orjson.loads, output)
         self.warnings.extend(warnings)
         compiler = replace(self._compiler(placement), is_sensitive=spec.has_secret_values)
         with failing_as(RunReason.RECONCILIATION_FAILED):
             return await asyncio.to_thread(compiler.compile, list(map(Built.read, rows)))
+
+    async def _salts(self) -> list[str]:
+        """Return the UID of each Secret in `valuesFrom`, or "" for one that is missing."""
+        inputs = self.inputs
+        named = {each.name for each in self.spec.values_from or [] if each.kind == SECRETS.kind}
+        keys = [Key(inputs.owner.namespace, name) for name in sorted(named)]
+        found = [await inputs.find(SECRETS, key, RunReason.BUILD_FAILED) for key in keys]
+        return [each["metadata"]["uid"] if each else "" for each in found]
 
     async def _text(self, source: ValuesSource) -> str | None:
         """Return the text that an entry of `valuesFrom` names, or None if it may be missing."""

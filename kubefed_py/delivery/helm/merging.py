@@ -12,6 +12,12 @@ from kubefed_py.objects import Json, Key, group_of
 from kubefed_py.plan import pointers
 from kubefed_py.plan.overrides import MOST_OPERATIONS
 
+Identity = tuple[str, str, Key]
+
+
+def identity_of(obj: Json) -> Identity:
+    return group_of(obj), obj["kind"], Key.of(obj)
+
 
 @dataclass
 class _Object:
@@ -27,7 +33,7 @@ class _Object:
 class Merger:
     """Takes one render at a time, and keeps only how it differs from those before."""
 
-    _objects: dict[tuple[str, str, Key], _Object] = field(default_factory=dict)
+    _objects: dict[Identity, _Object] = field(default_factory=dict)
     _members: set[str] = field(default_factory=set)
 
     def add(self, members: Sequence[str], manifests: Iterable[Manifest]) -> None:
@@ -36,7 +42,7 @@ class Merger:
         seen = set()
         for manifest in manifests:
             obj = manifest.obj
-            identity = group_of(obj), obj["kind"], Key.of(obj)
+            identity = identity_of(obj)
             if identity in seen:
                 raise InvalidError(f"{manifest.file}: the chart makes {describe(obj)} twice")
             seen.add(identity)

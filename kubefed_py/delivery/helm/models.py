@@ -91,6 +91,8 @@ class HelmReleaseSpec(DeliverySpec):
     """Which members receive the chart."""
     release_name: Annotated[Name, Field(max_length=LONGEST_RELEASE_NAME)] | None = None
     """The default is this object's name."""
+    already_installed: PlacementSpec | None = None
+    """Members in which Helm has installed the release. They start with an upgrade's hooks."""
     values_from: list[ValuesSource] | None = None
     """In this namespace. A later one beats an earlier one."""
     values: dict[str, Any] | None = None
@@ -105,6 +107,8 @@ class HelmReleaseSpec(DeliverySpec):
             require_one(where, clusterSelector=each.cluster_selector, clusterName=each.cluster_name)
             if each.cluster_selector:
                 Selector.read(each.cluster_selector, f"{where}.clusterSelector")
+        if self.already_installed and (selector := self.already_installed.cluster_selector):
+            Selector.read(selector, "spec.alreadyInstalled.clusterSelector")
         super().check()
 
     @property

@@ -1,18 +1,21 @@
 """The objects that `helm template` prints, and how two renders of them differ."""
 
+import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kubefed_py.api.model import InvalidError, Steps, field_path
 from kubefed_py.delivery.postbuild.substitution import describe
 from kubefed_py.errors import some_of
+from kubefed_py.federate import hooks
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, dig
 
 _SOURCE = re.compile(r"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 _CRDS_FOLDER = re.compile(r"(charts/[^/]+/)*crds/")
-_DELIVERED_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
+_LONGEST_PREFIX = 58
 
 
 class Manifest(NamedTuple):
@@ -37,7 +40,19 @@ def manifests_in(output: str) -> list[Manifest]:
     if read.errors:
         first = read.errors[0]
         raise InvalidError(f"{first.source}: what it renders {first.without_key or first.message}")
-    return [Manifest(each.obj, each.source) for each in read.documents]
+    return list(_named(Manifest(each.obj, each.source) for each in read.documents))
+
+
+def _named(manifests: Iterable[Manifest]) -> Iterator[Manifest]:
+    """Yield the objects, with a name that stays the same for each hook that has generateName."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for obj, file in manifests:
+        prefix = dig(obj, "metadata", "generateName")
+        if hooks.listed(obj) and isinstance(prefix, str) and not obj["metadata"].get("name"):
+            counts[file, prefix] += 1
+            suffix = hashlib.sha256(f"{file} {counts[file, prefix]}".encode()).hexdigest()[:5]
+            obj["metadata"]["name"] = obj["metadata"].pop("generateName")[:_LONGEST_PREFIX] + suffix
+        yield Manifest(obj, file)
 
 
 def differences(first: Sequence[Manifest], second: Sequence[Manifest]) -> list[str]:
@@ -59,8 +74,7 @@ def differences(first: Sequence[Manifest], second: Sequence[Manifest]) -> list[s
 def _by_file(manifests: Sequence[Manifest]) -> dict[str, list[Json]]:
     files: dict[str, list[Json]] = {}
     for obj, file in manifests:
-        hook = dig(obj, "metadata", "annotations", "helm.sh/hook")
-        if not hook or _DELIVERED_HOOKS & {each.strip() for each in str(hook).lower().split(",")}:
+        if not hooks.reason_to_skip(obj):
             files.setdefault(file, []).append(obj)
     return files
 

@@ -1,5 +1,6 @@
 """Renders a chart with Helm. It blocks, so the controller runs it in a process of its own."""
 
+import hashlib
 import re
 import shutil
 import subprocess
@@ -116,6 +117,14 @@ class Chart:
             [file for file in dated if _TEMPLATE.match(file)],
             not all(map(_TEMPLATE.match, dated)),
         )
+
+    def digest(self) -> str:
+        """Return a digest of the chart's files."""
+        whole = hashlib.sha256()
+        for file in filter(Path.is_file, sorted(self._folder.rglob("*"))):
+            whole.update(bytes(file.relative_to(self._folder)) + b"\0")
+            whole.update(hashlib.sha256(file.read_bytes()).digest())
+        return whole.hexdigest()
 
     def reads(self, values: Json) -> Reads:
         """Return which inputs may matter. Values count, since `tpl` makes templates of them."""

@@ -15,7 +15,7 @@ from kubefed_py.delivery.kustomize.models import KustomizationSpec
 from kubefed_py.delivery.loader import Loader
 from kubefed_py.delivery.models import RunReason, failing_as
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
-from kubefed_py.delivery.postbuild.substitution import Built
+from kubefed_py.delivery.postbuild.substitution import Built, without_skipped_hooks
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Json
 
@@ -45,6 +45,7 @@ class KustomizationLoader(Loader[KustomizationSpec]):
         output = await self.builder.build(self.inputs.owner, source, request, spec.timeout_seconds)
         objects = await asyncio.to_thread(lambda: list(map(Built.read, orjson.loads(output))))
         self.secrets.extend({value for each in objects for value in each.derived})
+        objects = without_skipped_hooks(objects, self.warnings.append)
         compiler = replace(self._compiler(placement), secret_variables=secret)
         with failing_as(RunReason.BUILD_FAILED):
             field_types = FieldTypes(objects, compiler.type_of, built_in_schema)

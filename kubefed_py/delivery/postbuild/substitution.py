@@ -6,7 +6,7 @@ anything. The result is always a string, until `fieldtypes` gives it the type of
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from kubefed_py.api.model import FieldError, InvalidError, Steps, field_path
 from kubefed_py.delivery.models import CommonMetadata, flux_option
 from kubefed_py.delivery.postbuild import envsubst, member_variables
 from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER, OPT_OUT
+from kubefed_py.federate import hooks
 from kubefed_py.manifests import scalars
 from kubefed_py.manifests.parsing import Parsed, parse
 from kubefed_py.objects import Json, dig
@@ -34,6 +35,16 @@ class Filled(NamedTuple):
     """Whether it was one variable and nothing else."""
 
 
+class Step(NamedTuple):
+    """When an object is written to a member: after all those with lower numbers."""
+
+    number: int
+    is_awaited: bool
+    """Whether later steps need it to be healthy, and not only written."""
+    batch: str
+    """Tells this build's objects from an earlier one's."""
+
+
 class Built(NamedTuple):
     """One object of a build."""
 
@@ -49,18 +60,37 @@ class Built(NamedTuple):
     """More fields for the spec of its federated object, such as a chart's overrides."""
     is_kept: bool = False
     """Whether its copies stay when it leaves the build, as those of a chart's crds/ folder do."""
+    step: Step | None = None
 
     @classmethod
     def read(cls, row: list[Any]) -> "Built":
         """Return the object from its form in JSON."""
         per_member = [(tuple(path), template) for path, template in row[1]]
         filled = [Filled(tuple(path), *rest) for path, *rest in row[2]]
-        return cls(row[0], per_member, filled, *row[3:])
+        built = cls(row[0], per_member, filled, *row[3:])
+        return built._replace(step=Step(*built.step)) if built.step else built
 
 
 def describe(obj: Json) -> str:
     namespace, name = dig(obj, "metadata", "namespace"), dig(obj, "metadata", "name")
     return f"{obj.get('kind')} {f'{namespace}/' if namespace else ''}{name}"
+
+
+def without_skipped_hooks(build: Iterable[Built], warn: Callable[[str], None]) -> list[Built]:
+    """Return the build less Helm's test, rollback and delete hooks, each named to `warn`."""
+    kept = []
+    for each in build:
+        if warning := skipped_hook(each.obj):
+            warn(warning)
+        else:
+            kept.append(each)
+    return kept
+
+
+def skipped_hook(obj: Json) -> str | None:
+    """Return the warning for a hook that is never delivered, or None for any other object."""
+    reason = hooks.reason_to_skip(obj)
+    return reason and f"{describe(obj)} is skipped: {reason}"
 
 
 def check_names(names: Iterable[str]) -> None:

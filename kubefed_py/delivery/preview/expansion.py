@@ -195,7 +195,9 @@ class _Expander:
             cure = "correct it, or pass --source-root"
             raise FieldError(error.path, f"{error.problem}, {root}; {cure}") from None
         items = await asyncio.to_thread(
-            lambda: offline.compiled(tree, spec.path, given, lookup_for, self.request.kustomize())
+            lambda: offline.compiled(
+                tree, spec.path, given, lookup_for, self.request.kustomize(), warn
+            )
         )
         # What was presumed of a custom kind cannot be told from its federated object.
         self.request.manifests.documents += [

@@ -19,6 +19,7 @@ from kubefed_py.delivery.kustomize.build import build, built_in_schema
 from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
 from kubefed_py.delivery.models import KUSTOMIZATIONS, DeliveryKey, Recipe
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
+from kubefed_py.delivery.postbuild.substitution import without_skipped_hooks
 from kubefed_py.delivery.preview.checkouts import checkout_of
 from kubefed_py.delivery.preview.simulation import BuildNote
 from kubefed_py.delivery.source.tree import Tree
@@ -58,7 +59,7 @@ def build_folder(
     others = given.referenced if given else []
     types = [FederatedType.read(obj) for obj in others if obj["kind"] == TYPE_CONFIGS.kind]
     lookup_for = partial(presuming_lookup, [*types, *DEFAULT_TYPES], warn=warn)
-    objects = compiled(tree, folder, given, lookup_for, kustomize).values()
+    objects = compiled(tree, folder, given, lookup_for, kustomize, warn).values()
     count = len(objects)
     note = BuildNote.of(given.obj, given.spec, count) if given else BuildNote(objects=count)
     return [ownership.inheriting(obj, disposable=note.disposable) for obj in objects], note
@@ -70,6 +71,7 @@ def compiled(
     given: LocalKustomization | None,
     lookup_for: Callable[[list[Json]], TypeOf],
     kustomize: str,
+    warn: Warn,
 ) -> Objects:
     """Return the federated objects of a folder. `lookup_for` is shown the whole build first."""
     recipe = given.spec.recipe if given else Recipe()
@@ -80,6 +82,7 @@ def compiled(
     try:
         built = build(tree, recipe.model_copy(update={"path": folder}), variables, kustomize)
         hidden += [value for each in built if secret & set(each.used) for value in each.derived]
+        built = without_skipped_hooks(built, lambda text: warn(masked(text, hidden)))
         type_of = lookup_for([each.obj for each in built])
         if given is None:
             return Compiler(type_of, {"clusterSelector": {}}).compile(built)

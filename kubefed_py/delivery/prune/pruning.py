@@ -151,6 +151,8 @@ def _ranks(
     edges = [
         (address, needed)
         for address, live in candidates.items()
+        # Hooks order a chart's install. They would put all its objects into one tier.
+        if not dig(live, "spec", "batch")
         for each in maps_in(dig(live, "spec", "dependsOn"))
         if (needed := named.get((each["kind"], Key(address.key.namespace, each["name"]))))
     ]

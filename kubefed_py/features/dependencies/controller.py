@@ -1,32 +1,36 @@
 """Holds a copy back until what it depends on is healthy in the same member."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
 
+from kubefed_py.api.codes import Code
 from kubefed_py.api.conditions import Condition
+from kubefed_py.api.shards import Shard
 from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.propagation import Propagator, StartedTypes
+from kubefed_py.errors import some_of
 from kubefed_py.features.dependencies import order
+from kubefed_py.features.dependencies.order import Node
 from kubefed_py.objects import Key
-from kubefed_py.plan.federated import FederatedObject, Needed
+from kubefed_py.plan.federated import FederatedObject, Order
 from kubefed_py.plan.planner import Apply
+from kubefed_py.plan.revisions import Revision
 from kubefed_py.status.observed import Observed
 from kubefed_py.status.outcome import DONE, NOT_SYNCED, Outcome
 
-_Dependent = tuple[str, Key]
-"""An object that has `spec.dependsOn`, by its type's name and its key."""
+_Dependent = tuple[str, Node]
+"""An object that has `spec.dependsOn`, with its type's name."""
 
 
 @dataclass
 class _Graph:
-    """The dependencies in one namespace."""
+    """Who depends on what."""
 
-    needs: dict[_Dependent, tuple[Needed, ...]] = field(default_factory=dict)
-    dependents: dict[Needed, set[_Dependent]] = field(default_factory=lambda: defaultdict(set))
-    faults: dict[Needed, Condition | None] = field(default_factory=dict)
+    needs: dict[_Dependent, list[Node]] = field(default_factory=dict)
+    dependents: dict[Node, set[_Dependent]] = field(default_factory=lambda: defaultdict(set))
 
-    def put(self, dependent: _Dependent, needs: tuple[Needed, ...]) -> None:
+    def put(self, dependent: _Dependent, needs: list[Node]) -> None:
         for needed in set(self.needs.pop(dependent, ())):
             self.dependents[needed].discard(dependent)
             if not self.dependents[needed]:
@@ -35,20 +39,36 @@ class _Graph:
             self.needs[dependent] = needs
             self.dependents[needed].add(dependent)
 
+    def after(self, node: Node) -> set[_Dependent]:
+        """Return all that depend on an object, directly or through others."""
+        found, due = set[_Dependent](), {node}
+        while due:
+            new = set[_Dependent]().union(*(self.dependents.get(each, ()) for each in due)) - found
+            found |= new
+            due = {each for _, each in new}
+        return found
+
 
 class Dependencies(Feature):
     """Restricts writes by `spec.dependsOn`, and wakes an object when what it needs has changed."""
 
-    def __init__(self, types: StartedTypes) -> None:
+    def __init__(self, types: StartedTypes, shard: Shard) -> None:
         self._types = types
-        self._graphs: dict[str, _Graph] = {}
+        self._shard = shard
+        self._graph = _Graph()
+        self._faults: dict[Node, Condition | None] = {}
 
     def warnings(self, propagator: Propagator, obj: FederatedObject) -> list[str]:
         # A broken order is worth knowing before it holds back a change.
-        if obj.order.depends_on and self._types.complete:
-            fault = self._fault(propagator, obj.key)
-            return [fault.message] if fault else []
-        return []
+        if not (obj.order.depends_on and self._types.complete):
+            return []
+        fault = self._fault(_node(propagator, obj.key))
+        unseen = [e for e in obj.order.depends_on if not self._shard.owns(e.key(obj.key).namespace)]
+        warnings = [fault.message] if fault else []
+        if unseen and not fault:
+            who = some_of(map(str, unseen))
+            warnings.append(f"spec.dependsOn: does not wait for {who}, which another shard serves")
+        return warnings
 
     def restriction(
         self,
@@ -64,81 +84,77 @@ class Dependencies(Feature):
         is_behind = member in propagator.plans.replan(obj).plan.behind
         if seen and (is_behind or order.has_content(seen, intent.copy)):
             return None
-        if fault := self._fault(propagator, obj.key):
+        if fault := self._fault(_node(propagator, obj.key)):
             return Outcome.of(fault) if self._types.complete else NOT_SYNCED
         restores = is_behind or member in obj.confirmed
         for needed in obj.order.depends_on:
-            outcome = self._outcome(needed, obj.key.namespace, member, any_revision=restores)
+            node = Node(needed.kind, needed.key(obj.key))
+            outcome = self._outcome(node, member, any_revision=restores)
+            # The release that the member is on does not have that hook.
+            is_unreleased = outcome and outcome.code is Code.WAITING_FOR_ROLLOUT
+            if restores and obj.order.batch and (is_unreleased or (is_behind and not outcome)):
+                continue
             if found := order.obstacle(needed, outcome):
                 return found
         return None
 
     def object_edited(self, propagator: Propagator, key: Key) -> None:
-        # An edit may make or break any chain in its namespace.
-        obj, dependent = propagator.store.items.get(key), (propagator.kind.name, key)
-        needs = obj.order.depends_on if obj else ()
-        graph = self._graphs.get(key.namespace) or _Graph()
-        is_needed = _as_needed(propagator, key) in graph.dependents
-        if needs == graph.needs.get(dependent, ()) and not is_needed:
-            return
-        graph.put(dependent, needs)
-        self._graphs[key.namespace] = graph
-        self._reconsider(key.namespace)
+        # An edit may make or break any chain that leads to the object.
+        obj, node = propagator.store.items.get(key), _node(propagator, key)
+        self._graph.put((propagator.kind.name, node), node.needs(obj.order) if obj else [])
+        self._faults.pop(node, None)
+        self._reconsider(self._graph.after(node))
 
     def type_started(self, propagator: Propagator) -> None:
         for key, obj in propagator.store.items.items():
             if obj.order.depends_on:
-                graph = self._graphs.setdefault(key.namespace, _Graph())
-                graph.put((propagator.kind.name, key), obj.order.depends_on)
+                node = _node(propagator, key)
+                self._graph.put((propagator.kind.name, node), node.needs(obj.order))
         self.types_changed()
 
     def types_changed(self) -> None:
-        for namespace, graph in list(self._graphs.items()):
-            for stopped in [each for each in graph.needs if each[0] not in self._types]:
-                graph.put(stopped, ())
-            self._reconsider(namespace)
+        for stopped in [each for each in self._graph.needs if each[0] not in self._types]:
+            self._graph.put(stopped, [])
+        self._faults.clear()
+        self._reconsider(self._graph.needs)
 
     def object_changed(self, propagator: Propagator, key: Key) -> None:
-        if (graph := self._graphs.get(key.namespace)) is None:
-            return
-        for type_name, dependent in graph.dependents.get(_as_needed(propagator, key), ()):
-            other = self._types[type_name]
+        for type_name, dependent in self._graph.dependents.get(_node(propagator, key), ()):
             # The members of a cycle would wake each other for ever.
-            if not self._fault(other, dependent):
-                other.revisit(dependent)
+            if not self._fault(dependent):
+                self._types.revisit(type_name, dependent.key)
 
-    def _fault(self, propagator: Propagator, key: Key) -> Condition | None:
-        """Return why this object's dependencies can never be met as they are."""
-        graph, start = self._graphs.get(key.namespace, _Graph()), _as_needed(propagator, key)
-        if start not in graph.faults:
-            graph.faults[start] = order.fault(start, partial(self._needs, key.namespace))
-        return graph.faults[start]
+    def _reconsider(self, dependents: Iterable[_Dependent]) -> None:
+        for type_name, node in dependents:
+            self._faults.pop(node, None)
+            self._types.revisit(type_name, node.key)
 
-    def _reconsider(self, namespace: str) -> None:
-        graph = self._graphs[namespace]
-        graph.faults.clear()
-        for dependent in graph.needs:
-            self._types.revisit(*dependent)
-        if not graph.needs:
-            del self._graphs[namespace]
+    def _fault(self, start: Node) -> Condition | None:
+        """Return why this object's dependencies cannot be met as they are."""
+        if start not in self._faults:
+            unseen = Order(batch=(self._order(start) or Order()).batch)
+            self._faults[start] = order.fault(
+                start,
+                lambda node: self._order(node) if self._shard.owns(node.key.namespace) else unseen,
+            )
+        return self._faults[start]
 
-    def _needs(self, namespace: str, needed: Needed) -> tuple[Needed, ...] | None:
-        """Return what an object depends on, or None if it does not exist."""
-        key = Key(namespace, needed.name)
-        propagator = self._types.of_kind(needed.kind, key)
-        return propagator.store.items[key].order.depends_on if propagator else None
+    def _order(self, node: Node) -> Order | None:
+        propagator = self._types.of_kind(*node)
+        return propagator.store.items[node.key].order if propagator else None
 
-    def _outcome(
-        self, needed: Needed, namespace: str, member: str, *, any_revision: bool
-    ) -> Outcome | None:
+    def _outcome(self, node: Node, member: str, *, any_revision: bool) -> Outcome | None:
         """Return how far the member is with a dependency, or None if that is not placed there."""
-        key = Key(namespace, needed.name)
-        if (propagator := self._types.of_kind(needed.kind, key)) is None:
+        if not self._shard.owns(node.key.namespace):
+            return DONE
+        if (propagator := self._types.of_kind(*node)) is None:
             return NOT_SYNCED
-        obj = propagator.store.items[key]
+        obj = propagator.store.items[node.key]
         cached = propagator.plans.replan(obj)
         if cached.plan.placement_only:
             return DONE  # every cluster has that Namespace, and the dependent is within its limit
+        if isinstance(obj.revision, Revision) and obj.revision.omits(member):
+            return DONE
         if member not in cached.plan.selected:
             is_undecided = member in cached.plan.wanted.selected and not cached.plan.reports
             return NOT_SYNCED if is_undecided else None
@@ -146,5 +162,5 @@ class Dependencies(Feature):
         return judge(obj, cached, member)
 
 
-def _as_needed(propagator: Propagator, key: Key) -> Needed:
-    return Needed(propagator.kind.federated.kind, key.name)
+def _node(propagator: Propagator, key: Key) -> Node:
+    return Node(propagator.kind.federated.kind, key)
