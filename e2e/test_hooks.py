@@ -37,7 +37,9 @@ async def ran(member, namespace, **counts):
 
     async def check():
         about = [each["involvedObject"] for each in await member.items(EVENTS, namespace)]
-        begun = list({each["uid"]: each["name"] for each in about if each["kind"] == "Job"}.values())
+        begun = list(
+            {each["uid"]: each["name"] for each in about if each["kind"] == "Job"}.values()
+        )
         assert {name: begun.count(name) for name in begun} == counts
 
     await eventually(check)
@@ -47,13 +49,14 @@ async def end(member, key, phase):
     """Play the kubelet for the Pod of a Job that no node takes."""
 
     async def waiting():
-        [name] = [
+        pending = [
             pod["metadata"]["name"]
             for pod in await member.items(PODS, key.namespace)
             if pod["metadata"]["labels"].get("job-name") == key.name
             and pod["status"]["phase"] == "Pending"
         ]
-        return name
+        assert pending
+        return pending[0]
 
     patch = json.dumps({"status": {"phase": phase}})
     pod = ("pod", await eventually(waiting), "-n", key.namespace)
@@ -103,6 +106,11 @@ async def test_hooks_from_a_failed_install_to_an_undo(fleet, tenant):
         await end(first, key("gate"), "Succeeded")
         await release.reports()
         await ran(first, namespace, seed=3, gate=3, done=1)
+
+        # That the install is over is no cause to fetch and render the chart again.
+        archives = [each for each in server.requests if ".tgz" in str(each)]
+        await release.request()
+        assert [each for each in server.requests if ".tgz" in str(each)] == archives != []
 
         # Neither a restart nor a new member is a release for the first.
         await fleet.controller.restart()

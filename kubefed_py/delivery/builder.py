@@ -81,7 +81,7 @@ class Builder:
         self._lookups = _Slots(_FETCHES_AT_ONCE)
         self._sources = _Slots(_FETCHES_AT_ONCE)
         self._builds = asyncio.Semaphore(_BUILDS_AT_ONCE)
-        self._last: dict[DeliveryKey, tuple[object, bytes | _Failure]] = {}
+        self._last: dict[DeliveryKey, tuple[tuple[object, Json], bytes | _Failure]] = {}
 
     async def sweep(self) -> None:
         """Remove what a killed process left. The system's temporary folder is not ours alone."""
@@ -90,6 +90,13 @@ class Builder:
 
     def forget(self, key: DeliveryKey) -> None:
         self._last.pop(key, None)
+
+    def last_build(self, key: DeliveryKey, source: SourceRevision) -> tuple[Json, bytes] | None:
+        """Return the request and the output of the last build, if that was of this source."""
+        match self._last.get(key):
+            case (fingerprint, request), bytes() as output if fingerprint == source.fingerprint:
+                return request, output
+        return None
 
     async def resolve(
         self, key: DeliveryKey, repository: SourceRepository, timeout: float

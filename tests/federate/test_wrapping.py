@@ -103,6 +103,8 @@ def test_templates(name):
         (build("ConfigMap", {"name": "kube-root-ca.crt"}), "its own"),
         (build("Pod", {"ownerReferences": [{"kind": "string"}]}), None),
         (build("Secret", type="Opaque"), None),
+        (build("Pod", {"annotations": {"helm.sh/hook": "Test, pre-delete"}}), "pre-delete, test"),
+        (build("Pod", {"annotations": {"helm.sh/hook": "pre-install,pre-rollback"}}), None),
     ],
 )
 def test_what_is_skipped(obj, reason):

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.delivery.helm import hooks, releases, values
 from kubefed_py.delivery.helm.fleet import ChartMember, overrides_of, selected
-from kubefed_py.delivery.helm.merging import Identity, Merger, identity_of
+from kubefed_py.delivery.helm.merging import Merger
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
 from kubefed_py.delivery.helm.output import Manifest
 from kubefed_py.delivery.helm.releases import History, Release
@@ -67,6 +69,12 @@ class ChartBuild(NamedTuple):
     releases: list[Json]
     """The value of `status.memberReleases`."""
 
+    @classmethod
+    def read(cls, output: bytes) -> "ChartBuild":
+        """Return the build from its form in JSON."""
+        rows, *rest = orjson.loads(output)
+        return cls(list(map(Built.read, rows)), *rest)
+
 
 @dataclass
 class _Group:
@@ -91,7 +99,7 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
         warnings += chart.warnings
         options = RenderOptions(request.release, spec.recipe, helm, kustomize)
         merger, repeatable = Merger(), set()
-        positions: dict[Identity, hooks.Position] = {}
+        order, skipped = hooks.Order(), dict[str, list[str]]()
         for group in groups:
             try:
                 rendered = chart.render(group.given, options)
@@ -99,28 +107,34 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
                 if (branches := (group.overrides, group.given.is_upgrade)) not in repeatable:
                     chart.check_repeatable(group.given, rendered, options)
                     repeatable.add(branches)
-                manifests = []
-                for each in rendered.manifests:
-                    if warning := skipped_hook(each.obj):
-                        warnings.append(warning)
-                    else:
-                        manifests.append(_installed(each, request.release))
+                manifests = [
+                    _installed(each, request.release)
+                    for each in rendered.manifests
+                    if not skipped_hook(each.obj)
+                ]
                 for release, members in group.releases.items():
-                    placed = hooks.of_release(manifests, release)
-                    merger.add(members, (each for each, _ in placed))
-                    for each, position in placed:
-                        identity = identity_of(each.obj)
-                        positions[identity] = min(position, positions.get(identity, position))
+                    merger.add(members, order.add(hooks.of_release(manifests, release)))
             except InvalidError as error:
                 if len(groups) == 1:
                     raise
                 raise InvalidError(f"for {some_of(group.members)}: {error}") from None
             warnings += rendered.warnings
+            # A test may have a random name, so only a file's first render speaks for it.
+            skipped = _skipped(rendered.manifests) | skipped
+    warnings += [warning for file in sorted(skipped) for warning in skipped[file]]
     given = {m: release for each in groups for release, who in each.releases.items() for m in who}
     batch = releases.digest_of(str(request.release), releases.stored(given))
-    objects = hooks.in_order(merger.build(), positions, batch)
+    objects = order.steps(merger.build(), batch)
     stored = releases.stored({**request.history.releases, **given})
     return ChartBuild(objects, list(dict.fromkeys(warnings)), stored)
+
+
+def has_same_releases(request: ChartRequest, stored: list[Json]) -> bool:
+    """Whether a build for another history, which gave these releases, holds for this one too."""
+    history, given = _history(request), releases.read(stored)
+    names = given.keys() & {each.name for each in request.members}
+    again = {name: history.release(name, given[name].digest) for name in names}
+    return {**history.releases, **again} == given
 
 
 def secrets_in(source: ValuesSource, text: str) -> list[str]:
@@ -174,6 +188,15 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
         unplaced = "spec.placement: selects no member, and the values need a member's labels"
         raise InvalidError(problems[0] if request.members else unplaced)
     return sorted(groups.values(), key=lambda each: -len(each.members)), problems
+
+
+def _skipped(manifests: Iterable[Manifest]) -> dict[str, list[str]]:
+    """Return the warnings for the hooks that are never delivered, by file."""
+    found: dict[str, list[str]] = {}
+    for obj, file in manifests:
+        if warning := skipped_hook(obj):
+            found.setdefault(file, []).append(warning)
+    return found
 
 
 def _history(request: ChartRequest) -> History:

@@ -5,7 +5,8 @@ A Job or a Pod *runs*, and later steps wait for its end. Any other hook only has
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -90,26 +91,38 @@ def of_release(manifests: Sequence[Manifest], release: Release) -> list[tuple[Ma
     return placed
 
 
-def in_order(build: list[Built], positions: Mapping[Identity, Position], batch: str) -> list[Built]:
-    """Return the objects with their steps, if any is a hook. Raises InvalidError."""
-    if not any(each.phase in (Phase.PRE, Phase.POST) for each in positions.values()):
-        return build
-    numbers = {position: at for at, position in enumerate(sorted(set(positions.values())))}
-    if len(numbers) > LONGEST_CHAIN + 1:
-        raise InvalidError(
-            f"the chart's hooks make a chain of over {LONGEST_CHAIN} steps; "
-            "turn some off, or patch them to share a weight"
-        )
+@dataclass
+class Order:
+    """One order for the whole fleet. An object has the earliest position that any member needs."""
 
-    def step(obj: Json) -> Step | None:
-        # Hooks need their Namespace, and a federated object has a placement and order of its own.
-        if identity_of(obj)[:2] == ("", "Namespace") or group_of(obj) == names.TYPES_GROUP:
-            return None
-        position = positions[identity_of(obj)]
-        is_waited_for = not hooks.listed(obj) and obj["kind"] in _AWAITED.get(group_of(obj), ())
-        return Step(numbers[position], is_waited_for or runs(obj), batch)
+    _positions: dict[Identity, Position] = field(default_factory=dict)
 
-    return [each._replace(step=step(each.obj)) for each in build]
+    def add(self, placed: Sequence[tuple[Manifest, Position]]) -> list[Manifest]:
+        """Note the objects' positions, and return the objects."""
+        for each, position in placed:
+            identity = identity_of(each.obj)
+            self._positions[identity] = min(position, self._positions.get(identity, position))
+        return [each for each, _ in placed]
+
+    def steps(self, build: list[Built], batch: str) -> list[Built]:
+        """Return the objects with their steps, if any is a hook. Raises InvalidError."""
+        numbers = {each: at for at, each in enumerate(sorted(set(self._positions.values())))}
+        if not any(each.phase in (Phase.PRE, Phase.POST) for each in numbers):
+            return build
+        if len(numbers) > LONGEST_CHAIN + 1:
+            raise InvalidError(
+                f"the chart's hooks make a chain of over {LONGEST_CHAIN} steps; turn some off"
+            )
+
+        def step(obj: Json) -> Step | None:
+            group, kind, _ = identity = identity_of(obj)
+            # Hooks need their Namespace, and a federated object has an order of its own.
+            if (group, kind) == ("", "Namespace") or group == names.TYPES_GROUP:
+                return None
+            is_awaited = runs(obj) if hooks.listed(obj) else kind in _AWAITED.get(group, ())
+            return Step(numbers[self._positions[identity]], is_awaited, batch)
+
+        return [each._replace(step=step(each.obj)) for each in build]
 
 
 def _phases(obj: Json, release: Release) -> list[Phase]:

@@ -4,18 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-import orjson
-
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import SourceRevision
 from kubefed_py.delivery.helm import fleet, releases
-from kubefed_py.delivery.helm.build import ChartRequest, secrets_in
+from kubefed_py.delivery.helm.build import ChartBuild, ChartRequest, has_same_releases, secrets_in
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
 from kubefed_py.delivery.helm.releases import History
 from kubefed_py.delivery.loader import Loader
 from kubefed_py.delivery.models import RunReason, StepError, failing_as
-from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.source.charts import ChartRepository
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Json, Key
@@ -47,12 +44,22 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         probed = [each for each in members if each.is_probed]
         history, salts = await self.history(), await self._salts()
         request = ChartRequest(spec, spec.release(owner.key), texts, probed, history, salts)
-        output = await self.builder.build(owner, source, request.to_json(), spec.timeout_seconds)
-        rows, warnings, self.status[releases.FIELD] = await asyncio.to_thread(orjson.loads, output)
+        objects, warnings, self.status[releases.FIELD] = await self._build(source, request)
         self.warnings.extend(warnings)
         compiler = replace(self._compiler(placement), is_sensitive=spec.has_secret_values)
         with failing_as(RunReason.RECONCILIATION_FAILED):
-            return await asyncio.to_thread(compiler.compile, list(map(Built.read, rows)))
+            return await asyncio.to_thread(compiler.compile, objects)
+
+    async def _build(self, source: SourceRevision, request: ChartRequest) -> ChartBuild:
+        """Return the chart's build. That the last one has been delivered causes no new one."""
+        owner, given = self.inputs.owner, request.to_json()
+        last = self.builder.last_build(owner, source)
+        if last and last[0] | {"history": given["history"]} == given:
+            built = await asyncio.to_thread(ChartBuild.read, last[1])
+            if has_same_releases(request, built.releases):
+                return built
+        output = await self.builder.build(owner, source, given, self.spec.timeout_seconds)
+        return await asyncio.to_thread(ChartBuild.read, output)
 
     async def _salts(self) -> list[str]:
         """Return the UID of each Secret in `valuesFrom`, or "" for one that is missing."""

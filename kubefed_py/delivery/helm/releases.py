@@ -45,7 +45,7 @@ class History(NamedTuple):
 
         A member with copies and no record is installed, so a lost status repeats no install.
         """
-        releases = _read(status.get(FIELD) or [])
+        releases = read(status.get(FIELD) or [])
         holders = set[str]().union(*map(ownership.members_with_copies, delivered))
         if not delivered:  # a restore may bring the status before the objects
             holders = set(releases)
@@ -60,7 +60,7 @@ class History(NamedTuple):
 
     @classmethod
     def read(cls, given: Json) -> "History":
-        return cls(_read(given["releases"]), given["installed"])
+        return cls(read(given["releases"]), given["installed"])
 
     def to_json(self) -> Json:
         return {"releases": stored(self.releases), "installed": sorted(self.installed)}
@@ -87,7 +87,8 @@ def stored(releases: Mapping[str, Release]) -> list[Json]:
     return [release._asdict() | {"members": listed} for release, listed in members.items()]
 
 
-def _read(entries: Iterable[Json]) -> dict[str, Release]:
+def read(entries: Iterable[Json]) -> dict[str, Release]:
+    """Return each member's release, given the value of the field in status."""
     return {
         m: Release(each["revision"], each["digest"]) for each in entries for m in each["members"]
     }
