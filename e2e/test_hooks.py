@@ -82,7 +82,7 @@ async def test_hooks_from_a_failed_install_to_an_undo(fleet, tenant):
         hook("done", "post-install,post-upgrade"),
         hook("wipe", "pre-delete"),
     )
-    facts = tenant.federated("ConfigMap", "facts")
+    facts, seed = tenant.federated("ConfigMap", "facts"), tenant.federated("Job", "seed")
     async with chart_server() as server:
         server.publish("app", "1.0.0", files)
         source = {"repository": server.url, "name": "app"}
@@ -136,15 +136,19 @@ async def test_hooks_from_a_failed_install_to_an_undo(fleet, tenant):
         await release.edit(values={"tag": "3"})
         await end(first, key("gate"), "Failed")
         await release.reports("RolloutStopped")
-        await fleet.kubefedctl("rollout", "undo", "fleethelmrelease/app", "-n", namespace)
+        undo = ("rollout", "undo", "fleethelmrelease/app", "-n", namespace)
+        await fleet.kubefedctl(*undo)
         await first.lacks(*gate.copy)
         await first.has(*web.copy, {IMAGE: "nginx:1"})
 
-        # The next release prunes the install's hook.
+        # The next release prunes the install's hook, which an undo brings back as done.
         await release.edit(values={"tag": "4"})
         await end(first, key("gate"), "Succeeded")
         await release.reports()
-        await tenant.federated("Job", "seed").gone()
+        await seed.gone()
+        await fleet.kubefedctl(*undo)
+        await first.has(*web.copy, {IMAGE: "nginx:1"})
+        await seed.reports({first: None})
         await ran(first, namespace, seed=3, gate=5, done=2)
         await ran(second, namespace, seed=1, gate=2, done=2)
 

@@ -379,6 +379,9 @@ class CopyReconciler:
             except InvalidObjectError:
                 if not (intent.recreates and await recreator.delete(key, intent, attempt)):
                     raise
+            if self._runs and self._runs.is_spent_hook(key, intent):
+                recreator.deleted.pop(key, None)
+                raise UnfinishedError("the hook that it goes back to has had its run")
             await recreator.create(key, intent, attempt)
         return (await self._writer.put(intent.copy, None, read_first=True))._replace(wrote=True)
 

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kubefed_py.api.runs import Run
+from kubefed_py.api.runs import Result, Run
 from kubefed_py.kube.builtin import EVENTS, NAMESPACES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import ForbiddenError
@@ -73,6 +73,11 @@ class Runs:
         """Whether the copy is known to have had its run, so that nothing is to be written."""
         attempt = self.attempts.on(key, intent)
         return bool(attempt and attempt.stays_gone and self.past(key, intent))
+
+    def is_spent_hook(self, key: Key, intent: Intent) -> bool:
+        """Whether a chart's hook goes back, as in an undo, to a revision that has completed."""
+        owner, run = self.desired.owner(key), self.past(key, intent)
+        return bool(owner and owner.order.batch and run and run.result is Result.COMPLETE)
 
     def deleted(self, key: Key, old: Observed) -> None:
         """Keep the last that was seen of a copy, since the host's record may lag."""
