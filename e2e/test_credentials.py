@@ -165,6 +165,7 @@ async def test_status_has_the_region_and_zones_and_a_restart_writes_none(fleet, 
         "new": {"topology.kubernetes.io/region": "eu", "topology.kubernetes.io/zone": "eu-b"},
         "old": {"failure-domain.beta.kubernetes.io/zone": "eu-a"},
     }
+    await fleet.apis_published()
     try:
         for name, labels in nodes.items():
             await member.create(NODES, NODES.manifest(Key("", name), {"labels": labels}))

@@ -24,6 +24,7 @@ LEASE = system("kubefed-controller")
 @pytest.fixture
 async def pair(fleet, namespace, tmp_path):
     """Starts a leader and a standby in place of the fleet's controller."""
+    await fleet.apis_published()
     async with AsyncExitStack() as stack:
 
         async def start_both(timings):

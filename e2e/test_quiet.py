@@ -76,6 +76,7 @@ async def settled_writes(fleet):
         await assert_no_writes(fleet, before, 1)
         return before
 
+    await fleet.apis_published()
     return await eventually(calm, 120)
 
 

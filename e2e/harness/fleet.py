@@ -22,11 +22,13 @@ from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.config import CONFIGS
 from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES
 from kubefed_py.kube.connection import Connection
+from kubefed_py.kube.discovery import discover
 from kubefed_py.kube.transport import Transport
 from kubefed_py.objects import Key, dig
 from kubefed_py.sandbox.layout import CONTROLLER, api_server
 from kubefed_py.sandbox.processes import Processes
 from kubefed_py.sandbox.running import Sandbox
+from kubefed_py.status.apis import ServedApis
 from kubefed_py.status.cluster import is_ready
 
 EVERYWHERE = {"clusterSelector": {}}
@@ -168,6 +170,24 @@ class Fleet:
         """
         if self.sweeper:
             await self.sweeper.idle()
+
+    async def apis_published(self):
+        """Wait until each KubeFedCluster lists what its member serves now.
+
+        Otherwise a CRD of an earlier test causes a write up to a minute later. A restart is sooner.
+        """
+
+        async def check():
+            for member in self.joined:
+                served = ServedApis.of(each.resource for each in await discover(member))
+                stored = await self.host.get(CLUSTERS, system(member.name))
+                assert dig(stored, "status", "apiVersions") == list(served.entries)
+
+        try:
+            await check()
+        except AssertionError:
+            await self.controller.restart()
+            await eventually(check, 90)
 
     async def label(self, member, labels):
         await self.host.patch(CLUSTERS, system(member.name), {"metadata": {"labels": labels}})

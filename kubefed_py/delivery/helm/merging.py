@@ -8,9 +8,10 @@ from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.helm.output import Manifest
 from kubefed_py.delivery.postbuild.substitution import Built, describe
-from kubefed_py.objects import Json, Key, group_of
+from kubefed_py.objects import Json, Key, dig, group_of
 from kubefed_py.plan import pointers
 from kubefed_py.plan.overrides import MOST_OPERATIONS
+from kubefed_py.plan.revisions import Rendered
 
 
 @dataclass
@@ -18,7 +19,7 @@ class _Object:
     """One object, as the first render that has it gave it, and how the other renders differ."""
 
     template: Json
-    is_kept: bool
+    is_kept: bool = False
     present: set[str] = field(default_factory=set)
     operations: dict[str, list[Json]] = field(default_factory=dict)
 
@@ -40,7 +41,10 @@ class Merger:
             if identity in seen:
                 raise InvalidError(f"{manifest.file}: the chart makes {describe(obj)} twice")
             seen.add(identity)
-            merged = self._objects.setdefault(identity, _Object(obj, manifest.is_in_crds))
+            merged = self._objects.setdefault(identity, _Object(obj))
+            # One annotation speaks for all members, and keeping is the safer answer.
+            policy = dig(obj, "metadata", "annotations", "helm.sh/resource-policy")
+            merged.is_kept |= manifest.is_in_crds or policy == "keep"
             merged.present.update(members)
             if operations := list(difference(merged.template, obj)):
                 merged.operations |= dict.fromkeys(members, operations)
@@ -66,8 +70,8 @@ class Merger:
                     "give it overrides and a placement of its own"
                 )
             return {}
-        rendered_for = {"present": sorted(merged.present)}
-        spec: Json = {"renderedFor": rendered_for | ({"absent": sorted(absent)} if absent else {})}
+        rendered_for = Rendered(frozenset(merged.present), frozenset(absent))
+        spec: Json = {"renderedFor": rendered_for.to_json()}
         if merged.operations:
             spec["overrides"] = [
                 {"clusterName": member, "clusterOverrides": operations}
