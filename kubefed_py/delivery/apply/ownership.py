@@ -112,7 +112,7 @@ def updated(built: Json, live: Json | None) -> Json:
         spec |= {field: value for field, value in _spec(live).items() if field in _FROZEN}
     metadata = {f: {**_map(result, f), **_map(built, f)} for f in _FIELDS}
     # No build takes `sensitive` back: a copy or an older revision may still hold the value.
-    unlisted = {*_ALWAYS_OURS, names.SENSITIVE_ANNOTATION}
+    unlisted = {*_ALWAYS_OURS, names.SENSITIVE_ANNOTATION, names.RUNS_ANNOTATION}
     keys = {key for f in _FIELDS for key in _map(built, f)} - unlisted
     if spec.get("suspend"):
         keys.add(_SUSPEND)
