@@ -34,6 +34,8 @@ class Loader(ABC, Generic[Spec]):
     """What `load` has to say in `status.warnings`."""
     decrypted: dict[str, Json] = field(default_factory=dict, repr=False)
     """What `load` has decrypted, for a `SourceWriter`."""
+    status: Json = field(default_factory=dict)
+    """The fields of status that hold once what `load` returned is being written."""
 
     @abstractmethod
     async def resolve(self) -> SourceRevision:

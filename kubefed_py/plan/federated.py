@@ -10,7 +10,7 @@ import orjson
 from kubefed_py.api import names
 from kubefed_py.api.codes import Code, HoldReason, Reason, State, member_cause
 from kubefed_py.api.conditions import Condition
-from kubefed_py.api.federated import FederatedSpec, PlacementSpec
+from kubefed_py.api.federated import PROPAGATION, Batch, FederatedSpec, PlacementSpec, RenderedFor
 from kubefed_py.api.holds import Approval, HeldRemoval, Loss, read_approvals
 from kubefed_py.api.model import FieldError, InvalidError, Problem
 from kubefed_py.api.rollout import RolloutSpec
@@ -22,10 +22,10 @@ from kubefed_py.plan import kinds, pointers
 from kubefed_py.plan.data import deletes_its_claims
 from kubefed_py.plan.naming import read_naming
 from kubefed_py.plan.overrides import Overrides
-from kubefed_py.plan.placement import Placement
+from kubefed_py.plan.placement import Placement, shared_set
 from kubefed_py.plan.pointers import Pointer
 from kubefed_py.plan.render import can_be_ignored
-from kubefed_py.plan.revisions import Revision, digest_of, revision_content
+from kubefed_py.plan.revisions import Rendered, Revision, digest_of, revision_content
 from kubefed_py.plan.sources import SOURCE_TYPES
 
 _ORPHAN_ANNOTATIONS = (names.ORPHAN_ANNOTATION, *names.LEGACY_ORPHAN_ANNOTATIONS)
@@ -34,20 +34,23 @@ _NO_RUNS: Mapping[str, Run] = {}
 _HOLD_REASONS = {reason.value: reason for reason in HoldReason}
 
 
-@dataclass(frozen=True, slots=True)
-class Needed:
-    """An entry of `spec.dependsOn`: a federated object in the same namespace."""
+class Needed(NamedTuple):
+    """An entry of `spec.dependsOn`."""
 
     kind: str
-    name: str = field(compare=False)
+    name: str
     """As it was written: the object's own name, or that of its copies."""
-    own_name: str = field(init=False)
+    namespace: str | None = None
+    """None is that of the object which has the entry."""
+    needs_health: bool = True
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "own_name", federated_name(self.name))
+    def key(self, dependent: Key) -> Key:
+        """Return the object's key on the host."""
+        namespace = dependent.namespace if self.namespace is None else self.namespace
+        return Key(namespace, federated_name(self.name))
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
+        return f"{self.kind} {Key(self.namespace or '', self.name)}"
 
 
 class Order(NamedTuple):
@@ -56,6 +59,7 @@ class Order(NamedTuple):
     suspended: bool = False
     depends_on: tuple[Needed, ...] = ()
     rollout: RolloutSpec | None = None
+    batch: Batch | None = None
 
 
 _AT_ONCE = Order()
@@ -236,6 +240,7 @@ class FederatedObject:
             "template": orjson.loads(self.revision.template),
             "templateFrom": self.source_name and {"name": self.source_name},
             "overrides": orjson.loads(self.revision.given_overrides),
+            "renderedFor": self.revision.rendered_for and self.revision.rendered_for.to_json(),
             "retainReplicas": self.revision.retains_replicas,
             "ignoreFields": list(map(pointers.spell, self.revision.ignored)),
         }
@@ -267,10 +272,11 @@ class FederatedObject:
     @property
     def inputs(self) -> tuple[Any, ...]:
         """Everything of this object's that its plan depends on."""
-        deletion = self.terminating and (self.has_finalizer, self.orphans, self.delete_options)
+        deletion = self.terminating and (self.has_finalizer, self.delete_options)
         decisions = self.recreates, self.disposable, self.approvals, self.kept, self.pruned_from
+        spec = self.generation, self.spec_hash
         identity = self.uid, self.copy_key, self.name_failure
-        return identity, self.generation, self.spec_hash, decisions, self.rollout_revision, deletion
+        return identity, spec, decisions, self.orphans, self.rollout_revision, deletion
 
 
 NO_PLACEMENT = Condition(
@@ -356,6 +362,7 @@ def _read_spec(
             read_ignored(path, f"spec.ignoreFields[{position}]")
             for position, path in enumerate(spec.ignore_fields or [])
         ]
+        rendered_for = _read_rendered_for(spec.rendered_for) if spec.rendered_for else None
         overrides = Overrides.read(
             spec.overrides or [], dotted=kind.federated.group in names.LEGACY_GROUPS
         )
@@ -375,10 +382,21 @@ def _read_spec(
         has_template=spec.template is not None or spec.template_from is not None,
         scales_data=deletes_its_claims(spec.template, "whenScaled"),
         source_name=spec.template_from.name if spec.template_from else None,
+        rendered_for=rendered_for,
     )
-    needed = tuple(Needed(each.kind, each.name) for each in spec.depends_on or ())
-    order = Order(bool(spec.suspend), needed, spec.rollout)
+    needed = tuple(
+        Needed(each.kind, each.name, each.namespace, each.wait_for != PROPAGATION)
+        for each in spec.depends_on or ()
+    )
+    order = Order(bool(spec.suspend), needed, spec.rollout, spec.batch)
     return revision, _AT_ONCE if order == _AT_ONCE else order
+
+
+def _read_rendered_for(given: RenderedFor) -> Rendered:
+    rendered = Rendered(shared_set(*given.present), shared_set(*given.absent or ()))
+    if both := rendered.present & rendered.absent:
+        raise FieldError("spec.renderedFor", f"lists {min(both)} as both present and absent")
+    return rendered
 
 
 def spec_failure(error: InvalidError) -> Condition:

@@ -7,7 +7,8 @@ import pytest
 from kubefed_py.api import names
 from kubefed_py.api.target_names import federated_name, real_name
 from kubefed_py.features.dependencies import order
-from kubefed_py.plan.federated import FederatedObject, Needed
+from kubefed_py.objects import Key
+from kubefed_py.plan.federated import FederatedObject, Needed, Order
 from kubefed_py.plan.planner import Apply, Hold, Remove, plan
 from kubefed_py.status import summary
 from tests.builders import FINALIZED, FLEET, TYPES, federated, on, override
@@ -103,5 +104,9 @@ def test_status_cannot_claim_another_objects_copy():
 
 
 def test_a_cycle_is_found_by_either_name():
-    needs = {Needed("K", DERIVED): [Needed("K", "b")], Needed("K", "b"): [Needed("K", REAL)]}
-    assert f"K b -> K {REAL}; break it" in order.fault(Needed("K", DERIVED), needs.get).message
+    first, second = (order.Node("K", Key("", name)) for name in (DERIVED, "b"))
+    orders = {
+        first: Order(depends_on=(Needed("K", "b"),)),
+        second: Order(depends_on=(Needed("K", REAL),)),
+    }
+    assert f"K b -> K {REAL}; break it" in order.fault(first, orders.get).message

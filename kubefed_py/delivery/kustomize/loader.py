@@ -16,7 +16,7 @@ from kubefed_py.delivery.kustomize.models import KustomizationSpec
 from kubefed_py.delivery.loader import Loader
 from kubefed_py.delivery.models import RunReason, failing_as
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
-from kubefed_py.delivery.postbuild.substitution import Built
+from kubefed_py.delivery.postbuild.substitution import Built, without_skipped_hooks
 from kubefed_py.delivery.sops import keys
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Json
@@ -54,6 +54,7 @@ class KustomizationLoader(Loader[KustomizationSpec]):
         for each in objects:
             if each.annotations and each.decrypted:
                 self.decrypted[each.annotations[names.DECRYPTED_ANNOTATION]] = each.decrypted
+        objects = without_skipped_hooks(objects, self.warnings.append)
         compiler = replace(self._compiler(placement), secret_variables=secret)
         with failing_as(RunReason.BUILD_FAILED):
             field_types = FieldTypes(objects, compiler.type_of, built_in_schema)

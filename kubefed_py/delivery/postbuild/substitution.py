@@ -6,7 +6,7 @@ anything. The result is always a string, until `fieldtypes` gives it the type of
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from kubefed_py.api.model import FieldError, InvalidError, Steps, field_path
 from kubefed_py.delivery.models import CommonMetadata, flux_option
 from kubefed_py.delivery.postbuild import envsubst, member_variables
 from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER, OPT_OUT
+from kubefed_py.federate import hooks
 from kubefed_py.manifests import scalars
 from kubefed_py.manifests.parsing import Parsed, parse
 from kubefed_py.objects import Json, dig
@@ -32,6 +33,16 @@ class Filled(NamedTuple):
     names: list[str]
     is_whole: bool
     """Whether it was one variable and nothing else."""
+
+
+class Step(NamedTuple):
+    """When an object is written to a member: after all those with lower numbers."""
+
+    number: int
+    is_awaited: bool
+    """Whether later steps need it to be healthy, and not only written."""
+    batch: str
+    """Tells this build's objects from an earlier one's."""
 
 
 class Built(NamedTuple):
@@ -53,13 +64,15 @@ class Built(NamedTuple):
     """More annotations for its federated object."""
     decrypted: Json | None = None
     """For a Secret with encrypted values, the `type` and `data` of its source."""
+    step: Step | None = None
 
     @classmethod
     def read(cls, row: list[Any]) -> "Built":
         """Return the object from its form in JSON."""
         per_member = [(tuple(path), template) for path, template in row[1]]
         filled = [Filled(tuple(path), *rest) for path, *rest in row[2]]
-        return cls(row[0], per_member, filled, *row[3:])
+        built = cls(row[0], per_member, filled, *row[3:])
+        return built._replace(step=Step(*built.step)) if built.step else built
 
 
 def describe(obj: Json) -> str:
@@ -69,6 +82,23 @@ def describe(obj: Json) -> str:
 
 def has_sops_metadata(obj: Json) -> bool:
     return bool((obj["kind"] == "Secret" and "sops" in obj) or dig(obj, "sops", "mac"))
+
+
+def without_skipped_hooks(build: Iterable[Built], warn: Callable[[str], None]) -> list[Built]:
+    """Return the build less Helm's test, rollback and delete hooks, each named to `warn`."""
+    kept = []
+    for each in build:
+        if warning := skipped_hook(each.obj):
+            warn(warning)
+        else:
+            kept.append(each)
+    return kept
+
+
+def skipped_hook(obj: Json) -> str | None:
+    """Return the warning for a hook that is never delivered, or None for any other object."""
+    reason = hooks.reason_to_skip(obj)
+    return reason and f"{describe(obj)} is skipped: {reason}"
 
 
 def check_names(names: Iterable[str]) -> None:
