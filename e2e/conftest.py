@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e.harness import timers
+from e2e.harness import handshakes, lean, timers
 from e2e.harness.cluster import Cluster
 from e2e.harness.federated import on
 from e2e.harness.fleet import Controller, Fleet, ForkedController
@@ -41,6 +41,12 @@ def _loose_timers():
     timers.loosen()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _cheap_handshakes():
+    with handshakes.by_p256():
+        yield
+
+
 @pytest.fixture
 def exact_timers():
     """For a test that sleeps for milliseconds."""
@@ -59,7 +65,7 @@ async def shared_fleet(pytestconfig, tmp_path_factory):
             controller = await _install(kubeconfig, members, folder)
         else:
             stack.push_async_callback(lifecycle.down, folder)
-            sandbox = await lifecycle.up(folder, MEMBERS)
+            sandbox = await lean.up(folder, MEMBERS)
             kubeconfig, host, members = sandbox.kubeconfig, HOST, sandbox.state.members
             command = sandbox.commands[CONTROLLER]
             measures_memory = pytestconfig.getoption("--soak-minutes")

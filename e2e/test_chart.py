@@ -16,6 +16,7 @@ from e2e.harness.delivery import config_map, tenant_in
 from e2e.harness.federated import on
 from e2e.harness.fleet import Fleet, ForkedController, system
 from e2e.harness.helm import run_helm
+from e2e.harness.lean import LeanLayout
 from e2e.harness.life_cycle import Case, live_and_die
 from e2e.harness.templates import data
 from e2e.harness.waiting import eventually
@@ -30,7 +31,6 @@ from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES, PODS, ROLES
 from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.objects import Key, Resource
 from kubefed_py.sandbox import binaries, lifecycle
-from kubefed_py.sandbox.layout import Layout
 from kubefed_py.sandbox.running import Sandbox
 from kubefed_py.sandbox.state import SandboxState
 
@@ -73,7 +73,7 @@ async def run_as_deployed(fleet, *flags):
 @pytest.fixture(scope="module")
 async def installed(tmp_path_factory):
     folder, state = tmp_path_factory.mktemp("chart"), SandboxState.new(3)
-    layout = Layout(folder, await binaries.find_or_fetch(print), state)
+    layout = LeanLayout(folder, await binaries.find_or_fetch(print), state)
     layout.write_credentials()
     sandbox = Sandbox(layout)
     async with AsyncExitStack() as stack:

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import typer
 from pydantic import BaseModel
 
-from e2e.harness import features
+from e2e.harness import features, handshakes
 
 # Forks share their server's hash seed. Servers take turns, so that a restart still changes the
 # order of every set, as a real one does.
@@ -208,4 +208,5 @@ def _run_forked(stdin, stdout, stderr, caller):
 
 
 if __name__ == "__main__":
-    _serve()
+    with handshakes.by_p256():
+        _serve()

@@ -20,8 +20,19 @@ class Etcd(Transport):
         sent = json.dumps(body).encode()
         return json.loads(await self.request("POST", f"/v3/kv/{method}", body=sent))
 
-    async def keys(self, prefix):
-        """What follows `prefix/` in each key that starts so."""
-        start, end = (base64.b64encode(f"{prefix}{last}".encode()).decode() for last in "/0")
-        found = await self.call("range", key=start, range_end=end, keys_only=True)
-        return [base64.b64decode(each["key"]).decode()[len(prefix) + 1 :] for each in found["kvs"]]
+    async def keys(self, prefix, since):
+        """What follows `prefix/` in each such key that is no older than `prefix/since`."""
+        oldest = await self._range(key=_encoded(f"{prefix}/{since}"))
+        found = await self._range(
+            key=_encoded(f"{prefix}/"),
+            range_end=_encoded(f"{prefix}0"),
+            min_create_revision=oldest[0]["create_revision"] if oldest else 0,
+        )
+        return [base64.b64decode(each["key"]).decode()[len(prefix) + 1 :] for each in found]
+
+    async def _range(self, **request):
+        return (await self.call("range", keys_only=True, **request)).get("kvs", [])
+
+
+def _encoded(key):
+    return base64.b64encode(key.encode()).decode()

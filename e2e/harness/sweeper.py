@@ -71,7 +71,8 @@ class Sweeper:
 
     async def _empty(self, cluster, namespace):
         """Delete what the namespace holds, and return whether it is all gone."""
-        keys = [key.rsplit("/", 2) for key in await self._etcd.keys(f"/{cluster.name}")]
+        younger = await self._etcd.keys(f"/{cluster.name}", since=f"namespaces/{namespace}")
+        keys = [key.rsplit("/", 2) for key in younger]
         held = {parts[0] for parts in keys if parts[1:-1] == [namespace]}
         types = [await self._type(cluster, directory) for directory in held]
         if None in types:
