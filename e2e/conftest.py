@@ -24,7 +24,7 @@ from kubefed_py.sandbox.state import HOST, SandboxState
 
 MEMBERS = 3
 # These run first, so that no worker is still at one of them when the others have finished.
-LONGEST = {"test_all_kinds.py", "test_chart.py", "test_sandbox.py"}
+LONGEST = ("all_kinds", "chart", "sandbox", "soak", "removals", "delivery", "takeover", "shards")
 
 # Dozens of Go programs share a few cores. By default, each spends much of its time waking its own
 # threads and collecting garbage.
@@ -33,7 +33,8 @@ os.environ.setdefault("GOGC", "300")
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.name not in LONGEST)
+    ranks = {f"e2e/test_{name}.py": rank for rank, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0], len(ranks)))
 
 
 @pytest.fixture(scope="session", autouse=True)

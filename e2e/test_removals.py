@@ -556,3 +556,4 @@ async def test_status_stays_small_whatever_placement_names(fleet, namespace):
         await obj.edit(placement=on(*unknown))
         await held_for(obj, member, "UnknownMember")
         assert len(json.dumps((await obj.get())["status"])) < 5000
+        await obj.edit(placement=on(member))  # or each write of the clean-up would cost a second
