@@ -32,8 +32,6 @@ async def test_removing_a_label_that_selects_500_copies_deletes_none_until_appro
     await holds_copies(member, namespace, 500)
 
     await fleet.label(member, {label: None})
-    # Each look at the whole list is costly, so the first waits for the last object.
-    await objects[-1].reports({member: "RemovalHeld"})
     await held(fleet, 500)
     assert "removals approve" in message(await objects[0].reports({member: "RemovalHeld"}), member)
     assert "RemovalHeld" in {event["reason"] for event in await fleet.host.items(EVENTS, namespace)}
