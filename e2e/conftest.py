@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e.harness import timers
+from e2e.harness import handshakes, lean, timers
 from e2e.harness.cluster import Cluster
 from e2e.harness.federated import on
 from e2e.harness.fleet import Controller, Fleet, ForkedController
@@ -24,7 +24,7 @@ from kubefed_py.sandbox.state import HOST, SandboxState
 
 MEMBERS = 3
 # These run first, so that no worker is still at one of them when the others have finished.
-LONGEST = {"test_all_kinds.py", "test_chart.py", "test_sandbox.py"}
+LONGEST = ("all_kinds", "chart", "sandbox", "soak", "removals", "delivery", "takeover", "shards")
 
 # Dozens of Go programs share a few cores. By default, each spends much of its time waking its own
 # threads and collecting garbage.
@@ -33,12 +33,19 @@ os.environ.setdefault("GOGC", "300")
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.name not in LONGEST)
+    ranks = {f"e2e/test_{name}.py": rank for rank, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0], len(ranks)))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _loose_timers():
     timers.loosen()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cheap_handshakes():
+    with handshakes.by_p256():
+        yield
 
 
 @pytest.fixture
@@ -59,7 +66,7 @@ async def shared_fleet(pytestconfig, tmp_path_factory):
             controller = await _install(kubeconfig, members, folder)
         else:
             stack.push_async_callback(lifecycle.down, folder)
-            sandbox = await lifecycle.up(folder, MEMBERS)
+            sandbox = await lean.up(folder, MEMBERS)
             kubeconfig, host, members = sandbox.kubeconfig, HOST, sandbox.state.members
             command = sandbox.commands[CONTROLLER]
             measures_memory = pytestconfig.getoption("--soak-minutes")
