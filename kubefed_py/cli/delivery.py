@@ -4,14 +4,18 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kubefed_py.cli import files, options, output
 from kubefed_py.cli.options import Commands, HostOptions
 from kubefed_py.errors import KubeFedError
-from kubefed_py.objects import Key
+from kubefed_py.objects import Json, Key
+
+if TYPE_CHECKING:
+    from kubefed_py.delivery.preview.simulation import BuildNote
+    from kubefed_py.manifests.reader import Manifests
 
 app = Commands()
 
@@ -24,15 +28,20 @@ _KIND_NAMES = {
 @app.command()
 def build(
     path: Annotated[
-        Path, typer.Argument(help="The folder to build, or a checkout that holds spec.path.")
-    ],
+        Path | None,
+        typer.Argument(
+            help="The folder or chart to build, or a checkout that holds it. "
+            "A chart in a repository needs none."
+        ),
+    ] = None,
     filenames: Annotated[
         list[str] | None,
         typer.Option(
             "--filename",
             "-f",
             metavar="PATH",
-            help="A FleetKustomization, and what its substituteFrom names. Repeatable.",
+            help="A FleetKustomization, or a FleetHelmRelease and KubeFedClusters, "
+            "with the ConfigMaps and Secrets that it names. Repeatable.",
         ),
     ] = None,
     recursive: files.Recursive = False,
@@ -42,9 +51,10 @@ def build(
     ] = None,
     form: Annotated[output.Format | None, options.output_flag("The default is yaml.")] = None,
 ) -> None:
-    """Print the Federated* objects that a folder makes. Needs no cluster."""
+    """Print the Federated* objects that a folder or a chart makes. Needs no cluster."""
     import asyncio
 
+    from kubefed_py.delivery.models import HELM_RELEASES
     from kubefed_py.delivery.preview.offline import build_folder
     from kubefed_py.manifests.reader import BUILD_NOTE
     from kubefed_py.sandbox import binaries
@@ -54,10 +64,16 @@ def build(
         given = files.read(filenames, recursive)
         if not given.documents and not given.errors:
             named = ", ".join(filenames)
-            raise KubeFedError(f"{named}: holds no objects; give a FleetKustomization, or omit -f")
+            cure = "give a FleetKustomization or a FleetHelmRelease, or omit -f"
+            raise KubeFedError(f"{named}: holds no objects; {cure}")
         files.finish(given)
-    kustomize = asyncio.run(binaries.kustomize(output.note))
-    objects, note = build_folder(path, source_root, given, str(kustomize), output.warn)
+    if given and any(each.obj["kind"] == HELM_RELEASES.kind for each in given.documents):
+        objects, note = _build_chart(path, source_root, given)
+    elif path is None:
+        raise KubeFedError("give the PATH of a folder to build, or a FleetHelmRelease with -f")
+    else:
+        kustomize = asyncio.run(binaries.kustomize(output.note))
+        objects, note = build_folder(path, source_root, given, str(kustomize), output.warn)
     # No object of its own, so that the output can still be applied.
     annotation = json.dumps(note.model_dump(mode="json", by_alias=True, exclude_defaults=True))
     if form is output.Format.JSON:
@@ -67,6 +83,23 @@ def build(
         output.dump_objects(objects)
     if not objects:
         output.warn("the build holds no objects")
+
+
+def _build_chart(
+    path: Path | None, root: Path | None, given: "Manifests"
+) -> tuple[list[Json], "BuildNote"]:
+    import asyncio
+
+    from kubefed_py.delivery.preview.charts import build_release
+    from kubefed_py.delivery.settings import Settings
+    from kubefed_py.sandbox import binaries
+
+    async def run() -> tuple[list[Json], "BuildNote"]:
+        kustomize, helm = await binaries.kustomize(output.note), await binaries.helm(output.note)
+        programs = Settings(kustomize=str(kustomize), helm=str(helm))
+        return await build_release(path, root, given, programs, output.warn)
+
+    return asyncio.run(run())
 
 
 @app.command()

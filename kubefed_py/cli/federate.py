@@ -88,15 +88,18 @@ def convert(
     """Print manifests of KubeFed's older API groups, of Flux and of Kyverno as ours."""
     from kubefed_py.cleanup import kyverno
     from kubefed_py.delivery import flux
+    from kubefed_py.delivery.helm.flux import HELM_GROUP, ReleaseConverter
     from kubefed_py.delivery.models import FLUX_GROUP
     from kubefed_py.federate import upgrade
     from kubefed_py.manifests import conversion
 
     manifests = files.read(filenames, recursive)
+    releases = ReleaseConverter([each.obj for each in manifests.documents])
     converters = {
         **upgrade.CONVERTERS,
         **dict.fromkeys(kyverno.GROUPS, kyverno.convert),
         FLUX_GROUP: flux.convert,
+        HELM_GROUP: releases.convert,
     }
-    output.dump_objects(conversion.convert(manifests, converters), form)
+    output.dump_objects(releases.without_folded(conversion.convert(manifests, converters)), form)
     files.finish(manifests)

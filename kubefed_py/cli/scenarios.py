@@ -20,7 +20,7 @@ SourceRoots = Annotated[
     typer.Option(
         "--source-root",
         metavar="[NAME=]DIR",
-        help="A FleetKustomization's checkout, if not the one that holds its file. Repeatable.",
+        help="The checkout to build from, if not the one that holds the file. Repeatable.",
     ),
 ]
 
@@ -33,10 +33,10 @@ def expand(
     *,
     offline: bool,
 ) -> "Expansion":
-    """Add the build of each FleetKustomization to `manifests`, and return its side effects."""
-    from kubefed_py.preview.scenario import Expansion, is_kustomization
+    """Add the build of each delivery to `manifests`, and return its side effects."""
+    from kubefed_py.preview.scenario import Expansion, is_delivery
 
-    builds = any(is_kustomization(each.obj) for each in manifests.documents)
+    builds = any(is_delivery(each.obj) for each in manifests.documents)
     if not builds and (offline or not manifests.build_notes):
         return Expansion()
     import asyncio
@@ -45,8 +45,9 @@ def expand(
     from kubefed_py.sandbox import binaries
 
     kustomize = cache(lambda: str(asyncio.run(binaries.kustomize(note))))
+    helm = cache(lambda: str(asyncio.run(binaries.helm(note))))
     default = _default_namespace(host, namespace)
-    request = expansion.ExpansionRequest(manifests, default, source_roots or (), kustomize)
+    request = expansion.ExpansionRequest(manifests, default, source_roots or (), kustomize, helm)
     if offline:
         return asyncio.run(expansion.expand(None, request))
     return host.run(expansion.expand, request)

@@ -23,6 +23,21 @@ def convert(obj: Json, warn: Callable[[str | Problem], None]) -> list[Json]:
         raise FieldError(
             "spec.kubeConfig.configMapRef", "is not supported; name the member in spec.placement"
         )
+    to_all = not (spec.get("kubeConfig") or spec.get("placement"))
+    spec = {**spec, "placement": {"clusterSelector": {}}} if to_all else spec
+    head = {"apiVersion": KUSTOMIZATIONS.api_version, "kind": KUSTOMIZATIONS.kind}
+    converted = {**head, "metadata": carried_metadata(given), "spec": spec}
+    parsed = KustomizationSpec.read_strictly(converted)
+    substitution.check_names(dig(spec, "postBuild", "substitute") or {})
+    if to_all:
+        warn("now goes to every member, not to its own cluster; narrow spec.placement")
+    for difference in _differences(parsed, spec, given.get("namespace")):
+        warn(difference)
+    return [converted]
+
+
+def carried_metadata(given: Json) -> Json:
+    """Return the part of a Flux object's metadata that its replacement gets."""
     metadata = {field: given[field] for field in ("name", "namespace") if given.get(field)}
     for field in ("labels", "annotations"):
         # Flux would take an object with its owner labels for its own.
@@ -33,17 +48,7 @@ def convert(obj: Json, warn: Callable[[str | Problem], None]) -> list[Json]:
         }
         if kept:
             metadata[field] = kept
-    to_all = not (spec.get("kubeConfig") or spec.get("placement"))
-    spec = {**spec, "placement": {"clusterSelector": {}}} if to_all else spec
-    head = {"apiVersion": KUSTOMIZATIONS.api_version, "kind": KUSTOMIZATIONS.kind}
-    converted = {**head, "metadata": metadata, "spec": spec}
-    parsed = KustomizationSpec.read_strictly(converted)
-    substitution.check_names(dig(spec, "postBuild", "substitute") or {})
-    if to_all:
-        warn("now goes to every member, not to its own cluster; narrow spec.placement")
-    for difference in _differences(parsed, spec, given.get("namespace")):
-        warn(difference)
-    return [converted]
+    return metadata
 
 
 def _differences(

@@ -23,7 +23,10 @@ def answer(request: Json) -> tuple[int, object]:
     archive, reason = Path(request["archive"]), RunReason.ARTIFACT_FAILED
     root = archive.with_name("source")
     try:
-        unpack(archive, root)
+        if archive.is_dir():  # a command's checkout
+            root = archive
+        else:
+            unpack(archive, root)
         tree = Tree(root, filtered=request["filtered"])
         if request["kind"] == HELM_RELEASES.kind:
             from kubefed_py.delivery.helm import build as chart  # a folder's build need not load it

@@ -45,7 +45,7 @@ class DiffRequest:
     guard: RemovalLimit = RemovalLimit()  # noqa: RUF009 (frozen)
     show_secrets: bool = False
     expansion: Expansion = field(default_factory=Expansion)
-    """What the builds of the input's FleetKustomizations prune and take over."""
+    """What the builds of the input's deliveries prune and take over."""
 
 
 async def diff(plane: ControlPlane, request: DiffRequest) -> DiffResult:

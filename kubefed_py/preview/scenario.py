@@ -43,7 +43,7 @@ _HOST_ANNOTATIONS = (
 
 @dataclass
 class Expansion:
-    """What the builds of the input's FleetKustomizations mean, besides their documents."""
+    """What the builds of the input's deliveries mean, besides their documents."""
 
     built: list[Document] = field(default_factory=list)
     """The documents that were built from a checkout, and added to the input."""
@@ -58,8 +58,9 @@ class Expansion:
     """The FleetRollouts whose undo a build ends, so that members get all of that build."""
 
 
-def is_kustomization(obj: Json) -> bool:
-    return (group_of(obj), obj["kind"]) == (names.FLEET_GROUP, "FleetKustomization")
+def is_delivery(obj: Json) -> bool:
+    kinds = ("FleetKustomization", "FleetHelmRelease")
+    return group_of(obj) == names.FLEET_GROUP and obj["kind"] in kinds
 
 
 def holds_fleet(manifests: Manifests) -> bool:
@@ -156,7 +157,7 @@ class Edits:
         elif target := _source_type(obj):
             key = _key(obj, namespace)
             self.sources[target.name, key] = eligibility.read(target, key, _as_stored(target, obj))
-        elif not is_kustomization(obj):  # its build is among the documents
+        elif not is_delivery(obj):  # its build is among the documents
             _check_spelling(obj)
             self.manifests.warn(document, "is skipped: it is not a federated object")
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.delivery.helm import values
 from kubefed_py.delivery.helm.fleet import ChartMember, overrides_of
@@ -60,6 +62,14 @@ class ChartBuild(NamedTuple):
 
     objects: list[Built]
     warnings: list[str]
+    reads_apis: bool
+    """Whether the chart or its values ask which APIs a member serves."""
+
+    @classmethod
+    def read(cls, output: bytes) -> "ChartBuild":
+        """Return the build that the worker has printed."""
+        rows, *rest = orjson.loads(output)
+        return cls(list(map(Built.read, rows)), *rest)
 
 
 @dataclass
@@ -96,7 +106,8 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
                     raise
                 raise InvalidError(f"for {some_of(group.members)}: {error}") from None
             warnings += rendered.warnings
-    return ChartBuild(merger.build(), list(dict.fromkeys(warnings)))
+    reads = chart.reads({"groups": [group.given.values for group in groups]})
+    return ChartBuild(merger.build(), list(dict.fromkeys(warnings)), reads.api_versions)
 
 
 def secrets_in(source: ValuesSource, text: str) -> list[str]:

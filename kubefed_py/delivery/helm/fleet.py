@@ -1,12 +1,13 @@
 """What a chart is told of each member, and which values each gets."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from kubefed_py.api.federated import PlacementSpec
 from kubefed_py.api.selectors import Selector
 from kubefed_py.delivery.helm.models import ValuesOverride
+from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, dig
 from kubefed_py.plan.placement import Member, Placement
 
@@ -37,6 +38,18 @@ def selected(members: Iterable[ChartMember], placement: PlacementSpec) -> list[C
     takes = Placement.read(placement).takes
     found = (each for each in members if takes(Member(each.name, each.labels)))
     return sorted(found, key=lambda each: each.name)
+
+
+def to_render(
+    members: Iterable[ChartMember],
+    placement: PlacementSpec,
+    is_known: Callable[[ChartMember], bool] = lambda member: member.is_probed,
+) -> tuple[list[ChartMember], list[str]]:
+    """Return the selected members that a chart is rendered for, and a warning of the others."""
+    found = selected(members, placement)
+    unknown = [each.name for each in found if not is_known(each)]
+    warnings = [f"not rendered for {some_of(unknown)} until it has been probed"] if unknown else []
+    return list(filter(is_known, found)), warnings
 
 
 def overrides_of(member: ChartMember, overrides: Sequence[ValuesOverride]) -> tuple[int, ...]:

@@ -4,19 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-import orjson
-
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import SourceRevision
 from kubefed_py.delivery.helm import fleet
-from kubefed_py.delivery.helm.build import ChartRequest, secrets_in
+from kubefed_py.delivery.helm.build import ChartBuild, ChartRequest, secrets_in
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
 from kubefed_py.delivery.loader import Loader
-from kubefed_py.delivery.models import RunReason, StepError, failing_as
-from kubefed_py.delivery.postbuild.substitution import Built
+from kubefed_py.delivery.models import RunReason, failing_as
 from kubefed_py.delivery.source.charts import ChartRepository
-from kubefed_py.errors import some_of
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Json
 
@@ -41,17 +37,14 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
     async def load(self, source: SourceRevision, placement: Json | None) -> Objects:
         spec, owner = self.spec, self.inputs.owner
         texts = [await self._text(each) for each in spec.values_from or []]
-        members = fleet.selected(await self.members(), spec.placement)
-        if unknown := [each.name for each in members if not each.is_probed]:
-            self.warnings.append(f"not rendered for {some_of(unknown)} until it has been probed")
-        probed = [each for each in members if each.is_probed]
+        probed, unprobed = fleet.to_render(await self.members(), spec.placement)
         request = ChartRequest(spec, spec.release(owner.key), texts, probed)
         output = await self.builder.build(owner, source, request.to_json(), spec.timeout_seconds)
-        rows, warnings = await asyncio.to_thread(orjson.loads, output)
-        self.warnings.extend(warnings)
+        built = await asyncio.to_thread(ChartBuild.read, output)
+        self.warnings.extend([*unprobed, *built.warnings])
         compiler = replace(self._compiler(placement), is_sensitive=spec.has_secret_values)
         with failing_as(RunReason.RECONCILIATION_FAILED):
-            return await asyncio.to_thread(compiler.compile, list(map(Built.read, rows)))
+            return await asyncio.to_thread(compiler.compile, built.objects)
 
     async def _text(self, source: ValuesSource) -> str | None:
         """Return the text that an entry of `valuesFrom` names, or None if it may be missing."""
@@ -61,10 +54,8 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         data = await self.inputs.data(
             resource, source.name, where, reason, optional=source.optional
         )
-        text = data.get(source.values_key)
-        if text is None and not source.optional:
-            problem = f"{source.kind} {source.name} has no key {source.values_key}"
-            raise StepError(reason, f"{where}: {problem}; add it, or set valuesKey")
+        with failing_as(reason):
+            text = source.text_in(data)
         if text and is_secret:
             self.secrets.extend(await asyncio.to_thread(secrets_in, source, text))
         return text

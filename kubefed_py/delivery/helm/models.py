@@ -1,6 +1,7 @@
 """FleetHelmRelease: a Helm chart, with values that may differ by member."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -72,6 +73,14 @@ class ValuesSource(LocalReference):
     """With targetPath: take the text as it is."""
     optional: bool = False
     """Skip it if the object is missing."""
+
+    def text_in(self, data: Mapping[str, str]) -> str | None:
+        """Return the text in its object's `data`, or None if that is optional and missing."""
+        text = data.get(self.values_key)
+        if text is None and not self.optional:
+            problem = f"{self.kind} {self.name} has no key {self.values_key}"
+            raise FieldError("spec.valuesFrom", f"{problem}; add it, or set valuesKey")
+        return text
 
 
 class ValuesOverride(Model):

@@ -82,6 +82,15 @@ def for_member(values: Json, name: str, labels: Mapping[str, str]) -> Json:
     return result
 
 
+def escaped(node: Any) -> Any:
+    """Return values from which `for_member` makes `node` itself, in every member."""
+    if isinstance(node, dict):
+        return {key: escaped(child) for key, child in node.items()}
+    if isinstance(node, list):
+        return list(map(escaped, node))
+    return _VARIABLE.sub(r"$\g<0>", node) if isinstance(node, str) else node
+
+
 def leaves(node: Any) -> Iterator[Any]:
     """Yield every value that is no map or list."""
     if isinstance(node, dict | list):

@@ -1,4 +1,4 @@
-"""Which local folder stands for a FleetKustomization's source."""
+"""Which local folder stands for a delivery's source."""
 
 import re
 import subprocess
@@ -19,7 +19,7 @@ class Checkouts:
     """The folders that `--source-root` names."""
 
     named: dict[str, Path]
-    """By the name of a FleetKustomization, or by "" for all others."""
+    """By the name of a delivery, or by "" for all others."""
 
     @classmethod
     def parse(cls, flags: Iterable[str], owners: Iterable[Key]) -> "Checkouts":
@@ -29,7 +29,7 @@ class Checkouts:
             name, _, folder = flag.partition("=")
             name, folder = (name, folder) if name in known and folder else ("", flag)
             if not Path(folder).is_dir():
-                cure = "give DIR, or NAME=DIR for a FleetKustomization in the input"
+                cure = "give DIR, or NAME=DIR for a FleetKustomization or FleetHelmRelease here"
                 raise KubeFedError(f"--source-root: {folder} is not a folder; {cure}")
             if name in named:
                 raise KubeFedError("--source-root: is given twice; give NAME=DIR for each source")

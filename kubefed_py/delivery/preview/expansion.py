@@ -1,4 +1,4 @@
-"""Puts each FleetKustomization's build among the documents that a preview reads."""
+"""Puts each delivery's build among the documents that a preview reads."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import orjson
 
@@ -16,13 +17,15 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.apply import inventory, ownership
 from kubefed_py.delivery.apply.compiling import enabled_type
 from kubefed_py.delivery.apply.inventory import Address, Objects
+from kubefed_py.delivery.helm.models import ChartSpec, HelmReleaseSpec
 from kubefed_py.delivery.inputs import find_crds, find_source
 from kubefed_py.delivery.kustomize.kubeconfig import placement_by_kubeconfig
 from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
-from kubefed_py.delivery.models import DeliveryKey
-from kubefed_py.delivery.preview import offline
+from kubefed_py.delivery.models import HELM_RELEASES, DeliveryKey
+from kubefed_py.delivery.preview import charts, offline
 from kubefed_py.delivery.preview.checkouts import Checkouts
 from kubefed_py.delivery.preview.simulation import Build, BuildNote, SimulatedRuns, simulate
+from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
 from kubefed_py.features.rollout.holdback import RolloutSnapshot
@@ -33,11 +36,12 @@ from kubefed_py.kube.tasks import for_each
 from kubefed_py.manifests.reader import BUILD_NOTE, Diagnostic, Document, Manifests
 from kubefed_py.objects import Json, Key, Resource, dig, group_of
 from kubefed_py.preview import stored
-from kubefed_py.preview.scenario import Edits, Expansion, is_kustomization, offline_snapshot
+from kubefed_py.preview.scenario import Edits, Expansion, is_delivery, offline_snapshot
 from kubefed_py.preview.snapshot import HostSnapshot
 from kubefed_py.preview.stored import with_rollouts
 
 _PINS = ("commit", "semver", "tag")
+_SUSPENDED = Problem.at(("spec", "suspend"), "is true, so nothing is delivered until it is unset")
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,12 @@ class ExpansionRequest:
     """For documents that name none."""
     source_roots: Sequence[str]
     kustomize: Callable[[], str]
-    """Returns the program's path, and may have to fetch it."""
+    """Returns the program's path, and may have to fetch it. So does `helm`."""
+    helm: Callable[[], str]
 
 
 async def expand(plane: ControlPlane | None, request: ExpansionRequest) -> Expansion:
-    """Return what the input's FleetKustomizations would write and prune.
+    """Return what the input's deliveries would write and prune.
 
     Without a `plane`, the host is taken to hold nothing.
     """
@@ -75,19 +80,20 @@ class _Expander:
     base: HostSnapshot
     _builds: dict[DeliveryKey, Build] = field(default_factory=dict)
     _origins: dict[DeliveryKey, Document | str] = field(default_factory=dict)
-    """Where each build comes from: its FleetKustomization, or the file that has its note."""
+    """Where each build comes from: its delivery, or the file that has its note."""
     _used: list[Document] = field(default_factory=list)
 
     async def run(self) -> Expansion:
         manifests = self.request.manifests
         for source, text in manifests.build_notes if self.plane else ():
             self._add_printed(source, text)
-        given = self._kustomizations()
+        given = self._deliveries()
         checkouts = Checkouts.parse(self.request.source_roots, (each.key for each in given))
         for owner, document in given.items():
             try:
                 if owner not in self._builds:
-                    self._builds[owner] = await self._build(owner, document, checkouts)
+                    build = self._render if owner.resource == HELM_RELEASES else self._build
+                    self._builds[owner] = await build(owner, document, checkouts)
                     self._origins[owner] = document
             except KubeFedError as error:
                 manifests.refuse(document, error)
@@ -98,11 +104,11 @@ class _Expander:
         simulated = simulate(builds, objects, owners, self.edits.types, rollouts, unbuilt)
         return self._apply(builds, simulated)
 
-    def _kustomizations(self) -> dict[DeliveryKey, Document]:
-        """Return the input's FleetKustomizations. Of two with one name, the later counts."""
+    def _deliveries(self) -> dict[DeliveryKey, Document]:
+        """Return the input's deliveries. Of two with one name, the later counts."""
         manifests = self.request.manifests
         found: dict[DeliveryKey, Document] = {}
-        for document in (each for each in manifests.documents if is_kustomization(each.obj)):
+        for document in (each for each in manifests.documents if is_delivery(each.obj)):
             try:
                 wrapping.check_metadata(document.obj)
                 metadata = document.obj["metadata"]
@@ -153,16 +159,9 @@ class _Expander:
         warn = partial(self.request.manifests.warn, document)
         obj = _keyed(document.obj, owner.key)
         spec = KustomizationSpec.read_strictly(obj)
-        source = await self._git_source(owner, spec)
-        url = dig(source, "url")
-        root = checkouts.root(
-            owner.key, document.source, url if isinstance(url, str) else None, warn
-        )
-        if pin := next((each for each in _PINS if dig(source, "ref", each)), None):
-            warn(f"follows a {pin}, but is built from the files in {root} as they are")
+        root = await self._root(owner, document, spec, checkouts)
         if spec.suspend:
-            why = "is true, so nothing is delivered until it is unset"
-            warn(Problem.at(("spec", "suspend"), why))
+            warn(_SUSPENDED)
         referenced = [
             await self._referenced(
                 SECRETS if each.kind == SECRETS.kind else CONFIG_MAPS,
@@ -183,11 +182,7 @@ class _Expander:
         given = offline.LocalKustomization(
             obj, spec, placement, list(filter(None, referenced)), host_crds
         )
-        lookup_for = (
-            (lambda _: partial(enabled_type, types))
-            if self.plane
-            else partial(offline.presuming_lookup, types, warn=warn)
-        )
+        lookup_for = self._lookup_for(types, warn)
         tree = Tree(root, filtered=False)
         try:
             tree.folder(spec.path)
@@ -197,15 +192,66 @@ class _Expander:
         items = await asyncio.to_thread(
             lambda: offline.compiled(tree, spec.path, given, lookup_for, self.request.kustomize())
         )
+        self._add_types(document, types)
+        return Build(BuildNote.of(obj, spec, len(items)), items)
+
+    async def _render(self, owner: DeliveryKey, document: Document, checkouts: Checkouts) -> Build:
+        """Return the build of a FleetHelmRelease."""
+        request = self.request
+        warn = partial(request.manifests.warn, document)
+        obj = _keyed(document.obj, owner.key)
+        spec = HelmReleaseSpec.read_strictly(obj)
+        if spec.suspend:
+            warn(_SUSPENDED)
+        local = None
+        if spec.chart.repository is None:
+            root = await self._root(owner, document, spec.chart, checkouts)
+            local = charts.LocalChart(root.absolute(), spec.chart.path)
+        elif self.plane and spec.chart.secret_ref:
+            await charts.check_destination(self.plane, request.manifests, owner, spec.chart)
+        programs = await asyncio.to_thread(
+            lambda: Settings(kustomize=request.kustomize(), helm=request.helm())
+        )
+        fleet = charts.ChartFleet.of(self.base, self.edits, self.plane)
+        release = charts.LocalRelease(owner, spec, fleet, self._referenced, programs, warn)
+        types = list(self.edits.types)
+        items = await release.compiled(local, self._lookup_for(types, warn))
+        self._add_types(document, types)
+        return Build(BuildNote.of(obj, spec, len(items)), items)
+
+    def _lookup_for(self, types: list[FederatedType], warn: offline.Warn) -> charts.LookupFor:
+        """Return what gives a build its types. Those that it presumes are added to `types`."""
+        if self.plane:
+            return lambda _: partial(enabled_type, types)
+        return partial(offline.presuming_lookup, types, warn=warn)
+
+    def _add_types(self, document: Document, types: list[FederatedType]) -> None:
         # What was presumed of a custom kind cannot be told from its federated object.
         self.request.manifests.documents += [
-            document.product(kind.manifest(self.base.system_namespace), "spec", "path")
+            _product(document, kind.manifest(self.base.system_namespace))
             for kind in types[len(self.edits.types) :]
         ]
         self.edits.types = types
-        return Build(BuildNote.of(obj, spec, len(items)), items)
 
-    async def _git_source(self, owner: DeliveryKey, spec: KustomizationSpec) -> object:
+    async def _root(
+        self,
+        owner: DeliveryKey,
+        document: Document,
+        spec: KustomizationSpec | ChartSpec,
+        checkouts: Checkouts,
+    ) -> Path:
+        """Return the folder that stands for a Git repository or a Flux source."""
+        warn = partial(self.request.manifests.warn, document)
+        source = await self._git_source(owner, spec)
+        url = dig(source, "url")
+        root = checkouts.root(
+            owner.key, document.source, url if isinstance(url, str) else None, warn
+        )
+        if pin := next((each for each in _PINS if dig(source, "ref", each)), None):
+            warn(f"follows a {pin}, but is built from the files in {root} as they are")
+        return root
+
+    async def _git_source(self, owner: DeliveryKey, spec: KustomizationSpec | ChartSpec) -> object:
         """Return what has the repository's `url` and `ref`, if that can be known."""
         if spec.git:
             return spec.git.to_json()
@@ -252,17 +298,13 @@ class _Expander:
 
     async def _find(self, resource: Resource, key: Key) -> Json | None:
         """Return the input's object, else the host's."""
-        for document in reversed(self.request.manifests.documents):
-            obj = document.obj
-            namespace = dig(obj, "metadata", "namespace")
-            is_named = dig(obj, "metadata", "name") == key.name
-            if _is(obj, resource) and is_named and (namespace or key.namespace) == key.namespace:
-                self._used.append(document)
-                return obj
+        if document := offline.document_of(self.request.manifests.documents, resource, key):
+            self._used.append(document)
+            return document.obj
         return await self.plane.client.find(resource, key) if self.plane else None
 
     async def _read_host(self, builds: list[Build]) -> tuple[Objects, dict[DeliveryKey, Json]]:
-        """Return the objects that the builds name or own, and the FleetKustomizations concerned."""
+        """Return the objects that the builds name or own, and the deliveries concerned."""
         if (plane := self.plane) is None:
             return {}, {}
         objects: Objects = {}
@@ -334,7 +376,7 @@ class _Expander:
             if isinstance(origin, Document):
                 for failure in failures:
                     manifests.refuse(origin, failure)
-                added = [origin.product(_given(obj), "spec", "path") for obj in written.values()]
+                added = [_product(origin, _given(obj)) for obj in written.values()]
                 result.built += added
             else:
                 subject = f"{build.owner.kind} {build.owner.key.name}"
@@ -364,6 +406,11 @@ async def _owned(plane: ControlPlane, kind: FederatedType, owner: DeliveryKey) -
 
 def _is(obj: Json, resource: Resource) -> bool:
     return (group_of(obj), obj["kind"]) == (resource.group, resource.kind)
+
+
+def _product(delivery: Document, obj: Json) -> Document:
+    """Return a document for what a delivery has made, on the line that names its source."""
+    return delivery.product(obj, "spec", "chart" if _is(delivery.obj, HELM_RELEASES) else "path")
 
 
 def _keyed(obj: Json, key: Key) -> Json:

@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,15 +17,15 @@ from kubefed_py.delivery.apply.compiling import Compiler, NotEnabledError, enabl
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.kustomize.build import build, built_in_schema
 from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
-from kubefed_py.delivery.models import KUSTOMIZATIONS, DeliveryKey, Recipe
+from kubefed_py.delivery.models import DELIVERIES, KUSTOMIZATIONS, DeliveryKey, Recipe
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
 from kubefed_py.delivery.preview.checkouts import checkout_of
 from kubefed_py.delivery.preview.simulation import BuildNote
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
 from kubefed_py.federate import offline_types, wrapping
-from kubefed_py.manifests.reader import Manifests, diagnose
-from kubefed_py.objects import Json, dig, group_of
+from kubefed_py.manifests.reader import Document, Manifests, diagnose
+from kubefed_py.objects import Json, Key, Resource, dig, group_of
 from kubefed_py.redact import masked
 
 Warn = Callable[[str], None]
@@ -54,7 +54,7 @@ def build_folder(
     if not path.is_dir():
         raise KubeFedError(f"{path}: is not a folder; name the one to build")
     given = _given(files, warn) if files else None
-    tree, folder = _locate(path.resolve(), root, given.spec.path if given else None, warn)
+    tree, folder = locate(path.resolve(), root, given.spec.path if given else None, warn)
     others = given.referenced if given else []
     types = [FederatedType.read(obj) for obj in others if obj["kind"] == TYPE_CONFIGS.kind]
     lookup_for = partial(presuming_lookup, [*types, *DEFAULT_TYPES], warn=warn)
@@ -101,8 +101,7 @@ def _given(files: Manifests, warn: Warn) -> LocalKustomization:
     """Return the one FleetKustomization in the files."""
     found = [each for each in files.documents if each.obj["kind"] == KUSTOMIZATIONS.kind]
     if len(found) != 1:
-        cure = "`kubefedctl convert` makes one of Flux's Kustomization"
-        raise KubeFedError(f"-f must give one {KUSTOMIZATIONS.kind}, not {len(found)}; {cure}")
+        raise not_one_delivery(len(found))
     obj = found[0].obj
     try:
         wrapping.check_metadata(obj)
@@ -116,6 +115,23 @@ def _given(files: Manifests, warn: Warn) -> LocalKustomization:
     return LocalKustomization(
         obj | {"metadata": metadata}, spec, placement, [d.obj for d in files.documents]
     )
+
+
+def not_one_delivery(count: int) -> KubeFedError:
+    cure = "`kubefedctl convert` makes one of Flux's Kustomization or HelmRelease"
+    return KubeFedError(f"-f must give one {' or '.join(DELIVERIES)}, not {count}; {cure}")
+
+
+def document_of(documents: Sequence[Document], resource: Resource, key: Key) -> Document | None:
+    """Return the last document that is this object. One with no namespace is in any."""
+    for document in reversed(documents):
+        obj = document.obj
+        found = Key(
+            dig(obj, "metadata", "namespace") or key.namespace, dig(obj, "metadata", "name")
+        )
+        if (group_of(obj), obj["kind"], found) == (resource.group, resource.kind, key):
+            return document
+    return None
 
 
 def _variables(given: PostBuild, objects: list[Json]) -> tuple[dict[str, str], set[str]]:
@@ -149,7 +165,9 @@ def data_of(obj: Json, what: str) -> dict[str, str]:
     raise InvalidError(f"{what} must hold strings, in base64 for a Secret's data")
 
 
-def _locate(path: Path, root: Path | None, spec_path: str | None, warn: Warn) -> tuple[Tree, str]:
+def locate(
+    path: Path, root: Path | None, spec_path: str | None, warn: Warn, field: str = "spec.path"
+) -> tuple[Tree, str]:
     """Return the source, and the folder to build in it.
 
     `path` is the source's root if `spec_path` is in it, and else the folder to build.
@@ -162,8 +180,8 @@ def _locate(path: Path, root: Path | None, spec_path: str | None, warn: Warn) ->
         has_files = any(any(path.glob(each)) for each in ("*.yaml", "*.yml", "Kustomization"))
         if is_source or (path / wanted.parts[0]).exists() or not has_files:
             cure = "correct it, or name the folder to build"
-            raise KubeFedError(f"spec.path: {spec_path!r} is no folder in {path}; {cure}")
-        warn(f"{path} is built in place of spec.path, {spec_path!r}")
+            raise KubeFedError(f"{field}: {spec_path!r} is no folder in {path}; {cure}")
+        warn(f"{path} is built in place of {field}, {spec_path!r}")
     if root is None:
         root = checkout_of(path) or (Path.cwd() if path.is_relative_to(Path.cwd()) else path)
     tree = Tree(root, filtered=False)
