@@ -37,11 +37,13 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
     async def load(self, source: SourceRevision, placement: Json | None) -> Objects:
         spec, owner = self.spec, self.inputs.owner
         texts = [await self._text(each) for each in spec.values_from or []]
-        probed, unprobed = fleet.to_render(await self.members(), spec.placement)
+        members = fleet.selected(await self.members(), spec.placement)
+        self.warnings.extend(fleet.unprobed(members))
+        probed = [each for each in members if each.is_probed]
         request = ChartRequest(spec, spec.release(owner.key), texts, probed)
         output = await self.builder.build(owner, source, request.to_json(), spec.timeout_seconds)
         built = await asyncio.to_thread(ChartBuild.read, output)
-        self.warnings.extend([*unprobed, *built.warnings])
+        self.warnings.extend(built.warnings)
         compiler = replace(self._compiler(placement), is_sensitive=spec.has_secret_values)
         with failing_as(RunReason.RECONCILIATION_FAILED):
             return await asyncio.to_thread(compiler.compile, built.objects)

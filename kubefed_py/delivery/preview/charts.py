@@ -20,7 +20,7 @@ from kubefed_py.delivery.apply.compiling import Compiler
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import Builder, SourceRevision
 from kubefed_py.delivery.helm.build import ChartBuild, ChartRequest, secrets_in
-from kubefed_py.delivery.helm.fleet import ChartMember, to_render
+from kubefed_py.delivery.helm.fleet import ChartMember, selected, unprobed
 from kubefed_py.delivery.helm.models import ChartSpec, HelmReleaseSpec
 from kubefed_py.delivery.helm.staging import METADATA
 from kubefed_py.delivery.models import DELIVERIES, HELM_RELEASES, DeliveryKey
@@ -132,7 +132,7 @@ class ChartFleet(NamedTuple):
             why = "tenants may not read" if self.is_published else "the files lack"
             yield (
                 f"asks which APIs a member serves, and {why} status.apiVersions of "
-                f"{some_of(unknown)}; Helm's defaults stand in, so the controller's result may differ"
+                f"{some_of(unknown)}; Helm's defaults stand in, so the result may differ"
             )
 
 
@@ -173,7 +173,7 @@ class LocalRelease:
             )
             return compiler.following(spec).compile(built.objects)
         except KubeFedError as error:
-            raise FieldError("spec.chart", masked(str(error), secrets)) from None
+            raise KubeFedError(masked(str(error), secrets)) from None
 
     async def _resolve(self, builder: Builder) -> SourceRevision:
         chart = self.spec.chart
@@ -189,11 +189,13 @@ class LocalRelease:
         self, builder: Builder, source: SourceRevision, request: ChartRequest
     ) -> ChartBuild:
         fleet = self.fleet
-        members, unprobed = to_render(fleet.members or [], self.spec.placement, fleet.is_known)
+        placed = selected(fleet.members or [], self.spec.placement)
+        members = list(filter(fleet.is_known, placed))
+        waiting = unprobed([each for each in placed if not fleet.is_known(each)])
         built = await self._build(builder, source, request._replace(members=members))
-        for warning in (*unprobed, *fleet.assumptions(members, reads_apis=built.reads_apis)):
+        for warning in (*waiting, *fleet.assumptions(members, reads_apis=built.reads_apis)):
             self.warn(warning)
-        if not (members or unprobed):
+        if not placed:
             self.warn("is rendered for no member, as spec.placement selects none")
         return built
 
@@ -305,9 +307,8 @@ async def _in_files(
 ) -> Json | None:
     document = offline.document_of(files.documents, resource, key)
     if document is None and not optional:
-        raise FieldError(
-            where, f"{resource.kind} {key} is not in the files; add it with another -f"
-        )
+        cure = "add it with another -f"
+        raise FieldError(where, f"{resource.kind} {key} is not in the files; {cure}")
     return document.obj if document else None
 
 

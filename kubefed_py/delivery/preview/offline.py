@@ -126,9 +126,8 @@ def document_of(documents: Sequence[Document], resource: Resource, key: Key) -> 
     """Return the last document that is this object. One with no namespace is in any."""
     for document in reversed(documents):
         obj = document.obj
-        found = Key(
-            dig(obj, "metadata", "namespace") or key.namespace, dig(obj, "metadata", "name")
-        )
+        namespace = dig(obj, "metadata", "namespace") or key.namespace
+        found = Key(namespace, dig(obj, "metadata", "name"))
         if (group_of(obj), obj["kind"], found) == (resource.group, resource.kind, key):
             return document
     return None
