@@ -12,7 +12,7 @@ from kubefed_py.api.model import check_namespace
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
-from kubefed_py.errors import KubeFedError
+from kubefed_py.errors import KubeFedError, some_of
 from kubefed_py.features.removals.guard import RemovalLimit
 from kubefed_py.features.rollout.holdback import RolloutSnapshot
 from kubefed_py.fields import ownership
@@ -93,7 +93,7 @@ async def _diff(
     before = await with_sources(plane, await stored.with_rollouts(plane, before))
     after = _with_strategies(edits.applied_to(before), request.expansion.strategies)
     after = await with_sources(plane, after)
-    result.notes += _notes_on_members(before, edits)
+    result.notes += [*_notes_on_members(before, edits), *_notes_on_charts(before, after, edits)]
     if request.member_contexts is None:
         access = MemberAccess(plane, after, {})
     else:
@@ -183,6 +183,21 @@ def _notes_on_members(before: HostSnapshot, edits: Edits) -> Iterator[str]:
             )
         if document.obj.get("spec") not in (None, before.clusters[name].get("spec")):
             yield f"the spec of {name} differs from the host's; only its labels are previewed"
+
+
+def _notes_on_charts(before: HostSnapshot, after: HostSnapshot, edits: Edits) -> Iterator[str]:
+    """Yield a note if members change, and the host has charts that the input does not render."""
+    unrendered = {
+        key.namespace or key.name
+        for kind, objects in before.objects.items()
+        for key, obj in objects.items()
+        if dig(obj, "spec", "renderedFor") and (kind, key) not in edits.objects
+    }
+    if unrendered and before.fleet != after.fleet:
+        yield (
+            f"the charts of {some_of(sorted(unrendered))} are not rendered for the edited members, "
+            "so more may change; add their FleetHelmReleases with -f"
+        )
 
 
 async def _connect(

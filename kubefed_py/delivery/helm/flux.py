@@ -309,7 +309,8 @@ def _placement(given: FluxReleaseSpec) -> Json:
 
 def _edits(given: FluxReleaseSpec) -> Json:
     """Return the post-renderers' `patches` and `images`, in the order that kustomize has."""
-    patches, images = [], []
+    patches: list[Json] = []
+    images: list[Json] = []
     for each in (renderer.kustomize for renderer in given.post_renderers or []):
         patches += [{"patch": json.dumps(merge)} for merge in each.patches_strategic_merge or []]
         patches += [patch.to_json() for patch in each.patches or []]
