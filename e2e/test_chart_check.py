@@ -12,6 +12,7 @@ from e2e.harness.gitserver import write
 from e2e.test_check import diff, effects
 from e2e.test_tenant_checks import kubeconfig_with
 from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.api.names import SYSTEM_NAMESPACE
 from kubefed_py.delivery.models import HELM_RELEASES
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 
@@ -83,9 +84,9 @@ async def test_what_the_check_prints_is_what_then_happens(fleet, server, tenant,
     assert (result.code, "warning" in result.err) == (255, False), result.err
     assert effects(changes)["pruned", "host"] == "pruned"
 
-    write(tmp_path, {"clusters.yaml": await host.items(CLUSTERS, system("").namespace)})
-    login = {"login.yaml": await host.get(SECRETS, tenant.key("login"))}
-    write(tmp_path, login)
+    clusters = await host.kubectl("get", "kubefedclusters", "-n", SYSTEM_NAMESPACE, "-oyaml")
+    login = await host.get(SECRETS, tenant.key("login"))
+    write(tmp_path, {"clusters.yaml": clusters.out, "login.yaml": login})
     built = await fleet.kubefedctl("build", "-f", tmp_path)
     assert (await diff(fleet, "-f-", stdin=built.out))[1] == changes
 

@@ -148,7 +148,7 @@ def test_validate_finds_a_charts_mistake_with_no_member(kubefedctl, checkout):
     write(checkout, {"fleet.yaml": release(values={"where": "${cluster.name}", "size": "[1]"})})
     flags = "-f", checkout / "fleet.yaml", "--source-root", checkout
     code, out, _ = kubefedctl("validate", "--offline", *flags)
-    assert (code, "fleet.yaml:7: " in out, "data.size: must be a string" in out) == (
+    assert (code, "fleet.yaml:8: " in out, "data.size: must be a string" in out) == (
         255,
         True,
         True,
@@ -163,6 +163,7 @@ def test_validate_finds_a_charts_mistake_with_no_member(kubefedctl, checkout):
         ([release(IN_REPOSITORY)], "charts", "has no Chart.yaml; name the chart's folder"),
         ([release(IN_REPOSITORY)], "none", "does not exist; name a chart's folder or archive"),
         ([release(), release()], ".", "one FleetKustomization or FleetHelmRelease, not 2"),
+        ([release() | {"metadata": {"name": "A b"}}], ".", "A b: metadata.name: "),
         ([release(value={})], ".", "spec.value: is no field of a FleetHelmRelease"),
         ([release(**FROM_SECRET), secret(a="b")], ".", "Secret given has no key values.yaml"),
         ([release(**FROM_SECRET), secret() | {"sops": {"mac": "a"}}], ".", "given is encrypted"),

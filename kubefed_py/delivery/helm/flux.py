@@ -76,6 +76,7 @@ class ReleaseConverter:
         if obj["apiVersion"].rpartition("/")[2] not in _VERSIONS:
             raise FieldError("apiVersion", f"must end in {' or '.join(_VERSIONS)}")
         wrapping.check_metadata(obj)
+        wrapping.check_name(obj)
         given, namespace = _read_strictly(FluxReleaseSpec, obj), obj["metadata"].get("namespace")
         require_one("spec", chart=given.chart, chartRef=given.chart_ref)
         _check_actions(given)

@@ -2,17 +2,17 @@
 
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import orjson
 
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
-from kubefed_py.api.model import FieldError, InvalidError, Model
+from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.api.typeconfig import TYPE_CONFIGS
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.apply import ownership
@@ -26,17 +26,17 @@ from kubefed_py.delivery.helm.staging import METADATA
 from kubefed_py.delivery.models import DELIVERIES, HELM_RELEASES, DeliveryKey
 from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.preview import offline
+from kubefed_py.delivery.preview.chart_fleet import ChartFleet
 from kubefed_py.delivery.preview.simulation import BuildNote
 from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.source.charts import ChartRepository
 from kubefed_py.delivery.source.server import SECRET
-from kubefed_py.errors import KubeFedError, some_of
+from kubefed_py.errors import KubeFedError
 from kubefed_py.federate import wrapping
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
-from kubefed_py.manifests.reader import Document, Manifests, diagnose
+from kubefed_py.manifests.reader import Manifests, diagnose
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.preview.scenario import Edits, offline_snapshot
-from kubefed_py.preview.snapshot import HostSnapshot
 from kubefed_py.redact import masked
 
 _EXAMPLE = "example"
@@ -83,57 +83,6 @@ class LocalChart:
     async def download(self, folder: Path) -> Path:
         """Return the folder itself, or a copy of the archive, which is unpacked beside it."""
         return self.root if self.root.is_dir() else shutil.copyfile(self.root, folder / "chart.tgz")
-
-
-class _Capabilities(Model):
-    """What a chart reads of a KubeFedCluster's status. A file needs no more of it."""
-
-    kubernetes_version: str | None = None
-    api_versions: list[str] | None = None
-
-
-class ChartFleet(NamedTuple):
-    """The members that a command knows of."""
-
-    members: list[ChartMember] | None
-    """None if there is neither a host nor a KubeFedCluster."""
-    joined: Collection[str] = ()
-    """Those that the host has. Each other is only in a file."""
-    is_published: bool = False
-    """Whether the host's come from the ConfigMap for tenants, which lists no APIs."""
-
-    @classmethod
-    def of(cls, base: HostSnapshot, edits: Edits, plane: ControlPlane | None) -> "ChartFleet":
-        """Return the host's members with the input's labels, and those that the input adds."""
-        clusters = dict(base.clusters)
-        for name, document in edits.clusters.items():
-            status = base.clusters[name].get("status") if name in clusters else _status(document)
-            labels = document.obj["metadata"].get("labels") or {}
-            metadata = {"name": name, "labels": {k: v or "" for k, v in labels.items()}}
-            clusters[name] = {"metadata": metadata, "status": status}
-        members = list(map(ChartMember.read, clusters.values()))
-        is_published = bool(plane and plane.fleet_info)
-        return cls(members if members or plane else None, base.clusters, is_published)
-
-    def is_known(self, member: ChartMember) -> bool:
-        """Whether the controller would render for the member, now or once it has joined."""
-        if member.name not in self.joined:
-            return True
-        return bool(member.kube_version) if self.is_published else member.is_probed
-
-    def assumptions(self, members: Collection[ChartMember], *, reads_apis: bool) -> Iterable[str]:
-        """Yield where Helm's defaults have stood in for what these members would say."""
-        if unknown := [each.name for each in members if not each.kube_version]:
-            yield (
-                f"is rendered with Helm's default version for {some_of(unknown)}; "
-                "give each KubeFedCluster status.kubernetesVersion and status.apiVersions"
-            )
-        if reads_apis and (unknown := [each.name for each in members if not each.api_versions]):
-            why = "tenants may not read" if self.is_published else "the files lack"
-            yield (
-                f"asks which APIs a member serves, and {why} status.apiVersions of "
-                f"{some_of(unknown)}; Helm's defaults stand in, so the result may differ"
-            )
 
 
 @dataclass(frozen=True)
@@ -260,6 +209,7 @@ async def build_release(
 
     try:
         wrapping.check_metadata(document.obj)
+        wrapping.check_name(document.obj)
         metadata = document.obj["metadata"]
         obj = document.obj | {
             "metadata": metadata | {"namespace": metadata.get("namespace") or "default"}
@@ -310,13 +260,6 @@ async def _in_files(
         cure = "add it with another -f"
         raise FieldError(where, f"{resource.kind} {key} is not in the files; {cure}")
     return document.obj if document else None
-
-
-def _status(cluster: Document) -> Json:
-    try:
-        return _Capabilities.parse(cluster.obj.get("status") or {}, "status").to_json()
-    except InvalidError as error:
-        raise InvalidError(str(diagnose(cluster, error))) from None
 
 
 def _for_any_member(built: Built) -> Built:

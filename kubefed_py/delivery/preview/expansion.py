@@ -23,6 +23,7 @@ from kubefed_py.delivery.kustomize.kubeconfig import placement_by_kubeconfig
 from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
 from kubefed_py.delivery.models import HELM_RELEASES, DeliveryKey
 from kubefed_py.delivery.preview import charts, offline
+from kubefed_py.delivery.preview.chart_fleet import ChartFleet
 from kubefed_py.delivery.preview.checkouts import Checkouts
 from kubefed_py.delivery.preview.simulation import Build, BuildNote, SimulatedRuns, simulate
 from kubefed_py.delivery.settings import Settings
@@ -212,7 +213,7 @@ class _Expander:
         programs = await asyncio.to_thread(
             lambda: Settings(kustomize=request.kustomize(), helm=request.helm())
         )
-        fleet = charts.ChartFleet.of(self.base, self.edits, self.plane)
+        fleet = ChartFleet.of(self.base, self.edits, self.plane)
         release = charts.LocalRelease(owner, spec, fleet, self._referenced, programs, warn)
         types = list(self.edits.types)
         items = await release.compiled(local, self._lookup_for(types, warn))
