@@ -68,6 +68,8 @@ class ChartBuild(NamedTuple):
     warnings: list[str]
     releases: list[Json]
     """The value of `status.memberReleases`."""
+    reads_apis: bool
+    """Whether the chart or its values ask which APIs a member serves."""
 
     @classmethod
     def read(cls, output: bytes) -> "ChartBuild":
@@ -126,7 +128,8 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
     batch = releases.digest_of(str(request.release), releases.stored(given))
     objects = order.steps(merger.build(), batch)
     stored = releases.stored({**request.history.releases, **given})
-    return ChartBuild(objects, list(dict.fromkeys(warnings)), stored)
+    reads = chart.reads({"groups": [group.given.values for group in groups]})
+    return ChartBuild(objects, list(dict.fromkeys(warnings)), stored, reads.api_versions)
 
 
 def has_same_releases(request: ChartRequest, stored: list[Json]) -> bool:

@@ -44,11 +44,12 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         probed = [each for each in members if each.is_probed]
         history, salts = await self.history(), await self._salts()
         request = ChartRequest(spec, spec.release(owner.key), texts, probed, history, salts)
-        objects, warnings, self.status[releases.FIELD] = await self._build(source, request)
-        self.warnings.extend(warnings)
+        built = await self._build(source, request)
+        self.status[releases.FIELD] = built.releases
+        self.warnings.extend(built.warnings)
         compiler = replace(self._compiler(placement), is_sensitive=spec.has_secret_values)
         with failing_as(RunReason.RECONCILIATION_FAILED):
-            return await asyncio.to_thread(compiler.compile, objects)
+            return await asyncio.to_thread(compiler.compile, built.objects)
 
     async def _build(self, source: SourceRevision, request: ChartRequest) -> ChartBuild:
         """Return the chart's build. That the last one has been delivered causes no new one."""
@@ -77,10 +78,8 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         data = await self.inputs.data(
             resource, source.name, where, reason, optional=source.optional
         )
-        text = data.get(source.values_key)
-        if text is None and not source.optional:
-            problem = f"{source.kind} {source.name} has no key {source.values_key}"
-            raise StepError(reason, f"{where}: {problem}; add it, or set valuesKey")
+        with failing_as(reason):
+            text = source.text_in(data)
         if text and is_secret:
             self.secrets.extend(await asyncio.to_thread(secrets_in, source, text))
         return text
