@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import socket
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -11,7 +12,7 @@ from e2e.harness import custom
 from e2e.harness.chartservers import BASIC, LOGIN, chart_server, oci_registry, package
 from e2e.harness.delivery import config_map, deployment, tenant_in
 from e2e.harness.federated import message, on
-from e2e.harness.fleet import system
+from e2e.harness.fleet import system, unique
 from e2e.harness.waiting import eventually, still
 from e2e.test_delivery import CANARY, DEPLOYMENTS, IMAGE, builds
 from e2e.test_quiet import assert_no_writes, settled_writes
@@ -62,6 +63,22 @@ async def put_secret(tenant, name, data):
 async def holders(tenant, name):
     found = [(m, await m.find(CONFIG_MAPS, tenant.key(name))) for m in tenant.fleet.members]
     return [member for member, copy in found if copy]
+
+
+@asynccontextmanager
+async def ghost_in(tenant, labels):
+    """Yield the name of a member of the tenant's namespace whose Secret is missing."""
+    fleet, key = tenant.fleet, system(unique("ghost"))
+    spec = (await fleet.host.get(CLUSTERS, system(fleet.members[0].name)))["spec"]
+    spec["secretRef"]["name"] = key.name
+    home = tenant.federated("Namespace", tenant.namespace)
+    await fleet.host.create(CLUSTERS, CLUSTERS.manifest(key, {"labels": labels}, spec=spec))
+    try:
+        await home.edit(placement=on(*fleet.members, key.name))
+        yield key.name
+    finally:
+        await fleet.host.delete(CLUSTERS, key)
+        await home.edit(placement=on(*fleet.members))
 
 
 async def test_each_member_gets_its_own_render(fleet, tenant, server):
@@ -142,7 +159,6 @@ async def test_each_member_gets_its_own_render(fleet, tenant, server):
             ):
                 await release.edit(chart=chart | {"secretRef": {"name": "login"}} | change)
                 status = await release.reports(reason, saying)
-                print(status["conditions"])
                 assert MARKED not in json.dumps(status)
         assert (await app.get())["spec"] == before["spec"]
 
@@ -183,19 +199,21 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
     rest = {"name": "rest", "clusterSelector": {}, "approval": "Manual"}
     for_third = {"clusterName": third.name, "values": {"own": True}}
 
-    async def steer(verb):
-        arguments = (verb, "fleethelmrelease/app", "-n", tenant.namespace)
+    async def steer(verb, *more):
+        arguments = (verb, "fleethelmrelease/app", *more, "-n", tenant.namespace)
         return (await fleet.kubefedctl("rollout", *arguments)).out
 
     async def is_at(number, phase):
         expected = {"status/release": number, "status/phase": phase}
         await fleet.host.has(ROLLOUTS, tenant.key("fleethelmrelease-app"), expected)
 
-    async with fleet.labelled({canary: {"stage": "canary"}, second: {"unread": None}}):
+    wanted, unwanted = {"app": "yes"}, {"app": None}
+    labels = {canary: wanted | {"stage": "canary"}, second: wanted | {"unread": None}}
+    async with fleet.labelled(labels | {third: unwanted}):
         release = await tenant.install(
             "app",
             {"repository": server.url, "name": "app"},
-            placement=on(canary, second),
+            placement={"clusterSelector": {"matchLabels": wanted}},
             values={"tag": "1", "extra": True},
             overrides=[for_third],
             rollout={"waves": [CANARY, rest]},
@@ -214,12 +232,10 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
         await still(has_not_built, 1)
 
         # A member comes, and goes with the object that only it has. Nobody approves that.
-        await release.edit(placement=on(*fleet.members))
-        await release.reports()
+        await fleet.label(third, wanted)
         await own.propagated(third)
         await web.propagated(*fleet.members)
-        await release.edit(placement=on(canary, second))
-        await release.reports()
+        await fleet.label(third, unwanted)
         await own.gone()
         await third.lacks(*web.copy)
         await is_at(1, "Complete")
@@ -229,9 +245,14 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
         await release.edit(values={"tag": "2", "extra": False}, overrides=[only_canary, for_third])
         await release.reports("Progressing", "wave rest needs")
         assert await holders(tenant, "extra") == [canary, second]
-        await steer("approve")
-        await release.reports()
-        assert await holders(tenant, "extra") == [canary]
+        # A member that was never probed holds its wave as a dead one does, and no removal.
+        async with ghost_in(tenant, wanted) as ghost:
+            await steer("approve")
+            await release.reports("Progressing", f"held by {ghost} until")
+            await second.lacks(*extra.copy)
+            await steer("skip", ghost)
+            assert f"{ghost} until it has been probed" in (await release.reports())["warnings"][0]
+            await extra.reports({canary: None, ghost: "WaitingForRender"})
 
         only_second = only_canary | {"clusterName": second.name}
         await release.edit(
@@ -250,7 +271,9 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
         await canary.has(*extra.copy)
 
         # A join does not bring back what was undone, and the older render was not for this member.
-        await release.edit(placement=on(*fleet.members))
+        await fleet.label(third, wanted)
+        await fleet.host.has(own.kind.federated, own.key)
+        await release.request()
         await release.reports("RolloutStopped", "release 3 is undone")
         behind = dict.fromkeys((canary, second), "WaitingForRollout")
         await web.reports(behind | {third: "WaitingForRender"})

@@ -62,6 +62,12 @@ def reporting(code):
             {"placement": on("a"), "retainReplicas": True},
             id="the member's own count is retained",
         ),
+        pytest.param(
+            {"placement": EVERYWHERE, "renderedFor": {"present": ["a"], "absent": ["b", "c"]}},
+            {"a": copy()},
+            {"placement": EVERYWHERE | on("a")},
+            id="a chart's object goes only where it was rendered",
+        ),
     ],
 )
 def test_base_spec(spec, copies, expected):
@@ -71,6 +77,7 @@ def test_base_spec(spec, copies, expected):
 @pytest.mark.parametrize(
     ("spec", "options", "cure"),
     [
+        ({"placement": on("a", "b"), "renderedFor": {"present": ["a"]}}, {}, "waits for a render"),
         ({"placement": on()}, {"status": reporting("RemovalHeld")}, "removals approve a"),
         ({"placement": on("b")}, {}, "delete the copy in a.*removals keep a"),
         ({"placement": on("a")}, {"namespace": None}, "needs a FederatedNamespace shop"),

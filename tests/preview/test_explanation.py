@@ -42,6 +42,16 @@ def explained(placement=ALL, limit=ALL, conditions=(READY,), status=DONE, **spec
             "spec.placement: clusters does not name it; clusterSelector is ignored beside it",
         ),
         ({"limit": {"clusters": []}}, False, "FederatedNamespace shop: clusters does not name it"),
+        (
+            {"renderedFor": {"present": [], "absent": ["east"]}},
+            False,
+            "spec.renderedFor: the chart does not make this object for it",
+        ),
+        (
+            {"renderedFor": {"present": ["west"]}},
+            True,
+            "spec.renderedFor: the chart has not been rendered for it",
+        ),
     ],
 )
 def test_reasons(given, selected, reason):

@@ -344,7 +344,8 @@ def _misnamed(against: Mapping[str, Placement], plan: Plan) -> Condition | None:
 
 def _last_copy(plan: Plan) -> Condition | None:
     why = "no member is selected, so no copy would be left; if that is meant, write `clusters: []`"
-    return None if plan.selected else Condition(HoldReason.LAST_COPY, why)
+    # A chart's object may well be for none of the members that are left.
+    return None if plan.selected or plan.wanted.dropped else Condition(HoldReason.LAST_COPY, why)
 
 
 def _some(loss: Loss, count: int) -> str:

@@ -369,26 +369,21 @@ class Rollouts(Feature):
         rollout = self.states.snapshot(key)
         if not (rollout and (newest := releases.newest(rollout.status))):
             return False
-        # Any other release need not be read, or wait for the host's lists.
-        if not any(b'"renderedFor"' in each for each in contents.values()):
+        changed = {name for name, _ in newest.objects.items() ^ releases.digests(contents).items()}
+        new = {name: orjson.loads(contents[name]) for name in changed & contents.keys()}
+        if not (new and all("renderedFor" in spec for spec in new.values())):
             return False
-        if not all(is_listed(self._types, name) for name in (*newest.objects, *contents)):
-            raise UnfinishedError("the objects of the release are not known yet")
         edits = []
-        for name in {
-            name for name, _ in newest.objects.items() ^ releases.digests(contents).items()
-        }:
+        for name in changed:
+            if not is_listed(self._types, name):
+                raise UnfinishedError("the objects of the release are not known yet")
             type_name, own = releases.referent(name)
-            if (propagator := self._types.get(type_name)) is None:
+            digest = newest.objects.get(name)
+            old = rollout.content(digest) if digest else None
+            if (propagator := self._types.get(type_name)) is None or (digest and not old):
                 return False
-            # A revision that is no longer stored reads as one that no chart has made.
-            stored = (
-                (rollout.content(newest.objects[name]) or b"{}") if name in newest.objects else None
-            )
-            before, after = (
-                read_revision(propagator.kind, own, orjson.loads(each)) if each else None
-                for each in (stored, contents.get(name))
-            )
+            before = read_revision(propagator.kind, own, orjson.loads(old)) if old else None
+            after = read_revision(propagator.kind, own, new[name]) if name in new else None
             if isinstance(before, Condition) or isinstance(after, Condition):
                 return False
             obj = propagator.store.items.get(own)
