@@ -141,6 +141,8 @@ async def test_enable_from_a_file(fleet, plane):
     assert result.code == 255
     assert "serves no type 'nothings'" in result.err
     kind = FederatedType.wrapping(replace(AUTOSCALERS.target, version="v1"), group, "v2")
+    assert await stored(fleet, kind) == [None, None]
+    await fleet.kubefedctl("enable", "-f", "-", stdin=good)
     config = await fleet.host.has(TYPE_CONFIGS, system(kind.name), RUNNING)
     assert FederatedType.read(config) == kind
 
@@ -179,14 +181,14 @@ async def test_names_that_collide_need_another_group(fleet, plane):
     with pytest.raises(KubeFedError, match=f"ambiguous; use one of .*{twin.name}"):
         await enable(plane, EnableRequest("gadgets"))
     with pytest.raises(KubeFedError, match=f"is used by {GADGETS.name}; pass --federated-group"):
-        await enable(plane, EnableRequest(twin.name))
+        await enable(plane, EnableRequest(twin.name, federated_group=names.TYPES_GROUP))
     with pytest.raises(KubeFedError, match=r"fdeploy is taken by .*; pass --federated-group"):
-        await enable(plane, EnableRequest("decoys"))
+        await enable(plane, EnableRequest("decoys", federated_group=names.TYPES_GROUP))
     assert await stored(fleet, FederatedType.wrapping(namesake)) == [None, None]
 
     await disable(plane, GADGETS.name)
     with pytest.raises(KubeFedError, match=f"was made for {GADGETS.name}"):
-        await enable(plane, EnableRequest(twin.name))
+        await enable(plane, EnableRequest(twin.name, federated_group=names.TYPES_GROUP))
     with pytest.raises(KubeFedError, match=f"was made for {GADGETS.name}"):
         await disable(plane, twin.name, delete_crd=True)
     with pytest.raises(KubeFedError, match="has version v1beta1, not just v2"):

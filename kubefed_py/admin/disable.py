@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from kubefed_py.admin.enable import wrapped_by
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType
-from kubefed_py.controlplane.catalog import configured_types
+from kubefed_py.controlplane.catalog import configured_types, wrapping_types
+from kubefed_py.controlplane.enabling import wrapped_by
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.discovery import discover, resolve
@@ -71,9 +71,11 @@ async def _config_name(
     """Return the name of the FederatedTypeConfig for any name of a kind."""
     served = await discover(plane.client)
     if not any(each.answers_to(name) for each in served):
-        # The host may have lost the target's CRD.
-        found = [k.name for k in kinds if name in (k.target.plural, k.target.kind.lower())]
-        if len(found) == 1:
+        # Only members may serve the target.
+        found = [kind.name for kind in wrapping_types(kinds, served, name)]
+        if len(found) > 1:
+            raise KubeFedError(f"the type {name!r} is ambiguous; use one of {', '.join(found)}")
+        if found:
             return found[0]
         if "." in name:
             return name

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kubefed_py.admin.enable import EnableRequest, enable
+from kubefed_py.admin import enable
 from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType
@@ -33,6 +33,8 @@ class FederateRequest:
     skip: Sequence[str] = ()
     """Types and groups to leave out of the contents."""
     with_dependencies: bool = False
+    placement: Json | None = None
+    """Of the objects that are new. The default is every member."""
 
 
 class Wrapped(NamedTuple):
@@ -45,12 +47,19 @@ class Wrapped(NamedTuple):
     stored: Json | None
     """The federated object that the host already has."""
 
+    def of(self, kind: FederatedType) -> "Wrapped":
+        """Return it as an object of the type that was enabled, whose group may be another."""
+        if kind.federated == self.kind.federated:
+            return self
+        manifest = self.manifest | {"apiVersion": kind.federated.api_version}
+        return self._replace(kind=kind, manifest=manifest)
+
 
 async def prepare(plane: ControlPlane, request: FederateRequest) -> list[Wrapped]:
     """Return the federated objects to store. Of one that exists, only the template differs."""
     configs = await _type_configs(plane)
-    reader = _HostReader(plane, await discover(plane.client), configs)
-    target = reader.kind(resolve(reader.served, request.type).resource).target
+    reader = _HostReader(plane, await discover(plane.client), configs, request.placement)
+    target = reader.readable(resolve(reader.served, request.type).resource)
     if request.contents and target.name != NAMESPACES_TYPE:
         raise KubeFedError("--contents is only for a namespace; drop it")
     if reader.is_of_federation(target):
@@ -95,8 +104,10 @@ async def federate(
     failures = []
     for name, kind in missing.items():
         try:
-            for line in await enable(plane, EnableRequest(name, kind.target.version)):
+            [checked] = await enable.check(plane, [enable.EnableRequest(name, kind.target.version)])
+            for line in await enable.write(plane, checked):
                 plane.report(line)
+            wrapped = [each.of(checked.kind) if each.kind == kind else each for each in wrapped]
         except KubeFedError as error:
             failures.append(f"{name} was not enabled, so none was federated: {error}")
             wrapped = [each for each in wrapped if each.kind != kind]
@@ -161,14 +172,20 @@ class _HostReader:
     plane: ControlPlane
     served: list[Served]
     configs: dict[str, Json]
+    placement: Json | None
 
     async def wrap(self, target: Resource, obj: Json, *, is_dependency: bool = False) -> Wrapped:
         """Return `obj` as a federated object, merged with the one that the host has."""
         kind = self.kind(target)
         subject = f"{target.kind} {Key.of(obj)}"
-        manifest = wrap(kind, obj, lambda text: self.plane.report(f"warning: {subject} {text}"))
+        manifest = wrap(
+            kind, obj, lambda text: self.plane.report(f"warning: {subject} {text}"), self.placement
+        )
+        if target.version != kind.target.version:
+            manifest["spec"]["template"]["apiVersion"] = target.api_version
         stored = None
-        if any(each.resource == kind.federated for each in self.served):
+        is_anothers = target.name not in self.configs and self._is_wrapper(kind.federated)
+        if not is_anothers and any(each.resource == kind.federated for each in self.served):
             stored = await self.plane.client.find(kind.federated, Key.of(manifest))
         if stored:
             # On a host that is a member too, a copy holds that member's overrides.
@@ -180,8 +197,11 @@ class _HostReader:
 
     def is_of_federation(self, resource: Resource) -> bool:
         """Whether the kind is one of ours, or a Federated* one."""
+        return names.is_our_group(resource.group) or self._is_wrapper(resource)
+
+    def _is_wrapper(self, resource: Resource) -> bool:
         wrappers = (dig(config, "spec", "federatedType") for config in self.configs.values())
-        return names.is_our_group(resource.group) or any(
+        return any(
             (dig(each, "group"), dig(each, "kind")) == (resource.group, resource.kind)
             for each in wrappers
         )
@@ -192,7 +212,7 @@ class _HostReader:
             if not any(_is_named(each, name) for each in self.served):
                 self.plane.report(f"warning: --skip-api-resources: no type or group is {name!r}")
         targets = [
-            self.kind(each.resource).target
+            self.readable(each.resource)
             for each in self.served
             if self._is_content(each) and not any(_is_named(each, name) for name in skip)
         ]
@@ -224,6 +244,11 @@ class _HostReader:
                 elif obj and self._accepts(obj):
                     walked.append((target, obj))
         return walked[len(found) :]
+
+    def readable(self, resource: Resource) -> Resource:
+        """Return the kind in the version that members get, if the host serves that one too."""
+        target = self.kind(resource).target
+        return target if any(each.resource == target for each in self.served) else resource
 
     def kind(self, resource: Resource) -> FederatedType:
         """Return the type. Its target has the version that members get, as no template says."""

@@ -1,9 +1,13 @@
 """Names that live in users' clusters. None of them may ever change."""
 
 SYSTEM_NAMESPACE = "kube-federation-system"
+BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public")
 CONFIG_NAME = "kubefed"
 CORE_GROUP = "core.kubefed.io"
 TYPES_GROUP = "types.kubefed.io"
+# A kind whose Federated* names are taken in one of these gets the next. The list is short and
+# fixed, because RBAC must name each group.
+TYPES_GROUPS = (TYPES_GROUP, "types2.kubefed.io", "types3.kubefed.io", "types4.kubefed.io")
 VERSION = "v1beta1"
 FLEET_GROUP = "fleet.kubefed.io"
 FLEET_VERSION = "v1alpha1"

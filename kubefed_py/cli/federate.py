@@ -1,12 +1,17 @@
 """`federate` and `convert`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kubefed_py.cli import files, options, output
 from kubefed_py.cli.options import Commands, HostOptions
-from kubefed_py.errors import KubeFedError
+from kubefed_py.errors import KubeFedError, some_of
+
+if TYPE_CHECKING:
+    from kubefed_py.federate.files import FileOptions
+    from kubefed_py.manifests.reader import Manifests
+    from kubefed_py.objects import Json
 
 app = Commands()
 
@@ -45,22 +50,34 @@ def federate(
         bool,
         typer.Option("--overwrite", help="If it is federated already, replace only its template."),
     ] = False,
+    clusters: Annotated[
+        list[str] | None, typer.Option(help="Place it on these members: a,b,...")
+    ] = None,
+    cluster_selector: Annotated[
+        str | None, typer.Option(help="Place it on the members that match, as in region=eu.")
+    ] = None,
     filenames: files.Filenames = None,
     recursive: files.Recursive = False,
 ) -> None:
-    """Wrap an object on the host, or those in files, so that every member gets it."""
+    """Wrap an object on the host, or those in files, so that members get it."""
+    from kubefed_py.federate.placement import placement_from
+
+    placement = placement_from(_split(clusters) if clusters else None, cluster_selector)
     if filenames:
-        from kubefed_py.federate.files import federate_files
+        from kubefed_py.federate.files import FileOptions
 
         if type_name is not None:
             raise KubeFedError("-f takes no TYPE or NAME; repeat -f for each file")
         if overwrite:
-            raise KubeFedError("-f only prints, and asks no host; drop --overwrite")
-        if enable_type or contents or skip:
-            output.warn("-f only prints what is in the files; -t, -c and -s are ignored")
+            raise KubeFedError("-f only prints; drop --overwrite")
+        if contents or skip:
+            output.warn("-f only prints what is in the files; -c and -s are ignored")
+        flags = FileOptions(namespace, placement, with_dependencies)
         manifests = files.read(filenames, recursive)
-        wrapped = federate_files(manifests, namespace, with_dependencies=with_dependencies)
-        output.dump_objects(wrapped, form)
+        with files.reported_on_failure(manifests):
+            wrapped = _federate_files(host, manifests, flags, enable_types=enable_type)
+        if not manifests.errors:  # half an application is worse than none
+            output.dump_objects(wrapped, form)
         files.finish(manifests)
         return
 
@@ -72,13 +89,48 @@ def federate(
         raise KubeFedError("give a TYPE and a NAME, or files with -f")
     if form and enable_type:
         raise KubeFedError("--enable-type writes and --output only prints; pass one of them")
-    skipped = [part.strip() for each in skip or [] for part in each.split(",") if part.strip()]
-    request = live.FederateRequest(type_name, name, namespace, contents, skipped, with_dependencies)
+    request = live.FederateRequest(
+        type_name, name, namespace, contents, _split(skip), with_dependencies, placement
+    )
     if form:
         prepared = host.run(live.prepare, request)
         output.dump_objects([each.manifest for each in prepared], form)
     else:
         host.run(live.federate, request, enable_types=enable_type, overwrite=overwrite)
+
+
+def _federate_files(
+    host: HostOptions, manifests: "Manifests", flags: "FileOptions", *, enable_types: bool
+) -> "list[Json]":
+    """Return the files' federated objects: for the host, or for any host if none answers."""
+    from kubefed_py.admin.federate_files import NoHostError, federate_for_host
+    from kubefed_py.controlplane.plane import ControlPlane
+    from kubefed_py.federate import namespaces
+    from kubefed_py.federate.files import federate_files
+
+    is_connected = False
+
+    async def for_host(plane: ControlPlane) -> "list[Json]":
+        nonlocal is_connected
+        is_connected = True
+        return await federate_for_host(plane, manifests, flags, enable_types=enable_types)
+
+    try:
+        return host.run(for_host)
+    except KubeFedError as error:
+        if enable_types or (is_connected and not isinstance(error, NoHostError)):
+            raise
+        objects = federate_files(manifests, flags)
+        if (named := namespaces.named_in(objects)) and not manifests.errors:
+            output.warn(
+                f"no host was asked ({error}), so the output adds no namespace; "
+                f"it needs {some_of(named)} to exist there, and to be federated"
+            )
+        return namespaces.namespaces_first(objects)
+
+
+def _split(values: list[str] | None) -> list[str]:
+    return [part.strip() for each in values or [] for part in each.split(",") if part.strip()]
 
 
 @app.command()

@@ -1,13 +1,12 @@
 """`enable` and `disable`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from kubefed_py.api.names import TYPES_GROUP, VERSION
 from kubefed_py.cli import files, options, output
 from kubefed_py.cli.options import Commands, HostOptions
-from kubefed_py.cli.running import FAILURE
 from kubefed_py.errors import KubeFedError
 
 app = Commands()
@@ -18,16 +17,16 @@ _TYPE = "A plural, singular, kind, short name or plural.group."
 @app.host_command(with_dry_run=True)
 def enable(
     host: HostOptions,
-    name: Annotated[str | None, typer.Argument(metavar="[TYPE]", help=_TYPE)] = None,
+    types: Annotated[list[str] | None, typer.Argument(metavar="[TYPE]...", help=_TYPE)] = None,
     version: Annotated[
         str | None, typer.Option(help="The kind's version, if not the preferred one.")
     ] = None,
     federated_group: Annotated[
-        str, typer.Option(help="The Federated* kind's group.")
-    ] = TYPES_GROUP,
+        str | None, typer.Option(help="The Federated* kind's group, if not types.kubefed.io.")
+    ] = None,
     federated_version: Annotated[
-        str, typer.Option(help="The Federated* kind's version.")
-    ] = VERSION,
+        str | None, typer.Option(help="The Federated* kind's version, if not v1beta1.")
+    ] = None,
     form: Annotated[
         output.Format | None,
         options.output_flag("Print the FederatedTypeConfig and CRD; write nothing."),
@@ -35,26 +34,24 @@ def enable(
     filenames: files.Filenames = None,
     recursive: files.Recursive = False,
 ) -> None:
-    """Let a kind be federated: create its Federated* CRD and FederatedTypeConfig."""
-    if bool(name) == bool(filenames):
+    """Let kinds be federated: create a Federated* CRD and a FederatedTypeConfig for each."""
+    if bool(types) == bool(filenames):
         raise KubeFedError("give either a TYPE or --filename")
     from kubefed_py.admin import enable
+    from kubefed_py.controlplane.targets import Definition
 
-    flags = enable.EnableRequest(name or "", version, federated_group, federated_version)
-    requests = [flags]
+    flags = enable.EnableRequest("", version, federated_group, federated_version)
+    requests = [replace(flags, name=name) for name in types or ()]
+    definitions: list[Definition] = []
     if filenames:
         manifests = files.read(filenames, recursive)
-        requests = enable.read_directives(manifests, flags)
+        requests, definitions = enable.read_requests(manifests, flags)
         files.finish(manifests)
     if form:
-        output.dump_objects(host.run(enable.manifests, requests), form)
+        output.dump_objects(host.run(enable.manifests, requests, definitions), form)
         return
-    lines, errors = host.run(enable.enable_all, requests)
-    for line in lines:
+    for line in host.run(enable.enable, *requests, definitions=definitions):
         output.say(line)
-    for error in errors:
-        output.note(f"error: {error}")
-    raise typer.Exit(FAILURE if errors else 0)
 
 
 @app.host_command(with_dry_run=True)

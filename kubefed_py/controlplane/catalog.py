@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubefed_py.api.model import InvalidError
-from kubefed_py.api.names import CORE_GROUP, FLEET_GROUP, TYPES_GROUP
+from kubefed_py.api.names import CORE_GROUP, FLEET_GROUP, TYPES_GROUPS
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
@@ -34,11 +34,28 @@ def apparent_types(served: list[Served]) -> list[FederatedType]:
     types = []
     for resource in filter(_is_wrapper, resources):
         name = resource.plural.removeprefix("federated"), resource.kind.removeprefix("Federated")
-        if name in by_name:
+        if name in by_name and resource.group not in TYPES_GROUPS[1:]:
             types.append(FederatedType(by_name[name], resource))
-        elif resource.group == TYPES_GROUP:  # only members serve its target
+        elif resource.group in TYPES_GROUPS:  # only members serve its target, or a namesake is here
             types.append(FederatedType(resource, resource))
     return types
+
+
+def wrapping_types(
+    types: Iterable[FederatedType], served: list[Served], name: str
+) -> list[FederatedType]:
+    """Return the types whose target has this name, whether or not the host serves the target."""
+    word, _, group = name.lower().partition(".")
+    named = {each.resource.name for each in served if each.answers_to(name)}
+    short_names = {each.resource.name: each.short_names for each in served}
+
+    def has_name(kind: FederatedType) -> bool:
+        own = {kind.target.plural, kind.target.kind.lower()}
+        own |= {each.removeprefix("federated") for each in own if kind.target == kind.federated}
+        own |= {each.removeprefix("f") for each in short_names.get(kind.federated.name, ())}
+        return word in own and group in ("", kind.target.group)
+
+    return [kind for kind in types if kind.name in named or has_name(kind)]
 
 
 def _is_wrapper(resource: Resource) -> bool:
@@ -82,9 +99,9 @@ class Catalog:
     def find(self, name: str) -> FederatedType:
         """Return the enabled type for any name of a Federated* kind, or of the kind it wraps."""
         named = {each.resource.name for each in self.served if each.answers_to(name)}
-        for side in ("federated", "target"):
-            found = [kind for kind in self.installed() if getattr(kind, side).name in named]
-            found = [kind for kind in found if not getattr(kind, side).group] or found
+        wrappers = [kind for kind in self.installed() if kind.federated.name in named]
+        wrapping = wrapping_types(self.installed(), self.served, name)
+        for found in (wrappers, [kind for kind in wrapping if not kind.target.group] or wrapping):
             if len(found) > 1:
                 choices = ", ".join(kind.federated.name for kind in found)
                 raise KubeFedError(f"the type {name!r} is ambiguous; use one of {choices}")

@@ -1,18 +1,22 @@
 """The first half of a run: from a delivery's source to its federated objects."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
 from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.controlplane.enabling import Enabling
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
+from kubefed_py.delivery.apply.enabling import TypeEnabler
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import Builder, SourceRevision
 from kubefed_py.delivery.inputs import Inputs
 from kubefed_py.delivery.models import DeliverySpec, Git, SourceReference
+from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.source.git import Repository
+from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.objects import Json, Key
 
 Spec = TypeVar("Spec", bound=DeliverySpec, covariant=True)
@@ -28,10 +32,13 @@ class Loader(ABC, Generic[Spec]):
     types: Collection[FederatedType]
     rollout: Key
     """The key that its FleetRollout has, if it has one."""
+    enabler: TypeEnabler
     secrets: list[str] = field(default_factory=list, repr=False)
     """The values that no message may quote. `load` adds each as soon as it is known."""
     warnings: list[str] = field(default_factory=list)
     """What `load` has to say in `status.warnings`."""
+    new_types: list[Enabling] = field(default_factory=list)
+    """The types that `load` has presumed. They must be enabled before its objects are written."""
 
     @abstractmethod
     async def resolve(self) -> SourceRevision:
@@ -56,9 +63,19 @@ class Loader(ABC, Generic[Spec]):
         repository = Repository(git, credentials, f"{where}.git")
         return await self.builder.resolve(self.inputs.owner, repository, self.spec.timeout_seconds)
 
-    def _compiler(self, placement: Json | None) -> Compiler:
+    def federated_namespace(self, name: str, placement: Json | None) -> Objects:
+        """Return the FederatedNamespace that a bare Namespace in the build would give."""
+        built = Built(NAMESPACES.manifest(Key("", name)), [], [], [], [])
+        return self._compiler_of(self.types, placement).compile([built])
+
+    async def _compiler(self, build: Sequence[Built], placement: Json | None) -> Compiler:
+        """Return the compiler for a build. It also knows the types that the run may enable."""
+        self.new_types[:] = await self.enabler.plan(self.types, [each.obj for each in build])
+        return self._compiler_of([*self.types, *(each.kind for each in self.new_types)], placement)
+
+    def _compiler_of(self, types: Collection[FederatedType], placement: Json | None) -> Compiler:
         return Compiler(
-            partial(enabled_type, self.types),
+            partial(enabled_type, types),
             placement,
             self.inputs.owner,
             released_by=str(self.rollout) if self.spec.rollout else None,

@@ -17,8 +17,10 @@ from kubefed_py.controllers.host import Host
 from kubefed_py.delivery import results
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.compiling import enabled_type
+from kubefed_py.delivery.apply.enabling import TypeEnabler, names_of
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.listings import Listings
+from kubefed_py.delivery.apply.namespaces import NamespaceNeeds, NamespacePlanner
 from kubefed_py.delivery.apply.rollout import RolloutClient
 from kubefed_py.delivery.apply.transfers import Transfers
 from kubefed_py.delivery.apply.writer import ChangeSet, HostWriter
@@ -36,6 +38,7 @@ from kubefed_py.delivery.models import (
     DeliverySpec,
     HealthCheckReference,
     LifecycleSpec,
+    NotYetError,
     RunReason,
     StepError,
     failing_as,
@@ -53,6 +56,7 @@ from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.state import DeliveryState
 from kubefed_py.features.rollout.controller import Rollouts
 from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.plan.placement import Member
 from kubefed_py.redact import masked
 
 
@@ -118,6 +122,7 @@ class Reconciliation:
         self._writer = HostWriter(
             host, client, self._key, self.disposable, listings.types, context.transfers, listings
         )
+        self._enabler = TypeEnabler(host, client)
         self._rollout = RolloutClient(context.rollouts, obj, self._writer)
         self.state = DeliveryState(self._writer, obj, checked)
         other = partial(Reconciliation, context)
@@ -131,11 +136,17 @@ class Reconciliation:
         source = await loader.resolve()
         await self._inputs.check_dependencies(spec.depends_on or [], source.revision)
         await self._report_attempt(source.revision)
-        built = await loader.load(source, await loader.placement())
+        placement = await loader.placement()
+        built = await loader.load(source, placement)
+        namespaces = await self._namespace_needs(loader, built, placement)
+        built = namespaces.built
+        loader.warnings.extend(namespaces.warnings)
         self.state.set_warnings([masked(each, self._secrets) for each in loader.warnings])
         if isinstance(spec, KustomizationSpec) and spec.post_build is None:
             await self._check_member_variables(built)
-        return await self._write(spec, source.revision, built, earlier)
+        if loader.new_types:
+            await self._enable(loader, built)
+        return await self._write(spec, source.revision, built, earlier, namespaces.shared)
 
     async def follow_up(self, run: WrittenRun) -> RunResult:
         """Take a written run further, and return how it stands."""
@@ -221,10 +232,38 @@ class Reconciliation:
         types, rollout = self._writer.types, self._rollout.key
         if isinstance(spec, HelmReleaseSpec):
             return HelmReleaseLoader(
-                inputs, builder, spec, types, rollout, members=self._context.members
+                inputs, builder, spec, types, rollout, self._enabler, members=self._context.members
             )
         assert isinstance(spec, KustomizationSpec)
-        return KustomizationLoader(inputs, builder, spec, types, rollout)
+        return KustomizationLoader(inputs, builder, spec, types, rollout, self._enabler)
+
+    async def _namespace_needs(
+        self, loader: Loader[DeliverySpec], built: Objects, placement: Json | None
+    ) -> NamespaceNeeds:
+        """Return what to do about the namespaces that the build uses, and does not declare."""
+        spec, writer = loader.spec, self._writer
+        if self._host.served_namespace:  # it needs no FederatedNamespace
+            return NamespaceNeeds(built)
+
+        async def members() -> list[Member]:
+            return [Member(each.name, each.labels) for each in await self._context.members()]
+
+        planner = NamespacePlanner(
+            writer.client, writer.types, self._host.system_namespace, members
+        )
+        with failing_as(RunReason.RECONCILIATION_FAILED):
+            release = None
+            if isinstance(spec, HelmReleaseSpec):
+                name = spec.release(self._key.key).namespace
+                release = loader.federated_namespace(name, placement)
+            return await planner.plan(built, placement, release)
+
+    async def _enable(self, loader: Loader[DeliverySpec], built: Objects) -> None:
+        """Enable the new types if the host takes the other objects, and ask for another run."""
+        writer = self._writer
+        await writer.dry_run({a: obj for a, obj in built.items() if a.type_in(writer.types)})
+        await self._enabler.enable(loader.new_types)
+        raise NotYetError(RunReason.PROGRESSING, f"enabling {names_of(loader.new_types)}")
 
     async def _report_attempt(self, revision: str) -> None:
         """Say that a build has begun, unless status is already about this revision and spec."""
@@ -250,7 +289,12 @@ class Reconciliation:
             raise StepError(RunReason.BUILD_FAILED, member_variables.needs_post_build(literal))
 
     async def _write(
-        self, spec: DeliverySpec, revision: str, built: Objects, earlier: WrittenRun | None
+        self,
+        spec: DeliverySpec,
+        revision: str,
+        built: Objects,
+        earlier: WrittenRun | None,
+        shared: Objects,
     ) -> WrittenRun:
         """Write the objects on the host, and return what is left to wait for."""
         named = [] if spec.wait else list(map(self._address_of, spec.health_checks or []))
@@ -263,6 +307,7 @@ class Reconciliation:
             )
         if spec.rollout:
             await self._rollout.record_what_runs(spec.rollout, self.state.inventory)
+        await self._writer.create_unowned(shared)
         stored = await self._apply(changes)
         is_repeat = earlier and earlier.generation == self.state.generation and not changes.changing
         return WrittenRun(

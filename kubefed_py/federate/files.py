@@ -1,8 +1,13 @@
-"""Federating the objects in files, with no cluster to ask."""
+"""Federating the objects in files."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from kubefed_py.api import names
 from kubefed_py.api.defaults import DEFAULT_TYPES
-from kubefed_py.api.model import FieldError, Problem, check_namespace
+from kubefed_py.api.model import FieldError, InvalidError, Problem, check_namespace
+from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.federate import offline_types, wrapping
 from kubefed_py.federate.references import references
 from kubefed_py.federate.upgrade import refuse_old_group
@@ -13,15 +18,40 @@ from kubefed_py.objects import Json, dig, group_of
 _DEFAULT_TARGETS = {kind.target.kind: kind.target for kind in DEFAULT_TYPES}
 
 
+@dataclass(frozen=True)
+class FileOptions:
+    """The flags of `federate -f`."""
+
+    namespace: str | None = None
+    """For objects that name none."""
+    placement: Json = field(default_factory=wrapping.everywhere)
+    with_dependencies: bool = False
+
+    def __post_init__(self) -> None:
+        if self.namespace:
+            check_namespace(self.namespace, "--namespace")
+
+
+def to_wrap(objects: Iterable[Json]) -> list[Json]:
+    """Return the objects that are valid, and are neither skipped nor federated already."""
+    found = []
+    for obj in objects:
+        with suppress(InvalidError):
+            wrapping.check_metadata(obj)
+            refuse_old_group(_group_served(obj))
+            if not (_is_of_federation(obj) or wrapping.reason_to_skip(obj)):
+                found.append(obj)
+    return found
+
+
 def federate_files(
-    manifests: Manifests, namespace: str | None = None, *, with_dependencies: bool = False
+    manifests: Manifests, options: FileOptions, types: Collection[FederatedType] = ()
 ) -> list[Json]:
     """Return a federated object for each document, and add errors to `manifests`.
 
-    `namespace` is for objects that name none.
+    A kind that is not among a host's `types` gets the type that a new host would give it.
     """
-    if namespace:
-        check_namespace(namespace, "--namespace")
+    namespace, with_dependencies = options.namespace, options.with_dependencies
     objects = [document.obj for document in manifests.documents]
     present = {_identity(obj["kind"], obj, namespace) for obj in objects}
     cluster_scoped = offline_types.cluster_scoped_kinds(objects)
@@ -32,8 +62,12 @@ def federate_files(
         if _is_of_federation(obj):
             warn("is left as it is: it already belongs to KubeFed's API")
             return [obj]
-        _check_version(obj, warn)
-        kind = offline_types.guess_type(obj["apiVersion"], obj["kind"], cluster_scoped)
+        known = offline_types.type_among(types, obj)
+        if known is None:
+            _check_version(obj, warn)
+        kind = known or offline_types.guess_type(obj["apiVersion"], obj["kind"], cluster_scoped)
+        if known is None and any(each.federated.name == kind.federated.name for each in types):
+            raise FieldError("kind", f"another kind has {kind.federated.name}; pass --enable-type")
         reason = wrapping.reason_to_skip(obj)
         if _identity(kind.federated.kind, obj, namespace) in present:
             reason = f"the files already hold its {kind.federated.kind}"
@@ -48,8 +82,8 @@ def federate_files(
             forms = {(f"{prefix}{needed.kind}", ns, needed.name) for prefix in ("", "Federated")}
             if not needed.optional and not forms & present:
                 warn(f"needs {needed.kind} {needed.name}, which is not in the files; add it")
-        wrapped = wrapping.wrap(kind, obj, warn)
-        if wrapping.needs_its_version(obj):
+        wrapped = wrapping.wrap(kind, obj, warn, options.placement)
+        if wrapping.needs_its_version(obj) or _is_another_version(kind, obj, warn):
             template = wrapped["spec"]["template"]
             wrapped["spec"]["template"] = {"apiVersion": obj["apiVersion"], **template}
         return [wrapped]
@@ -84,9 +118,17 @@ def _check_version(obj: Json, warn: Warn) -> None:
         return
     clash = f"a Federated{usual.kind} makes copies in {usual.api_version}"
     if group_of(obj) not in (usual.group, "extensions"):
-        cure = "enable this type with its own --federated-group, and federate the live object"
+        cure = "pass --enable-type, which gives this kind a group of its own"
         raise FieldError("apiVersion", f"{clash}; {cure}")
     warn(Problem.at(("apiVersion",), f"{clash}; check that the fields suit that version"))
+
+
+def _is_another_version(kind: FederatedType, obj: Json, warn: Warn) -> bool:
+    """Whether the object must keep its version. A default type's older ones are served nowhere."""
+    if kind.target not in _DEFAULT_TARGETS.values():
+        return str(obj["apiVersion"]) != kind.target.api_version
+    _check_version(obj, warn)
+    return False
 
 
 def _placed_in(namespace: str, obj: Json) -> Json:

@@ -1,10 +1,16 @@
 """Guessing a kind's version, scope and federated type, when there is no server to ask."""
 
+import re
+from collections import defaultdict
 from collections.abc import Container, Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
-from kubefed_py.api.model import FieldError
+from kubefed_py.api import names
+from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.api.typeconfig import FederatedType, plural_of
-from kubefed_py.objects import Json, Resource, dig
+from kubefed_py.federate.wrapping import check_identity
+from kubefed_py.objects import Json, Resource, dig, group_of, version_of
 
 _CLUSTER_SCOPED = {
     "": "Namespace Node PersistentVolume ComponentStatus",
@@ -50,6 +56,67 @@ _BUILT_IN = {
     "storage.k8s.io/v1": "CSIDriver StorageClass VolumeAttributesClass",
 }
 _API_VERSIONS = {kind: version for version, kinds in _BUILT_IN.items() for kind in kinds.split()}
+_VERSION = re.compile(r"v([0-9]{1,9})(?:(alpha|beta)([0-9]{1,9}))?")
+
+
+class WrappedKind(NamedTuple):
+    """A kind that members are to receive, as a manifest names it."""
+
+    group: str
+    kind: str
+    version: str | None = None
+
+    @classmethod
+    def of(cls, obj: Json) -> "WrappedKind":
+        """Return the kind of a plain manifest, or the one that a federated object wraps."""
+        if group_of(obj) not in names.TYPES_GROUPS:
+            return cls(group_of(obj), obj["kind"], version_of(obj))
+        try:
+            target = guess_federated_type(obj).target
+        except FieldError:
+            return cls("", obj["kind"].removeprefix("Federated"))
+        return cls(target.group, target.kind, target.version)
+
+    @property
+    def name(self) -> str:
+        """What `enable` takes for it."""
+        return f"{self.kind.lower()}.{self.group}" if self.group else self.kind.lower()
+
+
+def type_among(types: Iterable[FederatedType], obj: Json) -> FederatedType | None:
+    """Return the type that wraps `obj`, or of which it is a federated object."""
+    wanted = group_of(obj), obj["kind"]
+    for each in types:
+        if wanted in ((side.group, side.kind) for side in (each.target, each.federated)):
+            return each
+    return None
+
+
+def kinds_lacking(types: Iterable[FederatedType], objects: Iterable[Json]) -> list[WrappedKind]:
+    """Return the kinds of the valid objects that no type wraps, each in the best version used.
+
+    Members must serve that version anyway.
+    """
+    types = list(types)
+    versions: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for obj in objects:
+        with suppress(InvalidError):
+            check_identity(obj)
+            group, kind, version = WrappedKind.of(obj)
+            if not (type_among(types, obj) or names.is_our_group(group)):
+                versions[group, kind] |= {version} if version else set()
+    return [WrappedKind(*kind, *by_priority(used)[:1]) for kind, used in sorted(versions.items())]
+
+
+def by_priority(versions: Iterable[str]) -> list[str]:
+    """Return API versions as Kubernetes ranks them: v2, v1, v2beta1, v1alpha1, and the rest."""
+
+    def rank(version: str) -> tuple[int, int, int, str]:
+        if not (found := _VERSION.fullmatch(version)):
+            return 3, 0, 0, version
+        return (None, "beta", "alpha").index(found[2]), -int(found[1]), -int(found[3] or 0), ""
+
+    return sorted(versions, key=rank)
 
 
 def is_cluster_scoped(kind: str, group: str | None = None) -> bool:

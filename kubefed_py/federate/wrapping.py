@@ -100,8 +100,15 @@ def _is_helm_record(metadata: Json) -> bool:
     return bool(is_helms and metadata["name"].startswith("sh.helm.release."))
 
 
-def wrap(kind: FederatedType, obj: Json, warn: Callable[[str], None]) -> Json:
-    """Return the federated object that places `obj` on every member. `warn` hears of guesses."""
+def everywhere() -> Json:
+    """Return the placement on every member."""
+    return {"clusterSelector": {"matchLabels": {}}}
+
+
+def wrap(
+    kind: FederatedType, obj: Json, warn: Callable[[str], None], placement: Json | None = None
+) -> Json:
+    """Return `obj` as a federated object, by default on every member. `warn` hears of guesses."""
     name = obj["metadata"]["name"]
     namespace = name if kind.is_namespace else obj["metadata"].get("namespace")
     metadata = {"name": name}
@@ -113,7 +120,7 @@ def wrap(kind: FederatedType, obj: Json, warn: Callable[[str], None]) -> Json:
         "metadata": metadata,
         "spec": {
             "template": _template(obj, warn),
-            "placement": {"clusterSelector": {"matchLabels": {}}},
+            "placement": copy.deepcopy(placement) or everywhere(),
         },
     }
 

@@ -47,6 +47,8 @@ if TYPE_CHECKING:
 
 _TERMINATING = Outcome(Code.WAITING_FOR_REMOVAL, "the copy is terminating")
 _ORPHANING = Outcome(Code.WAITING_FOR_REMOVAL, "its copy is kept, and has yet to lose our label")
+_UNDEFINED = Outcome(Code.WAITING_FOR_DEPENDENCY, "waits until its CRD is established there")
+_DEFINITION_RECHECK = 0.1
 _NOT_JUDGED = progressing("Progressing", "has yet to be judged by the new spec.health")
 
 
@@ -138,6 +140,8 @@ class CopyReconciler:
             is_unserved = isinstance(error, TypeNotServedError)
             if is_unserved and isinstance(intent, Remove) and not self.holds(key):
                 return DONE
+            if is_unserved and self.session.expects_definition(self.desired.kind.name):
+                return _UNDEFINED
             return failures.of_watch(self._writer.target, error)
         if not self.cache.synced.is_set():
             return NOT_SYNCED
@@ -346,6 +350,8 @@ class CopyReconciler:
         if key not in self._seen and grace and self.session.expects_namespace(key.namespace):
             self.session.wake_with_namespace(self, key)
             return RequeueAfter(grace)
+        if self.session.is_writing_definition(self.desired.kind.name):
+            return RequeueAfter(_DEFINITION_RECHECK)  # the copy may need a new field or version
         if attempt.conflict and (pause := attempt.conflict.pause(now)):
             message = conflicts.backoff_message(self._seen.get(key), attempt.autoscaler)
             attempt.outcome = Outcome(Code.FIELD_CONFLICT, message)

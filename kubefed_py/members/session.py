@@ -3,28 +3,32 @@
 import asyncio
 import time
 from collections import defaultdict
+from contextlib import suppress
 from typing import Protocol
 
 from kubefed_py.api import names
+from kubefed_py.api.crds import CRDS
 from kubefed_py.api.model import seconds
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE
 from kubefed_py.kube.client import Client
+from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.informer import Informer
-from kubefed_py.kube.tasks import Tasks
+from kubefed_py.kube.tasks import Tasks, poll
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.members.autoscalers import AutoscalerWatch
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.lookups import HealthLookups
 from kubefed_py.members.reconciler import CopyReconciler
 from kubefed_py.members.writer import CopyWriter
-from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.objects import Json, Key, Resource, maps_in
 from kubefed_py.plan.data import CopyId
-from kubefed_py.plan.planner import Apply
+from kubefed_py.plan.planner import Apply, Hold
 from kubefed_py.status.outcome import Awaiting, Outcome
 
 CONCURRENT_WRITES = 24
 _RECENTLY = 1.0
+_ESTABLISH_TIMEOUT = 15.0
 
 _Item = tuple[CopyReconciler, Key]
 
@@ -67,6 +71,7 @@ class Session:
         )
         self._watches: dict[str, asyncio.Task[None]] = {}
         self._awaiting_namespace: dict[str, set[_Item]] = defaultdict(set)
+        self._establishing: set[str] = set()
         self._last_success = 0.0
 
     @property
@@ -130,6 +135,47 @@ class Session:
         """Queue the copy again when its Namespace has been written."""
         self._awaiting_namespace[key.namespace].add((copies, key))
 
+    def expects_definition(self, type_name: str) -> bool:
+        """Whether we deliver this type's CRD, and the member has yet to get it or to serve it."""
+        definitions, key = self.copies.get(CRDS.name), Key("", type_name)
+        if definitions is None or definitions.desired.owner(key) is None:
+            return False
+        intent = definitions.intent(key)
+        if isinstance(intent, Apply):
+            is_written = definitions.outcome(key, intent).code is None
+            return type_name in self._establishing or not is_written
+        return isinstance(intent, Hold) and not definitions.holds(key)
+
+    def is_writing_definition(self, type_name: str) -> bool:
+        """Whether a write of this type's CRD is queued or under way."""
+        definitions, key = self.copies.get(CRDS.name), Key("", type_name)
+        if definitions is None or not isinstance(intent := definitions.intent(key), Apply):
+            return False
+        return definitions.outcome(key, intent).awaiting is Awaiting.ANSWER
+
+    def _definition_written(self, type_name: str) -> None:
+        copies = self.copies.get(type_name)
+        if copies and not copies.usable and type_name not in self._establishing:
+            self._establishing.add(type_name)
+            self.tasks.start(self._watch_once_served(copies))
+
+    async def _watch_once_served(self, copies: CopyReconciler) -> None:
+        """Start a type's watch afresh when its new CRD is served, ahead of the watch's backoff."""
+        target = copies.desired.kind.target
+
+        async def is_served() -> bool:
+            with suppress(RequestError):
+                listed = maps_in((await self.client.read(target.root)).get("resources"))
+                return any(each.get("name") == target.plural for each in listed)
+            return False
+
+        with suppress(TimeoutError):
+            await poll(is_served, _ESTABLISH_TIMEOUT)
+        self._establishing.discard(target.name)
+        if self.copies.get(target.name) is copies and not copies.usable:
+            self.detach(target.name)
+            self.attach(copies.desired)
+
     async def _watch(self, informer: Informer, lookups: HealthLookups) -> None:
         await self._openings.wait()
         await lookups.run_beside(informer)
@@ -146,4 +192,6 @@ class Session:
             if copies.desired.kind.is_namespace:
                 for woken in self._awaiting_namespace.pop(key.name, ()):
                     self._queue.add(woken)
+            elif copies.desired.kind.name == CRDS.name and copies.stays(key):
+                self._definition_written(key.name)
         return requeue

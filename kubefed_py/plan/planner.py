@@ -171,7 +171,7 @@ def read_namespace_placement(
 
 def gives_only_placement(kind: FederatedType, key: Key, system_namespace: str) -> bool:
     """Whether this is a FederatedNamespace whose Namespace is never written or deleted."""
-    reserved = ("default", "kube-system", "kube-public", system_namespace)
+    reserved = (*names.BUILT_IN_NAMESPACES, system_namespace)
     return kind.is_namespace and key.name == key.namespace and key.name in reserved
 
 

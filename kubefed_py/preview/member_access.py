@@ -7,6 +7,7 @@ from kubefed_py.api.cluster import CLUSTERS, ClusterSpec
 from kubefed_py.api.model import seconds
 from kubefed_py.controlplane.contexts import context_of
 from kubefed_py.controlplane.plane import ControlPlane
+from kubefed_py.controlplane.targets import Members
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.kube.client import Client
@@ -14,6 +15,7 @@ from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.errors import ForbiddenError
 from kubefed_py.members.access import connection_to
 from kubefed_py.members.probe import probe
+from kubefed_py.preview import stored as host
 from kubefed_py.preview.snapshot import HostSnapshot
 from kubefed_py.status.stamps import Stamp, stamp_key
 
@@ -84,3 +86,12 @@ class MemberAccess:
                 f"context {self.contexts[member]!r} leads to the member {actual}; "
                 f"pass --member-context {member}=CONTEXT"
             )
+
+
+async def members_of(plane: ControlPlane) -> Members:
+    """Return the caller's way to ask members what they serve, if the cluster is a host."""
+    if not (plane.fleet_info or await plane.find_config()):
+        return Members()
+    snapshot = await host.control_plane(plane)
+    access = MemberAccess.as_caller(plane, snapshot)
+    return Members(list(snapshot.clusters.values()), access.connection)

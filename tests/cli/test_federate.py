@@ -62,9 +62,9 @@ def test_files_folders_and_stdin_add_up(run, tmp_path):
         (plain("FederatedJob", version="types.kubefed.k8s.io/v1beta1"), "kubefedctl convert"),
     ],
 )
-def test_a_bad_document_fails_the_command_and_hides_no_other(run, bad, cause):
+def test_a_bad_document_fails_the_command_and_nothing_is_printed(run, bad, cause):
     code, objects, err = run("federate", "-f", "-", stdin=stream(bad, MAP))
-    assert (code, objects) == (255, [FEDERATED_MAP])
+    assert (code, objects) == (255, [])
     assert err.startswith("error: <stdin>:2: ")
     assert cause in err
 
@@ -77,11 +77,36 @@ def test_only_namespaced_kinds_get_a_namespace(run):
         plain("StorageClass", version="storage.k8s.io/v1", metadata={"namespace": "stray"}),
         plain("CustomResourceDefinition", version="apiextensions.k8s.io/v1", spec=definition),
         plain("Zone", version="x.io/v1"),
-        plain("Secret", metadata={"namespace": "other"}),
     )
     code, objects, err = run("federate", "-f", "-", "-n", "web", stdin=given)
-    assert [o["metadata"].get("namespace") for o in objects] == ["web", "shop", None, None, None]
+    assert [o["metadata"].get("namespace") for o in objects] == ["shop", "web", None, None, None]
+    assert (code, "it needs shop, web to exist there" in err) == (0, True)
+    given = stream(plain("Secret", metadata={"namespace": "other"}))
+    code, _, err = run("federate", "-f", "-", "-n", "web", stdin=given)
     assert (code, "Secret a: metadata.namespace: is not web" in err) == (255, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "placement"),
+    [
+        (["--clusters=a, b", "--clusters=a"], {"clusters": [{"name": "a"}, {"name": "b"}]}),
+        (["--cluster-selector=on=yes"], {"clusterSelector": {"matchLabels": {"on": "yes"}}}),
+        (
+            ["--cluster-selector=a in (y,x),!b"],
+            {
+                "clusterSelector": {
+                    "matchExpressions": [
+                        {"key": "a", "operator": "In", "values": ["x", "y"]},
+                        {"key": "b", "operator": "DoesNotExist"},
+                    ]
+                }
+            },
+        ),
+    ],
+)
+def test_placement(run, flags, placement):
+    _, objects, _ = run("federate", "-f", "-", *flags, stdin=stream(MAP, plain("Secret")))
+    assert [obj["spec"]["placement"] for obj in objects] == [placement] * 2
 
 
 def test_a_pinned_value_stays_and_a_guess_is_named(run):
@@ -121,6 +146,10 @@ def test_dependencies_are_looked_for_in_the_same_files(run):
         ("federate cm a -o xml", "xml"),
         ("federate -f - -n A", "cannot be a namespace"),
         ("federate -f - --overwrite", "drop --overwrite"),
+        ("federate -f - --enable-type", "kubeconfig"),
+        ("federate -f - --clusters a --cluster-selector b", "pass one"),
+        ("federate cm a --clusters ,", "--clusters: '' is no member's name"),
+        ("federate cm a --cluster-selector a>b", "--cluster-selector: 'a>b' is not"),
         ("convert", "with -f"),
     ],
 )

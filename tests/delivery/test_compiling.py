@@ -90,7 +90,7 @@ def test_text_around_a_members_variable_is_kept(before, after):
         ({**config_map("a"), "sops": {"mac": "ENC[]"}}, "SOPS"),
         (
             {**config_map("a"), "kind": "FederatedRole", "apiVersion": "types.kubefed.io/v1"},
-            "enable role`",
+            "enable role.rbac.authorization.k8s.io`",
         ),
         ({**config_map("a"), "kind": "Pie", "apiVersion": "x.io/v1"}, "enable pie.x.io`"),
         ({**config_map("a"), "apiVersion": "core.kubefed.io/v1beta1"}, "belongs on the host"),

@@ -60,8 +60,9 @@ metadata:
   labels:
     {{- include "kubefed.labels" . | nindent 4 }}
 rules:
-  # The wildcard covers types that are enabled later.
-  - apiGroups: {{ include "kubefed.groups" . }}
+  # The wildcard covers types that are enabled later. The numbered groups are for kinds whose names
+  # another kind has taken.
+  - apiGroups: {{ concat (include "kubefed.groups" . | fromJsonArray) (list "types2.kubefed.io" "types3.kubefed.io" "types4.kubefed.io") | uniq | toJson }}
     resources: ["*"]
     verbs: [get, list, watch, patch]
   - apiGroups: {{ append (include "kubefed.groups" . | fromJsonArray) "core.kubefed.io" | toJson }}

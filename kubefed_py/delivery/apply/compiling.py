@@ -19,7 +19,8 @@ from kubefed_py.delivery.models import (
 from kubefed_py.delivery.postbuild.substitution import Built, describe
 from kubefed_py.errors import some_of
 from kubefed_py.federate import wrapping
-from kubefed_py.objects import Json, Key, dig, group_of
+from kubefed_py.federate.offline_types import WrappedKind, type_among
+from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan import pointers
 
 _TEMPLATE = ("spec", "template")
@@ -34,21 +35,22 @@ _LIFTED = (
 
 
 class NotEnabledError(InvalidError):
-    """The host does not propagate a kind."""
+    """The host does not propagate some kinds."""
+
+    def __init__(self, kinds: Iterable[WrappedKind], state: str = "not enabled") -> None:
+        self.kinds = sorted(kinds, key=lambda each: each.name)
+        named = {each.name: each.kind for each in self.kinds}
+        subject = f"{some_of(named.values())} {'is' if len(named) == 1 else 'are'}"
+        super().__init__(f"{subject} {state} (run `kubefedctl enable {' '.join(named)}`)")
 
 
 def enabled_type(types: Iterable[FederatedType], obj: Json) -> FederatedType:
     """Return the type that wraps `obj`, or of which it is a federated object."""
-    group, kind = group_of(obj), obj["kind"]
-    for each in types:
-        if (group, kind) in ((side.group, side.kind) for side in (each.target, each.federated)):
-            return each
-    if group == names.TYPES_GROUP:
-        group, kind = "", kind.removeprefix("Federated")
-    elif names.is_our_group(group):
+    if found := type_among(types, obj):
+        return found
+    if names.is_our_group((wrapped := WrappedKind.of(obj)).group):
         raise InvalidError("belongs on the host, not in members; apply it with kubectl")
-    name = f"{kind.lower()}.{group}" if group else kind.lower()
-    raise NotEnabledError(f"{kind} is not enabled (run `kubefedctl enable {name}`)")
+    raise NotEnabledError([wrapped])
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Compiler:
         """Return the federated objects, namespaces first. Raises InvalidError if one is bad."""
         namespaces: Objects = {}
         others: Objects = {}
-        not_enabled = set()
+        not_enabled: list[WrappedKind] = []
         for built in build:
             try:
                 wrapping.check_metadata(built.obj)
@@ -89,11 +91,11 @@ class Compiler:
                     raise InvalidError(f"is in the build twice, as {address}; keep one")
                 objects[address] = obj
             except NotEnabledError as error:
-                not_enabled.add(str(error))
+                not_enabled += error.kinds
             except InvalidError as error:
                 raise InvalidError(f"{describe(built.obj)}: {error}") from None
         if not_enabled:
-            raise NotEnabledError(some_of(sorted(not_enabled)))
+            raise NotEnabledError(not_enabled)
         return namespaces | others
 
     def _federated(self, kind: FederatedType, built: Built) -> Json:

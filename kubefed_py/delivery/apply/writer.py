@@ -31,10 +31,12 @@ from kubefed_py.kube.errors import (
     MissingPermissionError,
     NamespaceNotFoundError,
     RequestError,
+    TypeNotServedError,
 )
 from kubefed_py.kube.redaction import redacted
 from kubefed_py.kube.tasks import for_each
 from kubefed_py.objects import Json, Key
+from kubefed_py.plan.data import is_container
 from kubefed_py.plan.planner import gives_only_placement
 
 # The core writes status and finalizers meanwhile, so a lost race is to be expected.
@@ -83,7 +85,7 @@ class HostWriter:
         """Return what differs, having checked by a dry run that the host would take it all."""
         live = await self.read(built, RunReason.RECONCILIATION_FAILED)
         await self._request_transfers(live)
-        await self._find_shared(live)
+        await self._find_shared({address: live[address] or built[address] for address in built})
         for address, obj in built.items():
             await self._check_takeover(address, obj, live[address])
         changing = {a: obj for a, obj in built.items() if self._wanted(a, obj, live[a]) != live[a]}
@@ -105,7 +107,7 @@ class HostWriter:
         return ChangeSet(live, changing, missing)
 
     async def apply(self, changes: ChangeSet) -> Objects:
-        """Write the changes, namespaces first, and return what the host now holds."""
+        """Write the changes, namespaces and CRDs first, and return what the host now holds."""
         stored, changing = dict(changes.live), changes.changing
 
         async def apply_one(address: Address) -> None:
@@ -113,9 +115,16 @@ class HostWriter:
                 stored[address] = await self._put(address, changing[address], stored[address])
 
         await for_each(changes.missing_namespaces, self._create_namespace)
-        await for_each((a for a in changing if a.is_namespace(self.types)), apply_one)
-        await for_each((a for a in changing if not a.is_namespace(self.types)), apply_one)
+        first = [address for address in changing if self._holds_others(address)]
+        await for_each(first, apply_one)
+        await for_each((address for address in changing if address not in first), apply_one)
         return {address: obj for address, obj in stored.items() if obj}
+
+    async def create_unowned(self, objects: Objects) -> None:
+        """Create those that the host lacks, if the account may. No inventory lists them."""
+        for address, obj in objects.items():
+            with suppress(RefusedError), _about(address, RunReason.RECONCILIATION_FAILED):
+                await self._try(address, None, obj)
 
     async def owned(self, listed: Collection[Address]) -> Objects:
         """Return those of the listed objects that exist and have the owner's labels."""
@@ -172,6 +181,10 @@ class HostWriter:
         """Whether the object makes copies. The FederatedNamespace of `default` makes none."""
         kind = address.type_in(self.types)
         return not (kind and gives_only_placement(kind, address.key, self.host.system_namespace))
+
+    def _holds_others(self, address: Address) -> bool:
+        kind = address.type_in(self.types)
+        return kind is not None and is_container(kind.target)
 
     def _owns(self, live: Json) -> bool:
         return ownership.owner_of(live) == self.owner
@@ -285,4 +298,6 @@ def _about(address: Address, reason: RunReason) -> Iterator[None]:
         elif isinstance(error, MissingPermissionError):
             cure = "; give the account that right, or set spec.serviceAccountName"
         error_class = RefusedError if isinstance(error, _REFUSALS) else StepError
+        if isinstance(error, TypeNotServedError):  # another run may have just enabled it
+            error_class = NotYetError
         raise error_class(reason, f"{address}: {error}{cure}") from None

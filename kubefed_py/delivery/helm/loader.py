@@ -49,9 +49,11 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         output = await self.builder.build(owner, source, request.to_json(), spec.timeout_seconds)
         rows, warnings = await asyncio.to_thread(orjson.loads, output)
         self.warnings.extend(warnings)
-        compiler = replace(self._compiler(placement), is_sensitive=spec.has_secret_values)
+        built = list(map(Built.read, rows))
+        compiler = await self._compiler(built, placement)
+        compiler = replace(compiler, is_sensitive=spec.has_secret_values)
         with failing_as(RunReason.RECONCILIATION_FAILED):
-            return await asyncio.to_thread(compiler.compile, list(map(Built.read, rows)))
+            return await asyncio.to_thread(compiler.compile, built)
 
     async def _text(self, source: ValuesSource) -> str | None:
         """Return the text that an entry of `valuesFrom` names, or None if it may be missing."""

@@ -45,7 +45,7 @@ class KustomizationLoader(Loader[KustomizationSpec]):
         output = await self.builder.build(self.inputs.owner, source, request, spec.timeout_seconds)
         objects = await asyncio.to_thread(lambda: list(map(Built.read, orjson.loads(output))))
         self.secrets.extend({value for each in objects for value in each.derived})
-        compiler = replace(self._compiler(placement), secret_variables=secret)
+        compiler = replace(await self._compiler(objects, placement), secret_variables=secret)
         with failing_as(RunReason.BUILD_FAILED):
             field_types = FieldTypes(objects, compiler.type_of, built_in_schema)
             missing = await asyncio.to_thread(field_types.missing_crds)

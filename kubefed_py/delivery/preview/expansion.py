@@ -22,6 +22,7 @@ from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
 from kubefed_py.delivery.models import DeliveryKey
 from kubefed_py.delivery.preview import offline
 from kubefed_py.delivery.preview.checkouts import Checkouts
+from kubefed_py.delivery.preview.prerequisites import Prerequisites
 from kubefed_py.delivery.preview.simulation import Build, BuildNote, SimulatedRuns, simulate
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
@@ -183,11 +184,9 @@ class _Expander:
         given = offline.LocalKustomization(
             obj, spec, placement, list(filter(None, referenced)), host_crds
         )
-        lookup_for = (
-            (lambda _: partial(enabled_type, types))
-            if self.plane
-            else partial(offline.presuming_lookup, types, warn=warn)
-        )
+        account = Key(owner.namespace, spec.service_account_name or "default")
+        host = self.plane and Prerequisites(self.plane, self.base, account, types, warn, loop)
+        lookup_for = host.lookup if host else partial(offline.presuming_lookup, types, warn=warn)
         tree = Tree(root, filtered=False)
         try:
             tree.folder(spec.path)
@@ -203,6 +202,13 @@ class _Expander:
             for kind in types[len(self.edits.types) :]
         ]
         self.edits.types = types
+        if host:
+            needs = await host.namespaces(items, placement)
+            items = needs.built
+            for address in needs.shared.keys() - self._given_objects().keys():
+                made = document.product(needs.shared[address], "spec", "path")
+                self.request.manifests.documents.append(made)
+                self.edits.objects[enabled_type(types, made.obj), address.key] = made
         return Build(BuildNote.of(obj, spec, len(items)), items)
 
     async def _git_source(self, owner: DeliveryKey, spec: KustomizationSpec) -> object:

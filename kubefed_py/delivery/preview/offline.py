@@ -180,11 +180,16 @@ def presuming_lookup(types: list[FederatedType], built: Iterable[Json], warn: Wa
         try:
             return enabled_type(types, obj)
         except NotEnabledError as error:
-            warn(f"on a new host, {error}")
-        if group_of(obj) == names.TYPES_GROUP:
+            warn(f"on a new host, {error}, unless the account may enable kinds: then a run does")
+        if group_of(obj) in names.TYPES_GROUPS:
             types.append(offline_types.guess_federated_type(obj))
         else:
-            types.append(offline_types.guess_type(obj["apiVersion"], obj["kind"], cluster_scoped))
+            guessed = offline_types.guess_type(obj["apiVersion"], obj["kind"], cluster_scoped)
+            taken = {t.federated.group for t in types if t.federated.kind == guessed.federated.kind}
+            group = next((each for each in names.TYPES_GROUPS if each not in taken), None)
+            if group is None:
+                raise NotEnabledError([offline_types.WrappedKind.of(obj)])
+            types.append(FederatedType.wrapping(guessed.target, group))
         return types[-1]
 
     return type_of

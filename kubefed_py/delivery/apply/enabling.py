@@ -1,0 +1,154 @@
+"""Enabling the kinds of a build that the host does not federate yet."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kubefed_py.api import names
+from kubefed_py.api.cluster import CLUSTERS, ClusterSpec
+from kubefed_py.api.crds import CRDS
+from kubefed_py.api.model import InvalidError
+from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
+from kubefed_py.controllers.host import Host
+from kubefed_py.controlplane.enabling import Enabling, EnablingPlanner
+from kubefed_py.controlplane.targets import Members, TargetFinder, definitions_in
+from kubefed_py.delivery.apply.compiling import NotEnabledError
+from kubefed_py.delivery.models import NotYetError, RunReason, failing_as
+from kubefed_py.errors import KubeFedError
+from kubefed_py.federate.offline_types import WrappedKind, kinds_lacking
+from kubefed_py.kube.builtin import SECRETS
+from kubefed_py.kube.client import Client
+from kubefed_py.kube.connection import Connection
+from kubefed_py.kube.discovery import discover
+from kubefed_py.kube.errors import AlreadyExistsError
+from kubefed_py.kube.tasks import poll
+from kubefed_py.members.access import connection_to
+from kubefed_py.objects import Json, Key, Resource, dig
+
+_REVIEWS = "authorization.k8s.io"
+_OWN = Resource(_REVIEWS, "v1", "selfsubjectaccessreviews", "SelfSubjectAccessReview", False)
+_ANOTHERS = Resource(_REVIEWS, "v1", "subjectaccessreviews", "SubjectAccessReview", False)
+_START_TIMEOUT = 30
+
+
+async def may_enable(client: Client, system_namespace: str, account: Key | None = None) -> bool:
+    """Whether a ServiceAccount, or else the client, may create CRDs and FederatedTypeConfigs."""
+    review, subject = _OWN, Json()
+    if account:
+        group = "system:serviceaccounts"
+        groups = [group, f"{group}:{account.namespace}", "system:authenticated"]
+        user = f"system:serviceaccount:{account.namespace}:{account.name}"
+        review, subject = _ANOTHERS, {"user": user, "groups": groups}
+    for resource, namespace in ((CRDS, ""), (TYPE_CONFIGS, system_namespace)):
+        asked = {"verb": "create", "group": resource.group, "resource": resource.plural}
+        spec = subject | {"resourceAttributes": asked | {"namespace": namespace}}
+        answer = await client.create(review, review.manifest(Key("", ""), spec=spec))
+        if not dig(answer, "status", "allowed"):
+            return False
+    return True
+
+
+async def plan_types(
+    client: Client,
+    configs: Collection[Json],
+    members: Callable[[], Awaitable[Members]],
+    objects: Sequence[Json],
+    missing: Collection[WrappedKind],
+) -> list[Enabling]:
+    """Return what enabling the `missing` kinds of a build takes. Nothing is written.
+
+    Raises KubeFedError if one is unknown, or if someone has disabled it.
+    """
+    stored = {Key.of(config).name for config in configs}
+    served = await discover(client)
+    finder = TargetFinder(client, served, definitions_in(objects), members)
+    planner = EnablingPlanner(client, _valid(configs), served)
+    disabled = []
+    for each in missing:
+        target = await finder.find(each.name, each.version)
+        name = target.resource.name
+        if target.resource.kind != each.kind:
+            raise InvalidError(f"{each.kind} is no kind of {name}; write {target.resource.kind}")
+        # `disable` deletes the FederatedTypeConfig, and leaves the CRD.
+        if name in stored or (await planner.add(target)).has_crd:
+            disabled.append(each)
+    if disabled:
+        raise NotEnabledError(disabled, "disabled on the host")
+    return list(planner.planned.values())
+
+
+@dataclass(frozen=True)
+class TypeEnabler:
+    """Enables kinds as a delivery's account. Every method raises StepError."""
+
+    host: Host
+    client: Client
+    """Acts as the account."""
+
+    async def plan(self, types: Collection[FederatedType], objects: list[Json]) -> list[Enabling]:
+        """Return the types that the objects need besides `types`, if the account may enable any."""
+        host = self.host
+        if not (missing := kinds_lacking(types, objects)):
+            return []
+        with failing_as(RunReason.RECONCILIATION_FAILED):
+            if not await may_enable(self.client, host.system_namespace):
+                return []
+            configs = await host.client.items(TYPE_CONFIGS, host.system_namespace)
+            current = [each for each in _valid(configs) if each.propagates]
+            if len(kinds_lacking(current, objects)) < len(missing):
+                raise NotYetError(RunReason.PROGRESSING, "waiting for types that are new")
+            return await plan_types(self.client, configs, self._members, objects, missing)
+
+    async def enable(self, planned: Sequence[Enabling]) -> None:
+        """Create the types, and give them time to start. Nothing that exists is changed."""
+        keys = []
+        for dry_run in (True, False):
+            for kind, crd, _ in planned:
+                config = kind.manifest(self.host.system_namespace)
+                # If another run was faster, the next one finds what it has made.
+                with (
+                    failing_as(RunReason.RECONCILIATION_FAILED, f"cannot enable {kind.name}: "),
+                    suppress(AlreadyExistsError),
+                ):
+                    await self.client.create(CRDS, crd, dry_run=dry_run)
+                    await self.client.create(TYPE_CONFIGS, config, dry_run=dry_run)
+                    keys += [] if dry_run else [Key.of(config)]
+
+        async def have_started() -> bool:
+            configs = await self.host.client.items(TYPE_CONFIGS, self.host.system_namespace)
+            ours = (each for each in configs if Key.of(each) in keys)
+            return all(dig(each, "status", "propagationController") == "Running" for each in ours)
+
+        with suppress(TimeoutError, KubeFedError):  # a type's status says why it does not run
+            await poll(have_started, _START_TIMEOUT)
+
+    async def _members(self) -> Members:
+        host = self.host
+        clusters = await host.client.items(CLUSTERS, host.system_namespace)
+        specs = {Key.of(each).name: each.get("spec") for each in clusters}
+
+        async def connection(member: str) -> Connection:
+            spec = ClusterSpec.parse(specs[member])
+            key = Key(host.system_namespace, spec.secret_ref.name)
+            secret = await host.client.find(SECRETS, key)
+            return connection_to(spec, secret and (secret.get("data") or {}), host.allowed_plugins)
+
+        return Members(clusters, connection)
+
+
+def names_of(planned: Iterable[Enabling]) -> str:
+    """Return the types for a message, with the group of any that did not get the usual one."""
+    return ", ".join(
+        kind.name
+        if kind.federated.group == names.TYPES_GROUP
+        else f"{kind.name} as {kind.federated.name}"
+        for kind, _, _ in planned
+    )
+
+
+def _valid(configs: Iterable[Json]) -> list[FederatedType]:
+    types = []
+    for config in configs:
+        with suppress(InvalidError):
+            types.append(FederatedType.read(config))
+    return types
