@@ -96,7 +96,7 @@ async def test_only_what_the_server_assigned_goes(fleet, plain_namespace, maker)
     await fleet.host.kubectl(*maker.split(), "-f-", stdin=yaml.safe_dump(service))
 
     def chosen(result):
-        found = yaml.safe_load(result.out)["spec"]["template"]["spec"]
+        found = list(yaml.safe_load_all(result.out))[-1]["spec"]["template"]["spec"]
         assert not found.keys() & {"clusterIP", "clusterIPs"}
         return [port.get("nodePort") for port in found["ports"]], found["ipFamilies"]
 

@@ -164,6 +164,8 @@ def _lists_to_read(
     for kind in snapshot.types:
         wanted = {ns for ns in namespaces if kind.federated.namespaced or not ns}
         wanted |= {ns for name, ns in edited if name == kind.name}
+        if kind.is_namespace:  # also for a type that only the input has
+            wanted |= {ns for each, ns in edits.lists() if each.target.namespaced}
         if kind.name in retyped:
             wanted.add("")
         if kind.federated.namespaced or not snapshot.served_namespace:

@@ -40,7 +40,8 @@ class NotEnabledError(InvalidError):
     def __init__(self, kinds: Iterable[WrappedKind], state: str = "not enabled") -> None:
         self.kinds = sorted(kinds, key=lambda each: each.name)
         named = {each.name: each.kind for each in self.kinds}
-        subject = f"{some_of(named.values())} {'is' if len(named) == 1 else 'are'}"
+        listed = some_of(dict.fromkeys(named.values()))
+        subject = f"{listed} {'is' if len(named) == 1 else 'are'}"
         super().__init__(f"{subject} {state} (run `kubefedctl enable {' '.join(named)}`)")
 
 
