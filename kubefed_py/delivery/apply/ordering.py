@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from kubefed_py.api.federated import MOST_DEPENDENCIES, PROPAGATION
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.apply.inventory import Address, Objects
-from kubefed_py.delivery.postbuild.substitution import Step
+from kubefed_py.delivery.postbuild.substitution import OrderStep
 from kubefed_py.objects import Json
 
 MOST_ENTRIES = 100_000
 
 
-def linked(objects: Objects, steps: Mapping[Address, Step]) -> Objects:
+def linked(objects: Objects, steps: Mapping[Address, OrderStep]) -> Objects:
     """Return the objects, each depending on all those of earlier steps. Raises InvalidError.
 
     Naming them all keeps the order where one between is absent, unchanged or in another shard.
@@ -34,7 +34,7 @@ def linked(objects: Objects, steps: Mapping[Address, Step]) -> Objects:
     return result
 
 
-def _entry(needed: Address, step: Step, dependent: Address) -> Json:
+def _entry(needed: Address, step: OrderStep, dependent: Address) -> Json:
     entry = {"kind": needed.resource.kind, "name": needed.key.name}
     if needed.key.namespace != dependent.key.namespace:
         entry["namespace"] = needed.key.namespace

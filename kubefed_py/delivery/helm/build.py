@@ -15,7 +15,7 @@ from kubefed_py.delivery.helm.fleet import ChartMember, overrides_of, selected
 from kubefed_py.delivery.helm.merging import Merger
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
 from kubefed_py.delivery.helm.output import Manifest
-from kubefed_py.delivery.helm.releases import History, Release
+from kubefed_py.delivery.helm.releases import ChartRelease, History
 from kubefed_py.delivery.helm.render import Chart, RenderInput, RenderOptions
 from kubefed_py.delivery.postbuild.substitution import Built, skipped_hook
 from kubefed_py.delivery.source.tree import Tree
@@ -84,7 +84,7 @@ class _Group:
 
     given: RenderInput
     overrides: tuple[int, ...]
-    releases: dict[Release, list[str]] = field(default_factory=dict)
+    releases: dict[ChartRelease, list[str]] = field(default_factory=dict)
 
     @property
     def members(self) -> list[str]:
@@ -101,7 +101,7 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
         warnings += chart.warnings
         options = RenderOptions(request.release, spec.recipe, helm, kustomize)
         merger, repeatable = Merger(), set()
-        order, skipped = hooks.Order(), dict[str, list[str]]()
+        order, skipped = hooks.HookOrder(), dict[str, list[str]]()
         for group in groups:
             try:
                 rendered = chart.render(group.given, options)

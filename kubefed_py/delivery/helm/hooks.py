@@ -14,9 +14,9 @@ from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.helm.merging import Identity, identity_of
 from kubefed_py.delivery.helm.output import Manifest
-from kubefed_py.delivery.helm.releases import Release
+from kubefed_py.delivery.helm.releases import ChartRelease
 from kubefed_py.delivery.helm.values import merged
-from kubefed_py.delivery.postbuild.substitution import Built, Step, describe
+from kubefed_py.delivery.postbuild.substitution import Built, OrderStep, describe
 from kubefed_py.features.dependencies.order import LONGEST_CHAIN
 from kubefed_py.federate import hooks
 from kubefed_py.objects import Json, dig, group_of
@@ -40,7 +40,7 @@ _AWAITED = {
 }
 
 
-class Phase(IntEnum):
+class HookPhase(IntEnum):
     """The parts of an install or an upgrade, in order."""
 
     CRDS = 0
@@ -52,7 +52,7 @@ class Phase(IntEnum):
 class Position(NamedTuple):
     """An object's place in the order. Those with equal positions go together."""
 
-    phase: Phase
+    phase: HookPhase
     weight: int = 0
     run: tuple[str, ...] = ()
     """The name and kind of a hook that runs. It follows the other hooks of its weight."""
@@ -64,11 +64,15 @@ def runs(obj: Json) -> bool:
     return is_finite and bool(hooks.listed(obj))
 
 
-def of_release(manifests: Sequence[Manifest], release: Release) -> list[tuple[Manifest, Position]]:
+def of_release(
+    manifests: Sequence[Manifest], release: ChartRelease
+) -> list[tuple[Manifest, Position]]:
     """Return what a member with this release gets of a render. Raises InvalidError."""
-    placed = [(each, Position(Phase.CRDS)) for each in manifests if each.is_in_crds]
+    placed = [(each, Position(HookPhase.CRDS)) for each in manifests if each.is_in_crds]
     templates = [each for each in manifests if not each.is_in_crds]
-    placed += [(each, Position(Phase.CHART)) for each in templates if not hooks.listed(each.obj)]
+    placed += [
+        (each, Position(HookPhase.CHART)) for each in templates if not hooks.listed(each.obj)
+    ]
     known = {identity_of(each.obj): at for at, (each, _) in enumerate(placed)}
     before = {identity_of(each.obj) for each in templates if hooks.listed(each.obj) & _PRE}
     for hook in templates:
@@ -78,7 +82,7 @@ def of_release(manifests: Sequence[Manifest], release: Release) -> list[tuple[Ma
             if runs(hook.obj):
                 obj = _stamped(hook, release)
                 # One federated object has one place in the order, for all members.
-                if phase is Phase.POST and identity in before:
+                if phase is HookPhase.POST and identity in before:
                     obj["metadata"]["name"] = _post_name(obj["metadata"]["name"])
                 run = (hook.obj["metadata"]["name"], obj["kind"])
                 placed.append((hook._replace(obj=obj), position._replace(run=run)))
@@ -92,7 +96,7 @@ def of_release(manifests: Sequence[Manifest], release: Release) -> list[tuple[Ma
 
 
 @dataclass
-class Order:
+class HookOrder:
     """One order for the whole fleet. An object has the earliest position that any member needs."""
 
     _positions: dict[Identity, Position] = field(default_factory=dict)
@@ -107,32 +111,32 @@ class Order:
     def steps(self, build: list[Built], batch: str) -> list[Built]:
         """Return the objects with their steps, if any is a hook. Raises InvalidError."""
         numbers = {each: at for at, each in enumerate(sorted(set(self._positions.values())))}
-        if not any(each.phase in (Phase.PRE, Phase.POST) for each in numbers):
+        if not any(each.phase in (HookPhase.PRE, HookPhase.POST) for each in numbers):
             return build
         if len(numbers) > LONGEST_CHAIN + 1:
             raise InvalidError(
                 f"the chart's hooks make a chain of over {LONGEST_CHAIN} steps; turn some off"
             )
 
-        def step(obj: Json) -> Step | None:
+        def step(obj: Json) -> OrderStep | None:
             group, kind, _ = identity = identity_of(obj)
             # Hooks need their Namespace, and a federated object has an order of its own.
             if (group, kind) == ("", "Namespace") or group == names.TYPES_GROUP:
                 return None
             is_awaited = runs(obj) if hooks.listed(obj) else kind in _AWAITED.get(group, ())
-            return Step(numbers[self._positions[identity]], is_awaited, batch)
+            return OrderStep(numbers[self._positions[identity]], is_awaited, batch)
 
         return [each._replace(step=step(each.obj)) for each in build]
 
 
-def _phases(obj: Json, release: Release) -> list[Phase]:
+def _phases(obj: Json, release: ChartRelease) -> list[HookPhase]:
     """Return when a release has the object as a hook."""
     events = _AT_UPGRADE if release.is_upgrade else _AT_INSTALL
     # Helm leaves what an install hook made, such as a Secret, and the chart goes on using it.
     if not runs(obj) and "hook-succeeded" not in hooks.listed(obj, _DELETE_POLICY):
         events = events | _AT_INSTALL
     due = hooks.listed(obj) & events
-    return [phase for phase, its in ((Phase.PRE, _PRE), (Phase.POST, _POST)) if due & its]
+    return [phase for phase, its in ((HookPhase.PRE, _PRE), (HookPhase.POST, _POST)) if due & its]
 
 
 def _weight(obj: Json) -> int:
@@ -141,7 +145,7 @@ def _weight(obj: Json) -> int:
     return int(given) if _INTEGER.fullmatch(given) else 0
 
 
-def _stamped(hook: Manifest, release: Release) -> Json:
+def _stamped(hook: Manifest, release: ChartRelease) -> Json:
     """Return a Job or a Pod that no member can make of an earlier release's, but by a new run."""
     obj = merged(hook.obj, {"metadata": {"annotations": {names.RECREATE_ANNOTATION: "true"}}})
     if obj["kind"] == "Job":

@@ -11,8 +11,9 @@ from kubefed_py.delivery.helm.build import ChartBuild, ChartRequest, has_same_re
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
 from kubefed_py.delivery.helm.releases import History
+from kubefed_py.delivery.inputs import Find
 from kubefed_py.delivery.loader import Loader
-from kubefed_py.delivery.models import RunReason, StepError, failing_as
+from kubefed_py.delivery.models import RunReason, failing_as
 from kubefed_py.delivery.source.charts import ChartRepository
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Json, Key
@@ -42,14 +43,21 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         members = fleet.selected(await self.members(), spec.placement)
         self.warnings.extend(fleet.unprobed(members))
         probed = [each for each in members if each.is_probed]
-        history, salts = await self.history(), await self._salts()
+        history = await self.history()
+        with failing_as(RunReason.BUILD_FAILED, "spec.valuesFrom: "):
+            salts = await read_salts(self.inputs.host.client.find, owner.namespace, spec)
         request = ChartRequest(spec, spec.release(owner.key), texts, probed, history, salts)
         built = await self._build(source, request)
         self.status[releases.FIELD] = built.releases
         self.warnings.extend(built.warnings)
-        compiler = replace(self._compiler(placement), is_sensitive=spec.has_secret_values)
+        compiler = await self._compiler(built.objects, placement)
+        compiler = replace(compiler, is_sensitive=spec.has_secret_values)
         with failing_as(RunReason.RECONCILIATION_FAILED):
             return await asyncio.to_thread(compiler.compile, built.objects)
+
+    def undeclared_namespace(self, placement: Json | None) -> Objects:
+        release = self.spec.release(self.inputs.owner.key)
+        return self._compiler_of(self.types, placement).namespace(release.namespace)
 
     async def _build(self, source: SourceRevision, request: ChartRequest) -> ChartBuild:
         """Return the chart's build. That the last one has been delivered causes no new one."""
@@ -61,14 +69,6 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
                 return built
         output = await self.builder.build(owner, source, given, self.spec.timeout_seconds)
         return await asyncio.to_thread(ChartBuild.read, output)
-
-    async def _salts(self) -> list[str]:
-        """Return the UID of each Secret in `valuesFrom`, or "" for one that is missing."""
-        inputs = self.inputs
-        named = {each.name for each in self.spec.values_from or [] if each.kind == SECRETS.kind}
-        keys = [Key(inputs.owner.namespace, name) for name in sorted(named)]
-        found = [await inputs.find(SECRETS, key, RunReason.BUILD_FAILED) for key in keys]
-        return [each["metadata"]["uid"] if each else "" for each in found]
 
     async def _text(self, source: ValuesSource) -> str | None:
         """Return the text that an entry of `valuesFrom` names, or None if it may be missing."""
@@ -83,3 +83,10 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         if text and is_secret:
             self.secrets.extend(await asyncio.to_thread(secrets_in, source, text))
         return text
+
+
+async def read_salts(find: Find, namespace: str, spec: HelmReleaseSpec) -> list[str]:
+    """Return the UID of each Secret in `valuesFrom`, or "" for one that is missing."""
+    named = {each.name for each in spec.values_from or [] if each.kind == SECRETS.kind}
+    found = [await find(SECRETS, Key(namespace, name)) for name in sorted(named)]
+    return [each["metadata"]["uid"] if each else "" for each in found]

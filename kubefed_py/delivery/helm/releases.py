@@ -14,7 +14,7 @@ FIELD = "memberReleases"
 """Where status keeps them."""
 
 
-class Release(NamedTuple):
+class ChartRelease(NamedTuple):
     """One install or upgrade in one member."""
 
     revision: int
@@ -35,7 +35,7 @@ class Release(NamedTuple):
 class History(NamedTuple):
     """What the members were given before."""
 
-    releases: Mapping[str, Release] = {}
+    releases: Mapping[str, ChartRelease] = {}
     installed: Collection[str] = ()
     """The members in which any new release is an upgrade."""
 
@@ -65,32 +65,34 @@ class History(NamedTuple):
     def to_json(self) -> Json:
         return {"releases": stored(self.releases), "installed": sorted(self.installed)}
 
-    def release(self, member: str, digest: str) -> Release:
+    def release(self, member: str, digest: str) -> ChartRelease:
         """Return the release that gives a member the inputs with this digest."""
         last = self.releases.get(member)
         if last and last.digest == digest:
             return last
         if member not in self.installed:
-            return Release(1, digest)
-        return Release(last.revision + 1 if last else 2, digest)
+            return ChartRelease(1, digest)
+        return ChartRelease(last.revision + 1 if last else 2, digest)
 
 
 def digest_of(*inputs: object) -> str:
     return hashlib.sha256(packed(inputs, sort_keys=True)).hexdigest()[:16]
 
 
-def stored(releases: Mapping[str, Release]) -> list[Json]:
+def stored(releases: Mapping[str, ChartRelease]) -> list[Json]:
     """Return the value of the field in status."""
-    members: dict[Release, list[str]] = defaultdict(list)
+    members: dict[ChartRelease, list[str]] = defaultdict(list)
     for member, release in sorted(releases.items()):
         members[release].append(member)
     return [release._asdict() | {"members": listed} for release, listed in members.items()]
 
 
-def read(entries: Iterable[Json]) -> dict[str, Release]:
+def read(entries: Iterable[Json]) -> dict[str, ChartRelease]:
     """Return each member's release, given the value of the field in status."""
     return {
-        m: Release(each["revision"], each["digest"]) for each in entries for m in each["members"]
+        m: ChartRelease(each["revision"], each["digest"])
+        for each in entries
+        for m in each["members"]
     }
 
 

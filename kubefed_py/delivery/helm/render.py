@@ -60,7 +60,7 @@ class RenderInput(NamedTuple):
     is_upgrade: bool
 
 
-class Rendered(NamedTuple):
+class ChartOutput(NamedTuple):
     """A chart's objects for one input, with its CRDs and hooks."""
 
     manifests: list[Manifest]
@@ -131,7 +131,7 @@ class Chart:
         theirs = templates.reads(_strings(values))
         return Reads(*map(any, zip(self._reads, theirs, strict=True)))
 
-    def render(self, given: RenderInput, options: RenderOptions) -> Rendered:
+    def render(self, given: RenderInput, options: RenderOptions) -> ChartOutput:
         """Return the objects, patched.
 
         Raises InvalidError, or KubeFedError if another try may succeed.
@@ -146,9 +146,11 @@ class Chart:
             f"Helm leaves out objects with the unknown hook {hook.strip()!r}"
             for hook in sorted(set(_UNKNOWN_HOOK.findall(stderr)))
         ]
-        return Rendered(patched(manifests, options.recipe, options.kustomize), warnings)
+        return ChartOutput(patched(manifests, options.recipe, options.kustomize), warnings)
 
-    def check_repeatable(self, given: RenderInput, first: Rendered, options: RenderOptions) -> None:
+    def check_repeatable(
+        self, given: RenderInput, first: ChartOutput, options: RenderOptions
+    ) -> None:
         """Render again, as if much later, and raise InvalidError if the result is not `first`."""
         in_values = any("now" in templates.functions(each) for each in _strings(given.values))
         if in_values or self._has_dated_files:

@@ -55,7 +55,7 @@ class KustomizationLoader(Loader[KustomizationSpec]):
             if each.annotations and each.decrypted:
                 self.decrypted[each.annotations[names.DECRYPTED_ANNOTATION]] = each.decrypted
         objects = without_skipped_hooks(objects, self.warnings.append)
-        compiler = replace(self._compiler(placement), secret_variables=secret)
+        compiler = replace(await self._compiler(objects, placement), secret_variables=secret)
         with failing_as(RunReason.BUILD_FAILED):
             field_types = FieldTypes(objects, compiler.type_of, built_in_schema)
             missing = await asyncio.to_thread(field_types.missing_crds)

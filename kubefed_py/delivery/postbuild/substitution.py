@@ -35,7 +35,7 @@ class Filled(NamedTuple):
     """Whether it was one variable and nothing else."""
 
 
-class Step(NamedTuple):
+class OrderStep(NamedTuple):
     """When an object is written to a member: after all those with lower numbers."""
 
     number: int
@@ -64,7 +64,7 @@ class Built(NamedTuple):
     """More annotations for its federated object."""
     decrypted: Json | None = None
     """For a Secret with encrypted values, the `type` and `data` of its source."""
-    step: Step | None = None
+    step: OrderStep | None = None
 
     @classmethod
     def read(cls, row: list[Any]) -> "Built":
@@ -72,7 +72,7 @@ class Built(NamedTuple):
         per_member = [(tuple(path), template) for path, template in row[1]]
         filled = [Filled(tuple(path), *rest) for path, *rest in row[2]]
         built = cls(row[0], per_member, filled, *row[3:])
-        return built._replace(step=Step(*built.step)) if built.step else built
+        return built._replace(step=OrderStep(*built.step)) if built.step else built
 
 
 def describe(obj: Json) -> str:

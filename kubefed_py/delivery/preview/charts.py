@@ -1,9 +1,10 @@
 """Rendering a FleetHelmRelease for a command, with the controller's own builder and its limits."""
 
+import asyncio
 import re
 import shutil
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -22,6 +23,7 @@ from kubefed_py.delivery.builder import Builder, SourceRevision
 from kubefed_py.delivery.helm.build import ChartBuild, ChartRequest, secrets_in
 from kubefed_py.delivery.helm.fleet import ChartMember, selected, unprobed
 from kubefed_py.delivery.helm.models import ChartSpec, HelmReleaseSpec
+from kubefed_py.delivery.helm.releases import History
 from kubefed_py.delivery.helm.staging import METADATA
 from kubefed_py.delivery.models import DELIVERIES, HELM_RELEASES, DeliveryKey
 from kubefed_py.delivery.postbuild.substitution import Built
@@ -95,6 +97,8 @@ class LocalRelease:
     referenced: Referenced
     programs: Settings
     warn: offline.Warn
+    history: History = field(default_factory=History)
+    salts: Sequence[str] = ()
 
     async def compiled(self, local: LocalChart | None, lookup_for: LookupFor) -> Objects:
         """Return the federated objects. Without `local`, the chart is fetched."""
@@ -110,13 +114,15 @@ class LocalRelease:
         if local:
             chart = spec.chart.model_copy(update={"repository": None, "path": local.path})
             spec = spec.model_copy(update={"chart": chart})
-        request = ChartRequest(spec, spec.release(self.owner.key), texts, [])
+        request = ChartRequest(
+            spec, spec.release(self.owner.key), texts, [], self.history, self.salts
+        )
         render = self._for_example if self.fleet.members is None else self._for_fleet
         try:
             built = await render(builder, source, request)
             for warning in built.warnings:
                 self.warn(masked(warning, secrets))
-            type_of = lookup_for([each.obj for each in built.objects])
+            type_of = await asyncio.to_thread(lookup_for, [each.obj for each in built.objects])
             compiler = Compiler(
                 type_of, spec.placement.to_json(), self.owner, is_sensitive=spec.has_secret_values
             )

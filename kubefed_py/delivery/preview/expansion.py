@@ -15,16 +15,20 @@ from kubefed_py.api.model import FieldError, InvalidError, Problem, check_namesp
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.apply import inventory, ownership
-from kubefed_py.delivery.apply.compiling import enabled_type
+from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
 from kubefed_py.delivery.apply.inventory import Address, Objects
+from kubefed_py.delivery.apply.namespaces import NamespaceNeeds
+from kubefed_py.delivery.helm.loader import read_salts
 from kubefed_py.delivery.helm.models import ChartSpec, HelmReleaseSpec
+from kubefed_py.delivery.helm.releases import History
 from kubefed_py.delivery.inputs import find_crds, find_source
 from kubefed_py.delivery.kustomize.kubeconfig import placement_by_kubeconfig
 from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
-from kubefed_py.delivery.models import HELM_RELEASES, DeliveryKey
+from kubefed_py.delivery.models import HELM_RELEASES, DeliveryKey, DeliverySpec
 from kubefed_py.delivery.preview import charts, offline
 from kubefed_py.delivery.preview.chart_fleet import ChartFleet
 from kubefed_py.delivery.preview.checkouts import Checkouts
+from kubefed_py.delivery.preview.prerequisites import Prerequisites
 from kubefed_py.delivery.preview.simulation import Build, BuildNote, SimulatedRuns, simulate
 from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.source.tree import Tree
@@ -183,7 +187,8 @@ class _Expander:
         given = offline.LocalKustomization(
             obj, spec, placement, list(filter(None, referenced)), host_crds
         )
-        lookup_for = self._lookup_for(types, warn)
+        host = self._prerequisites(owner, spec, types, warn)
+        lookup_for = host.lookup if host else partial(offline.presuming_lookup, types, warn=warn)
         tree = Tree(root, filtered=False)
         try:
             tree.folder(spec.path)
@@ -196,6 +201,8 @@ class _Expander:
             )
         )
         self._add_types(document, types)
+        if host:
+            items = self._add_shared(document, await host.namespaces(items, placement))
         return Build(BuildNote.of(obj, spec, len(items)), items)
 
     async def _render(self, owner: DeliveryKey, document: Document, checkouts: Checkouts) -> Build:
@@ -216,17 +223,53 @@ class _Expander:
             lambda: Settings(kustomize=request.kustomize(), helm=request.helm())
         )
         fleet = ChartFleet.of(self.base, self.edits, self.plane)
-        release = charts.LocalRelease(owner, spec, fleet, self._referenced, programs, warn)
+        history, salts = await self._history(owner), await self._salts(owner, spec)
+        release = charts.LocalRelease(
+            owner, spec, fleet, self._referenced, programs, warn, history, salts
+        )
         types = list(self.edits.types)
-        items = await release.compiled(local, self._lookup_for(types, warn))
+        host = self._prerequisites(owner, spec, types, warn)
+        lookup_for = host.lookup if host else partial(offline.presuming_lookup, types, warn=warn)
+        items = await release.compiled(local, lookup_for)
         self._add_types(document, types)
+        if host:
+            placement = spec.placement.to_json()
+            compiler = Compiler(partial(enabled_type, types), placement, owner).following(spec)
+            home = compiler.namespace(spec.release(owner.key).namespace)
+            items = self._add_shared(document, await host.namespaces(items, placement, home))
         return Build(BuildNote.of(obj, spec, len(items)), items)
 
-    def _lookup_for(self, types: list[FederatedType], warn: offline.Warn) -> charts.LookupFor:
-        """Return what gives a build its types. Those that it presumes are added to `types`."""
-        if self.plane:
-            return lambda _: partial(enabled_type, types)
-        return partial(offline.presuming_lookup, types, warn=warn)
+    async def _history(self, owner: DeliveryKey) -> History:
+        """Return which members have a FleetHelmRelease's chart already."""
+        if (plane := self.plane) is None:
+            return History()
+        stored = await plane.client.find(owner.resource, owner.key)
+        owned = [obj for kind in self.base.types for obj in await _owned(plane, kind, owner)]
+        return History.of(dig(stored, "status") or {}, owned)
+
+    async def _salts(self, owner: DeliveryKey, spec: HelmReleaseSpec) -> list[str]:
+        """Return the salts that the controller will use, or none if the caller cannot know them."""
+        with suppress(ForbiddenError):
+            if self.plane:
+                return await read_salts(self.plane.client.find, owner.namespace, spec)
+        return []
+
+    def _prerequisites(
+        self, owner: DeliveryKey, spec: DeliverySpec, types: list[FederatedType], warn: offline.Warn
+    ) -> Prerequisites | None:
+        if (plane := self.plane) is None:
+            return None
+        account = Key(owner.namespace, spec.service_account_name or "default")
+        loop = asyncio.get_running_loop()
+        return Prerequisites(plane, self.base, account, types, warn, loop)
+
+    def _add_shared(self, document: Document, needs: NamespaceNeeds) -> Objects:
+        """Add the FederatedNamespaces that nobody would own, and return the build's own objects."""
+        for address in needs.shared.keys() - self._given_objects().keys():
+            made = _product(document, needs.shared[address])
+            self.request.manifests.documents.append(made)
+            self.edits.objects[enabled_type(self.edits.types, made.obj), address.key] = made
+        return needs.built
 
     def _add_types(self, document: Document, types: list[FederatedType]) -> None:
         # What was presumed of a custom kind cannot be told from its federated object.

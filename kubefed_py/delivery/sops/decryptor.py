@@ -17,7 +17,7 @@ from kubefed_py.delivery.postbuild import envsubst
 from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER, OPT_OUT
 from kubefed_py.delivery.postbuild.substitution import Built, describe, has_sops_metadata
 from kubefed_py.delivery.sops import cipher, formats, keys
-from kubefed_py.delivery.sops.formats import CIPHERTEXT, MARKER, EncryptedFile, Format
+from kubefed_py.delivery.sops.formats import CIPHERTEXT, MARKER, EncryptedFile, FileFormat
 from kubefed_py.features.sources import eligibility
 from kubefed_py.federate import wrapping
 from kubefed_py.objects import Json
@@ -72,7 +72,7 @@ class Decryptor:
                 raise InvalidError(f"{name}: {field_path(path)}: is encrypted; {_ONLY_DATA}")
         if use is not Use.ENV:
             return file.text.encode()
-        if file.format is not Format.DOTENV:
+        if file.format is not FileFormat.DOTENV:
             cure = "encrypt it with `--input-type dotenv --output-type dotenv`"
             raise InvalidError(f"{name}: is not encrypted as a dotenv file; {cure}")
         self._envs.add(file)

@@ -35,7 +35,7 @@ _YAML_WORDS = {"True": "true", "False": "false", "+Inf": ".inf", "-Inf": "-.inf"
 _PLAIN_IN_YAML = re.compile(r"[A-Za-z/][\w./@+=-]*", re.ASCII)
 
 
-class Format(Enum):
+class FileFormat(Enum):
     """A kind of file. Its value finds SOPS's metadata in the text."""
 
     JSON = re.compile(r'\A\s*\{.*"sops"\s*:\s*\{', re.DOTALL)
@@ -63,7 +63,7 @@ class EncryptedFile:
     """A file that SOPS has encrypted."""
 
     name: str
-    format: Format
+    format: FileFormat
     text: str = field(repr=False)
     """Without a BOM or carriage returns."""
     parts: list[Part] = field(repr=False)
@@ -75,14 +75,14 @@ class EncryptedFile:
         if MARKER.encode() not in content:
             return None
         text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-        found = next((each for each in Format if each.value.search(text)), None)
+        found = next((each for each in FileFormat if each.value.search(text)), None)
         if found is None:
             return None
         if len(content) > LARGEST_FILE:
             limit = f"{LARGEST_FILE // 2**20} MiB"
             raise InvalidError(f"{name}: an encrypted file may have up to {limit}; split it")
-        if found in (Format.DOTENV, Format.INI):
-            parts = [_dotenv(text) if found is Format.DOTENV else _ini(text)]
+        if found in (FileFormat.DOTENV, FileFormat.INI):
+            parts = [_dotenv(text) if found is FileFormat.DOTENV else _ini(text)]
         else:
             parts = _documents(name, text)
         return cls(name, found, text, parts) if parts else None
@@ -97,14 +97,14 @@ class EncryptedFile:
         """
         extension = PurePosixPath(f"_{key}").suffix
         as_json, as_yaml = extension == ".json", extension in (".yaml", ".yml")
-        if self.format is Format.JSON:
+        if self.format is FileFormat.JSON:
             match self.parts[0].leaves:
                 case [Leaf(("data",), str(value))] if not (as_json or as_yaml):
                     return plaintext.get(value, value.encode())
             tree = _with_plaintext(_without_sops(orjson.loads(self.text)), plaintext)
             return (to_yaml(tree) if as_yaml else to_json(tree)).encode()
         text = _IN_TEXT.sub(lambda found: self._spelled(found, plaintext), self.without_metadata())
-        if self.format is Format.YAML and (as_json or extension == ".dockerconfigjson"):
+        if self.format is FileFormat.YAML and (as_json or extension == ".dockerconfigjson"):
             first = next(parse(text), None)
             text = to_json(getattr(first, "value", None) or {})
         return text.encode(errors="surrogateescape")
@@ -115,11 +115,11 @@ class EncryptedFile:
         if ciphertext not in plaintext:
             return found[0]
         text = plaintext[ciphertext].decode(errors="surrogateescape")
-        if self.format is Format.DOTENV:
+        if self.format is FileFormat.DOTENV:
             return in_dotenv(plaintext[ciphertext]).decode(errors="surrogateescape")
         if type_of(ciphertext) == "comment":
             return f"#{text}" if dash else text.replace("\n", "\n; ")
-        if self.format is Format.INI:
+        if self.format is FileFormat.INI:
             return _in_ini(text)
         return dash + _in_yaml(text, type_of(ciphertext))
 

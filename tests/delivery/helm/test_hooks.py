@@ -18,13 +18,13 @@ from kubefed_py.delivery.helm.build import ChartRequest, build, has_same_release
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.models import HelmReleaseSpec
 from kubefed_py.delivery.helm.output import Manifest
-from kubefed_py.delivery.helm.releases import History, Release, stored
+from kubefed_py.delivery.helm.releases import ChartRelease, History, stored
 from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.objects import Key
 from kubefed_py.sandbox import binaries
 
-INSTALL, UPGRADE = Release(1, "a"), Release(2, "b")
+INSTALL, UPGRADE = ChartRelease(1, "a"), ChartRelease(2, "b")
 ALWAYS = "pre-install,pre-upgrade,post-install,post-upgrade"
 
 
@@ -38,7 +38,7 @@ def hook(name, events, kind="Job", **annotations):
 
 def ordered(objects, release, crds=()):
     files = [Manifest(o, "templates/a") for o in objects] + [Manifest(o, "crds/a") for o in crds]
-    order = hooks.Order()
+    order = hooks.HookOrder()
     given = order.add(hooks.of_release(files, release))
     return order.steps([Built(each.obj, [], [], [], []) for each in given], "1")
 
@@ -118,7 +118,9 @@ def test_too_long_a_chain_is_refused():
 
 @pytest.mark.parametrize("kind", ["Job", "Pod"])
 def test_equal_values_in_a_later_release_give_a_run_another_spec(kind):
-    one, other = (ordered([hook("a", "pre-upgrade", kind)], Release(n, "a"))[0] for n in (2, 4))
+    one, other = (
+        ordered([hook("a", "pre-upgrade", kind)], ChartRelease(n, "a"))[0] for n in (2, 4)
+    )
     assert one.obj["spec"] != other.obj["spec"]
 
 
@@ -155,7 +157,9 @@ def test_a_members_release(last, objects, digest, revision):
     [
         pytest.param(History(), True, id="not yet written"),
         pytest.param(History({"m": INSTALL}, ["m"]), True, id="delivered"),
-        pytest.param(History({"m": Release(1, "z")}, ["m"]), False, id="an earlier try ended well"),
+        pytest.param(
+            History({"m": ChartRelease(1, "z")}, ["m"]), False, id="an earlier try ended well"
+        ),
     ],
 )
 def test_when_the_build_of_an_install_still_holds(history, expected):
