@@ -16,7 +16,7 @@ from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.kube.builtin import CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, NAMESPACES
-from kubefed_py.objects import Key, Resource, dig
+from kubefed_py.objects import Key, Resource
 
 pytestmark = pytest.mark.usefixtures("plane")
 
@@ -47,7 +47,7 @@ async def tenant(fleet, namespace, tmp_path):
 
 
 async def test_a_delivery_enables_what_it_meets(fleet, tenant, tmp_path):
-    host, (first, second, _), before = fleet.host, fleet.members, await enabled(fleet)
+    host, (first, second, third), before = fleet.host, fleet.members, await enabled(fleet)
     await asyncio.gather(serve(first, THEIRS), serve(second, THEIRS))
     key, public = tenant.key("one"), Key(PUBLIC.name, tenant.namespace)
     files = {
@@ -92,16 +92,6 @@ async def test_a_delivery_enables_what_it_meets(fleet, tenant, tmp_path):
     shared = await host.get(FEDERATED_NAMESPACES, PUBLIC)
     assert "labels" not in shared["metadata"]
 
-    # Every state that the shipped kind's object has been in.
-    federated = FederatedType.wrapping(SHIPPED, "types2.kubefed.io").federated
-    since, codes = shared["metadata"]["resourceVersion"], set()
-    async for _, event in host.watch(federated, since, tenant.namespace):
-        entries = dig(event, "status", "clusters") or []
-        codes |= {entry.get("status") for entry in entries}
-        if len(entries) == 2 and not any(entry.get("status") for entry in entries):
-            break
-    assert codes <= {None, "Pending", "WaitingForRollout", "WaitingForDependency"}
-
     await fleet.kubefedctl("disable", THEIRS.name)
     await app.reports("ReconciliationFailed", "Gizmo is disabled on the host")
     await fleet.kubefedctl("enable", THEIRS.name)
@@ -118,6 +108,19 @@ async def test_a_delivery_enables_what_it_meets(fleet, tenant, tmp_path):
     assert await first.find(CRDS, Key("", SHIPPED.name)) is None
     assert await first.find(CONFIG_MAPS, public) is None
     assert await host.find(FEDERATED_NAMESPACES, PUBLIC)
+
+    # A CRD that is held up shows what its objects report meanwhile.
+    held = {"template": {"spec": custom.definition(THEIRS)["spec"]}, "suspend": True}
+    crd = await fleet.create(
+        FederatedType.wrapping(CRDS), Key("", THEIRS.name), placement=on(third), **held
+    )
+    await crd.reports({third: "Suspended"})
+    late = await fleet.create(
+        FederatedType.wrapping(THEIRS), tenant.key("late"), template={}, placement=on(third)
+    )
+    await late.reports({third: "WaitingForDependency"})
+    await crd.edit(suspend=False)
+    await late.propagated(third)
 
 
 async def test_files_are_enabled_federated_and_applied_in_one_go(fleet, namespace):
