@@ -24,7 +24,7 @@ from kubefed_py.sandbox import pki
 from tests.builders import delivery
 
 FILES = {"a.yaml": config_map("a"), ".gitattributes": "* export-ignore"}
-PLAIN = {"recipe": {}, "variables": {}}
+PLAIN = {"recipe": {}, "variables": {}, "identities": []}
 
 
 @pytest.fixture

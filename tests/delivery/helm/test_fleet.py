@@ -31,7 +31,7 @@ def release(**spec):
 
 
 def groups(spec, reads=(False, False), members=(A, B, C)):
-    chart = SimpleNamespace(reads=lambda _: (*reads, False))
+    chart = SimpleNamespace(reads=lambda _: (*reads, False), digest=str)
     return build._groups(
         chart, build.ChartRequest(release(**spec), Key("shop", "app"), [], members)
     )
