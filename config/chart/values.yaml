@@ -88,7 +88,7 @@ cleanup:
 sources:
   enabled: true
 
-# FleetKustomizations. The controller may then read Secrets, and act as ServiceAccounts, in every
+# Folders and charts. The controller may then read Secrets, and act as ServiceAccounts, in every
 # namespace that it serves.
 delivery:
   enabled: false

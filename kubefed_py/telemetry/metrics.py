@@ -33,7 +33,7 @@ CLEANUP_DELETED = Counter(
     "kubefed_cleanup_deleted_total", "Objects that a policy deleted.", [*_CLEANUP, "resource_kind"]
 )
 CLEANUP_ERRORS = Counter("kubefed_cleanup_errors_total", "Failed sweeps and deletes.", _CLEANUP)
-BUILDS = Counter("kubefed_delivery_builds_total", "Builds of FleetKustomizations.")
+BUILDS = Counter("kubefed_delivery_builds_total", "Builds of folders and charts.")
 
 
 def forget_member(name: str) -> None:
