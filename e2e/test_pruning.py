@@ -271,10 +271,10 @@ async def test_deletion_follows_the_policy_and_the_reverse_of_depends_on(fleet, 
     await host.patch(FEDERATED_CONFIG_MAPS, user.key, {"metadata": {"finalizers": finalizers}})
     try:
         await host.delete(KUSTOMIZATIONS, base.key)
-        await base.reports("Progressing", f"as dependants stay: {top.key}")
+        await base.reports("Progressing", f"as dependants stay: {top.name}")
         await host.delete(KUSTOMIZATIONS, top.key)
         await top.reports("Progressing", f"until these are gone: FederatedConfigMap {user.key}")
-        await base.reports("Progressing", f"until its dependants are gone: {top.key}")
+        await base.reports("Progressing", f"until its dependants are gone: {top.name}")
         assert await member.find(*operator.copy)
     finally:
         await host.patch(FEDERATED_CONFIG_MAPS, user.key, {"metadata": {"finalizers": None}})
