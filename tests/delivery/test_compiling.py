@@ -13,7 +13,7 @@ from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
 from kubefed_py.delivery.ignoring import IgnoreRule, IgnoreRules, TargetSelector
 from kubefed_py.delivery.models import CommonMetadata
-from kubefed_py.delivery.postbuild.substitution import check_names, finish
+from kubefed_py.delivery.postbuild.substitution import OrderStep, check_names, finish
 from kubefed_py.manifests.writer import to_yaml
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Member
@@ -212,3 +212,13 @@ def test_a_name_that_is_no_dns_name_is_wrapped_and_ignore_rules_see_it():
     right, wrapped["metadata"]["name"] = wrapped["metadata"]["name"], "web"
     with pytest.raises(InvalidError, match=f"must be {right}"):
         compiled(wrapped)
+
+
+def test_an_order_names_objects_as_their_copies_are_named():
+    head = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
+    objects = (head | {"metadata": {"name": "system:x"}}, config_map("a"))
+    build = finish(map(to_yaml, objects), None, None)
+    steps = [each._replace(step=OrderStep(at, True, "b")) for at, each in enumerate(build)]
+    (role, _), (address, obj) = COMPILER.compile(steps).items()
+    [entry] = FederatedObject.read(address.type_in(DEFAULT_TYPES), obj).order.depends_on
+    assert (entry.name, entry.key(address.key)) == ("system:x", role.key)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from kubefed_py.api.federated import MOST_DEPENDENCIES, PROPAGATION
 from kubefed_py.api.model import InvalidError
+from kubefed_py.api.target_names import real_name
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.postbuild.substitution import OrderStep
 from kubefed_py.objects import Json
@@ -18,6 +19,7 @@ def linked(objects: Objects, steps: Mapping[Address, OrderStep]) -> Objects:
     """
     namespaces = sorted({address.key.namespace for address in steps} - {""})
     ordered = sorted(steps, key=lambda address: (steps[address].number, address.id))
+    names = {address: real_name(objects[address]) for address in steps}
     result, count = dict(objects), 0
     for address, step in steps.items():
         earlier = [each for each in ordered if steps[each].number < step.number]
@@ -29,13 +31,13 @@ def linked(objects: Objects, steps: Mapping[Address, OrderStep]) -> Objects:
             )
         spec = objects[address]["spec"] | {"batch": {"id": step.batch, "namespaces": namespaces}}
         if earlier:
-            spec["dependsOn"] = [_entry(each, steps[each], address) for each in earlier]
+            spec["dependsOn"] = [_entry(a, names[a], steps[a], address) for a in earlier]
         result[address] = objects[address] | {"spec": spec}
     return result
 
 
-def _entry(needed: Address, step: OrderStep, dependent: Address) -> Json:
-    entry = {"kind": needed.resource.kind, "name": needed.key.name}
+def _entry(needed: Address, name: str, step: OrderStep, dependent: Address) -> Json:
+    entry = {"kind": needed.resource.kind, "name": name}
     if needed.key.namespace != dependent.key.namespace:
         entry["namespace"] = needed.key.namespace
     return entry if step.is_awaited else entry | {"waitFor": PROPAGATION}
