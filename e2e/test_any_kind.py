@@ -8,9 +8,11 @@ import pytest
 import yaml
 
 from e2e.harness import custom
+from e2e.harness.chartservers import chart_server
 from e2e.harness.delivery import ACCOUNT, binding, config_map, tenant_in
 from e2e.harness.federated import KINDS, Federated, on
 from e2e.harness.fleet import system, unique
+from e2e.harness.waiting import eventually
 from e2e.test_enable import plane, serve  # noqa: F401 - `plane` removes what a test enables
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
@@ -121,6 +123,50 @@ async def test_a_delivery_enables_what_it_meets(fleet, tenant, tmp_path):
     await late.reports({third: "WaitingForDependency"})
     await crd.edit(suspend=False)
     await late.propagated(third)
+
+
+async def test_deliveries_share_the_namespace_of_a_release(fleet, tenant):
+    host, (first, second, third), name = fleet.host, fleet.members, unique("e2e")
+    home = Federated(host, KINDS["Namespace"], Key(name, name))
+    grant = Key("", tenant.namespace), "cluster-admin", tenant.key(ACCOUNT)
+    await host.create(CLUSTER_ROLE_BINDINGS, binding(CLUSTER_ROLE_BINDINGS, *grant))
+
+    async def succeeds(delivery):  # once the API server has heard of the binding
+        await delivery.request()
+        assert (await delivery.get())["status"].get("lastAppliedRevision")
+
+    async with chart_server() as server:
+        template = json.dumps(config_map("{{ .Release.Name }}"))
+        server.publish("app", "1.0.0", {"templates/a.yaml": template})
+        chart = {"repository": server.url, "name": "app"}
+        a = await tenant.install("a", chart, targetNamespace=name, placement=on(first))
+        await eventually(lambda: succeeds(a))
+        fleet.created.append(home)
+        await home.propagated(first)
+
+        spec = (await a.get())["spec"] | {"placement": on(first, second)}
+        given = json.dumps(a.resource.manifest(tenant.key("b"), spec=spec))
+        shown = await fleet.kubefedctl("diff", "-f-", stdin=given, check=False)
+        assert shown.out.splitlines()[-1].startswith("3 created"), shown
+        await tenant.install("b", **spec)
+        await home.propagated(first, second)
+        await second.has(CONFIG_MAPS, Key(name, "b"))
+
+        # Neither a narrower release nor a deleted one takes anything of the other's along.
+        await a.edit(placement=on(second))
+        await first.lacks(CONFIG_MAPS, Key(name, "a"))
+        await a.delete()
+        await Federated(host, KINDS["ConfigMap"], Key(name, "b")).propagated(first, second)
+
+        # A folder's objects are covered too, also in a member that it selects later.
+        selector = {"clusterSelector": {"matchLabels": {name: "yes"}}}
+        files = {"c.yaml": config_map("c", {"namespace": name})}
+        _, folder = await tenant.deliver(files, placement=selector)
+        await folder.reports()
+        async with fleet.labelled({third: {name: "yes"}}):
+            await third.has(CONFIG_MAPS, Key(name, "c"))
+            await folder.delete()
+        await home.propagated(first, second, third)
 
 
 async def test_files_are_enabled_federated_and_applied_in_one_go(fleet, namespace):

@@ -171,5 +171,15 @@ async def test_encrypted_files_become_secrets_and_show_nowhere_else(fleet, tenan
     assert (await host.get(FEDERATED, tenant.key("db")))["metadata"]["labels"][NAME_LABEL] == "heir"
     assert (await host.get(SECRETS, source))["metadata"]["uid"] == before["metadata"]["uid"]
     await assert_no_leak(fleet, namespace)
+
+    # It goes when nothing in its Secret is encrypted, and has an owner when it comes back.
+    plain = secret("db", type="kubernetes.io/basic-auth", stringData={"password": "public"})
+    await repository.commit({"b/db.yaml": plain})
+    await heir.request()
+    await host.lacks(SECRETS, source)
+    await members[1].has(SECRETS, tenant.key("db"), {"data/password": encoded("public")})
+    await repository.commit({"b/db.yaml": db(6, type="kubernetes.io/basic-auth")})
+    await heir.request()
+    await hold(6)
     await heir.delete()
     await host.lacks(SECRETS, source)

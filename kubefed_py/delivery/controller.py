@@ -43,6 +43,7 @@ from kubefed_py.kube.store import Store
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.objects import Json, Key, Resource, dig, hash_of_spec
+from kubefed_py.plan.placement import Member, Placement
 
 _WORKERS = 16
 _JITTER = 0.05
@@ -119,6 +120,8 @@ class _LastRun:
     result: RunResult | None = None
     interest: MemberInterest | None = None
     """Set for a FleetHelmRelease whose spec is valid."""
+    covered: Collection[Placement] = ()
+    """That of the last run that was written."""
     reconciled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -217,7 +220,8 @@ class DeliveryController:
 
     def _member_changed(self, _: Key, old: ChartMember | None, new: ChartMember | None) -> None:
         for key, last in self._last_runs.items() if self._members.synced.is_set() else ():
-            if last.interest and last.interest.view(old) != last.interest.view(new):
+            enters = any(_takes(each, new) and not _takes(each, old) for each in last.covered)
+            if enters or (last.interest and last.interest.view(old) != last.interest.view(new)):
                 self._renders.add(key)
 
     async def _render(self, key: DeliveryKey) -> None:
@@ -281,6 +285,10 @@ def _read_type(config: Json, _: FederatedType | None) -> FederatedType | None:
         return FederatedType.read(config)
     except InvalidError:
         return None
+
+
+def _takes(placement: Placement, member: ChartMember | None) -> bool:
+    return member is not None and placement.takes(Member(member.name, member.labels))
 
 
 def _is_triggered(obj: Json, last: _LastRun) -> bool:
@@ -378,6 +386,7 @@ async def _run_if_due(current: Reconciliation, obj: Json, last: _LastRun) -> flo
         last.longest_pause = math.inf
         try:
             last.written = await current.deliver(spec, earlier)
+            last.covered = last.written.covered
         except StepError as error:
             last.result = current.failure(error)
             last.longest_pause = _SOON if isinstance(error, NotYetError) else math.inf

@@ -66,16 +66,10 @@ class Loader(ABC, Generic[Spec]):
         repository = Repository(git, credentials, f"{where}.git")
         return await self.builder.resolve(self.inputs.owner, repository, self.spec.timeout_seconds)
 
-    def undeclared_namespace(self, placement: Json | None) -> Objects:
-        """Return the FederatedNamespace to make if it is missing, though no manifest has it."""
-        return {}
-
     async def _compiler(self, build: Sequence[Built], placement: Json | None) -> Compiler:
         """Return the compiler for a build. It also knows the types that the run may enable."""
         self.new_types[:] = await self.enabler.plan(self.types, [each.obj for each in build])
-        return self._compiler_of([*self.types, *(each.kind for each in self.new_types)], placement)
-
-    def _compiler_of(self, types: Collection[FederatedType], placement: Json | None) -> Compiler:
+        types = [*self.types, *(each.kind for each in self.new_types)]
         return Compiler(
             partial(enabled_type, types),
             placement,

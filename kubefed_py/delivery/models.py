@@ -46,6 +46,8 @@ FORMER_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-by"
 NEXT_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-for"
 # On a FederatedNamespace that was there before a build had it.
 ADOPTED_ANNOTATION = "fleet.kubefed.io/adopted"
+# On a FederatedNamespace that a run has made for a chart's release, and that any run may widen.
+IMPLICIT_ANNOTATION = "fleet.kubefed.io/implicit"
 # On a decrypted Secret on the host: the name of the FederatedSecret that follows it.
 DECRYPTED_FOR_ANNOTATION = "fleet.kubefed.io/decrypted-for"
 # The controller's own, which come along when a federated object is saved from a host.
@@ -59,6 +61,7 @@ CONTROLLER_ANNOTATIONS = (
     names.TAKEN_OVER_ANNOTATION,
     EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
+    IMPLICIT_ANNOTATION,
     INHERITED_ANNOTATION,
     NEXT_OWNER_ANNOTATION,
 )

@@ -24,7 +24,7 @@ from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.listings import Listings
 from kubefed_py.delivery.apply.namespaces import NamespaceNeeds, NamespacePlanner
 from kubefed_py.delivery.apply.rollout import RolloutClient
-from kubefed_py.delivery.apply.sources import SourceWriter, note_of
+from kubefed_py.delivery.apply.sources import SourceWriter, delete_unused, note_of
 from kubefed_py.delivery.apply.transfers import Transfers
 from kubefed_py.delivery.apply.writer import ChangeSet, HostWriter
 from kubefed_py.delivery.builder import Builder
@@ -60,7 +60,7 @@ from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.state import DeliveryState
 from kubefed_py.features.rollout.controller import Rollouts
 from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.plan.placement import Member
+from kubefed_py.plan.placement import Member, Placement
 from kubefed_py.redact import masked
 
 
@@ -97,6 +97,10 @@ class WrittenRun:
     """Those whose `spec.suspend` was set by hand."""
     outdated: dict[Address, str] = field(default_factory=dict)
     """As in `SourceWriter`. New values make no new generation, so this tells an old status."""
+    covered: set[Placement] = field(default_factory=set)
+    """As in `NamespaceNeeds`."""
+    unencrypted: list[Address] = field(default_factory=list)
+    """Those that may have a source left from when they had an encrypted value."""
     is_pruning: bool = False
     needs_run: bool = False
     """An object that was being deleted has gone, and can be made anew."""
@@ -151,7 +155,7 @@ class Reconciliation:
         if isinstance(spec, KustomizationSpec) and spec.post_build is None:
             await self._check_member_variables(built)
         if loader.new_types:
-            await self._enable(loader, built)
+            await self._enable(loader, namespaces)
         return await self._write(loader, source.revision, namespaces, earlier)
 
     async def follow_up(self, run: WrittenRun) -> RunResult:
@@ -187,7 +191,7 @@ class Reconciliation:
         wanted = self._rollout.to_bring_back(await self._loader(spec).placement())
         live = await self._writer.read(wanted, RunReason.RECONCILIATION_FAILED)
         missing = {address: obj for address, obj in wanted.items() if live[address] is None}
-        await self._apply(ChangeSet(dict.fromkeys(missing), missing, set()))
+        await self._apply(ChangeSet(dict.fromkeys(missing), missing, set(), {}))
         for address in (address for address, obj in missing.items() if note_of(obj)):
             lost = "is back without its decrypted values, which went when it was pruned"
             self.warn(RunReason.ROLLOUT_STOPPED, f"{address} {lost}; revert the commit")
@@ -265,15 +269,18 @@ class Reconciliation:
             return [Member(each.name, each.labels) for each in await self._context.members()]
 
         planner = NamespacePlanner(
-            writer.client, writer.types, self._host.system_namespace, members
+            writer.client.find, writer.may_write, writer.types, self._host.system_namespace, members
         )
+        spec = loader.spec
+        home = spec.release(self._key.key).namespace if isinstance(spec, HelmReleaseSpec) else None
         with failing_as(RunReason.RECONCILIATION_FAILED):
-            return await planner.plan(built, placement, loader.undeclared_namespace(placement))
+            return await planner.plan(built, placement, home)
 
-    async def _enable(self, loader: Loader[DeliverySpec], built: Objects) -> None:
+    async def _enable(self, loader: Loader[DeliverySpec], needs: NamespaceNeeds) -> None:
         """Enable the new types if the host takes the other objects, and ask for another run."""
         writer = self._writer
-        await writer.dry_run({a: obj for a, obj in built.items() if a.type_in(writer.types)})
+        known = {a: obj for a, obj in needs.built.items() if a.type_in(writer.types)}
+        await writer.dry_run(known, needs.shared)
         await self._enabler.enable(loader.new_types)
         raise NotYetError(RunReason.PROGRESSING, f"enabling {names_of(loader.new_types)}")
 
@@ -316,7 +323,7 @@ class Reconciliation:
         """Write the objects on the host, and return what is left to wait for."""
         spec, built = loader.spec, needs.built
         named = [] if spec.wait else list(map(self._address_of, spec.health_checks or []))
-        changes = await self._writer.dry_run(built)
+        changes = await self._writer.dry_run(built, needs.shared)
         sources = SourceWriter(self._writer, loader.decrypted)
         await sources.dry_run(built, changes)
         await self.state.recover_inventory()
@@ -328,9 +335,7 @@ class Reconciliation:
         if spec.rollout:
             await self._rollout.record_what_runs(spec.rollout, self.state.inventory)
         self.state.status |= loader.status
-        await self._writer.create_unowned(needs.shared)
         stored = await self._apply(changes, sources)
-        await sources.set_owners(stored)
         is_repeat = earlier and earlier.generation == self.state.generation and not changes.changing
         return WrittenRun(
             spec,
@@ -343,6 +348,8 @@ class Reconciliation:
             terminating=[a for a, obj in stored.items() if ownership.is_terminating(obj)],
             suspended=[a for a, obj in stored.items() if ownership.is_suspended_by_hand(obj)],
             outdated=sources.outdated,
+            covered=needs.covered,
+            unencrypted=[a for a, obj in stored.items() if not note_of(obj)],
             since=earlier.since if earlier and is_repeat else None,
         )
 
@@ -408,6 +415,7 @@ class Reconciliation:
         if rollout:  # it alone says whether the release has failed
             whole = results.joined(rollout, deleted, builds, pruned)
             return whole and whole._replace(reason=rollout.reason)
+        await self._delete_unused_sources(run)
         health = await self._check_health(run)
         return results.joined(deleted, health, builds, pruned)
 
@@ -429,6 +437,14 @@ class Reconciliation:
         # The rollout's status quotes members.
         result = result and result._replace(message=masked(result.message, self._secrets))
         return result, client.progress_towards(release) if strategy else None
+
+    async def _delete_unused_sources(self, run: WrittenRun) -> None:
+        """Try once in a run, and after its rollout: members on an earlier release follow them."""
+        addresses, run.unencrypted = run.unencrypted, []
+        try:
+            await delete_unused(self._writer, addresses)
+        except StepError as error:
+            self.warn(RunReason.PRUNE_FAILED, f"cannot delete what is no longer used: {error}")
 
     async def _await_termination(self, run: WrittenRun) -> RunResult | None:
         found = await self._writer.read(run.terminating, RunReason.RECONCILIATION_FAILED)

@@ -22,7 +22,6 @@ from kubefed_py.delivery.postbuild.substitution import Built, OrderStep, describ
 from kubefed_py.errors import some_of
 from kubefed_py.federate import wrapping
 from kubefed_py.federate.offline_types import WrappedKind, type_among
-from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan import pointers
 from kubefed_py.plan.naming import read_naming
@@ -105,10 +104,6 @@ class Compiler:
         if not_enabled:
             raise NotEnabledError(not_enabled)
         return namespaces | ordering.linked(others, steps)
-
-    def namespace(self, name: str) -> Objects:
-        """Return the FederatedNamespace that a bare Namespace in the build would give."""
-        return self.compile([Built(NAMESPACES.manifest(Key("", name)), [], [], [], [])])
 
     def _federated(self, kind: FederatedType, built: Built) -> Json:
         """Return the federated object that delivers one manifest."""

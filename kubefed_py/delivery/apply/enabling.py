@@ -33,19 +33,24 @@ _START_TIMEOUT = 30
 
 async def may_enable(client: Client, system_namespace: str, account: Key | None = None) -> bool:
     """Whether a ServiceAccount, or else the client, may create CRDs and FederatedTypeConfigs."""
+    for resource, namespace in ((CRDS, ""), (TYPE_CONFIGS, system_namespace)):
+        if not await may(client, account, "create", resource, Key(namespace, "")):
+            return False
+    return True
+
+
+async def may(client: Client, account: Key | None, verb: str, resource: Resource, key: Key) -> bool:
+    """Whether a ServiceAccount, or else the client, has this right."""
     review, subject = _OWN, Json()
     if account:
         group = "system:serviceaccounts"
         groups = [group, f"{group}:{account.namespace}", "system:authenticated"]
         user = f"system:serviceaccount:{account.namespace}:{account.name}"
         review, subject = _ANOTHERS, {"user": user, "groups": groups}
-    for resource, namespace in ((CRDS, ""), (TYPE_CONFIGS, system_namespace)):
-        asked = {"verb": "create", "group": resource.group, "resource": resource.plural}
-        spec = subject | {"resourceAttributes": asked | {"namespace": namespace}}
-        answer = await client.create(review, review.manifest(Key("", ""), spec=spec))
-        if not dig(answer, "status", "allowed"):
-            return False
-    return True
+    asked = {"verb": verb, "group": resource.group, "resource": resource.plural}
+    spec = subject | {"resourceAttributes": asked | {"namespace": key.namespace, "name": key.name}}
+    answer = await client.create(review, review.manifest(Key("", ""), spec=spec))
+    return bool(dig(answer, "status", "allowed"))
 
 
 async def plan_types(

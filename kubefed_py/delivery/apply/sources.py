@@ -4,7 +4,7 @@ The FederatedSecret owns its source, so Kubernetes deletes the two together, and
 not know which delivery has them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -13,6 +13,7 @@ from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.writer import ChangeSet, HostWriter
 from kubefed_py.delivery.models import DECRYPTED_FOR_ANNOTATION, NotYetError, RunReason, StepError
+from kubefed_py.delivery.sops import decryptor
 from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.kube.errors import (
     AlreadyExistsError,
@@ -65,17 +66,18 @@ class SourceWriter:
 
         await for_each(self._wanted, try_one)
 
-    async def write(self) -> None:
-        await for_each(self._wanted, lambda address: self._put(address, self._wanted[address]))
+    async def write(self, stored: Objects) -> None:
+        """Write the sources. Each has its owner from the start, so no failure can strand one."""
 
-    async def set_owners(self, stored: Objects) -> None:
-        """Give the new FederatedSecrets their sources, now that they have a UID."""
-        new = [a for a, obj in self._wanted.items() if a in stored and _uid(obj) != _uid(stored[a])]
-        await for_each(new, lambda address: self._put(address, stored[address]))
+        async def write_one(address: Address) -> None:
+            wanted = self._wanted[address]
+            if federated := wanted if _uid(wanted) else stored.get(address):
+                await self._put(address, federated)
+
+        await for_each(self._wanted, write_one)
 
     async def _put(self, address: Address, federated: Json, *, dry_run: bool = False) -> None:
-        key = Key(address.key.namespace, source_name(federated["spec"]) or "")
-        content = self.decrypted[note_of(federated)]
+        key, content = _source_key(address), self.decrypted[note_of(self._wanted[address])]
         with _about(address, key):
             for _ in range(_TRIES):
                 live = await self.writer.host.client.find(SECRETS, key)
@@ -116,13 +118,41 @@ class SourceWriter:
                 await client.create(SECRETS, wanted | {"metadata": metadata}, dry_run=dry_run)
 
 
+async def delete_unused(writer: HostWriter, addresses: Iterable[Address]) -> None:
+    """Delete each source that its FederatedSecret, among `addresses`, no longer follows.
+
+    Raises StepError.
+    """
+
+    async def delete_one(address: Address) -> None:
+        key = _source_key(address)
+        with _about(address, key):
+            live = await writer.host.client.find(SECRETS, key)
+            federated = live and await writer.client.find(*address)
+            if not (live and federated and _is_source_of(live, federated)):
+                return
+            if source_name(federated.get("spec")) != key.name:
+                await writer.client.delete(SECRETS, key, preconditions={"uid": _uid(live)})
+
+    secrets = {each.federated for each in writer.types if each.name == SECRETS.name}
+    await for_each((each for each in addresses if each.resource in secrets), delete_one)
+
+
+def _source_key(federated: Address) -> Key:
+    return Key(federated.key.namespace, decryptor.source_name(federated.key.name))
+
+
 def _uid(obj: Json) -> str | None:
     uid: str | None = obj["metadata"].get("uid")
     return uid
 
 
 def _is_source_of(live: Json, federated: Json) -> bool:
-    """Whether a run has made this Secret for this FederatedSecret. An edit may leave one sign."""
+    """Whether a run has made this Secret for this FederatedSecret.
+
+    A run gives it both an annotation and an owner reference. Either is enough, since someone who
+    edits the Secret may remove the other.
+    """
     owners = [each["uid"] for each in live["metadata"].get("ownerReferences") or []]
     made_for = dig(live, "metadata", "annotations", DECRYPTED_FOR_ANNOTATION)
     return made_for == Key.of(federated).name or _uid(federated) in owners

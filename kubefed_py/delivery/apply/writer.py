@@ -10,7 +10,7 @@ from kubefed_py.api.federated import is_sensitive
 from kubefed_py.api.model import field_path, lost_field
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
-from kubefed_py.delivery.apply import inventory, ownership
+from kubefed_py.delivery.apply import inventory, namespaces, ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.listings import Listings
 from kubefed_py.delivery.apply.transfers import Transfers
@@ -38,6 +38,7 @@ from kubefed_py.kube.tasks import for_each
 from kubefed_py.objects import Json, Key
 from kubefed_py.plan.data import is_container
 from kubefed_py.plan.planner import gives_only_placement
+from kubefed_py.plan.sources import source_name
 
 # The core writes status and finalizers meanwhile, so a lost race is to be expected.
 _TRIES = 5
@@ -51,6 +52,8 @@ class ChangeSet(NamedTuple):
     live: dict[Address, Json | None]
     changing: Objects
     missing_namespaces: set[str]
+    unowned: Objects
+    """As `NamespaceNeeds.shared`. No inventory lists them."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class HostWriter:
         await for_each(addresses, read_one)
         return found
 
-    async def dry_run(self, built: Objects) -> ChangeSet:
+    async def dry_run(self, built: Objects, unowned: Objects) -> ChangeSet:
         """Return what differs, having checked by a dry run that the host would take it all."""
         live = await self.read(built, RunReason.RECONCILIATION_FAILED)
         await self._request_transfers(live)
@@ -89,46 +92,53 @@ class HostWriter:
         for address, obj in built.items():
             await self._check_takeover(address, obj, live[address])
         changing = {a: obj for a, obj in built.items() if self._wanted(a, obj, live[a]) != live[a]}
-        declared = {address.key.name for address in built if address.is_namespace(self.types)}
+        declared = {a.key.name for a in (*built, *unowned) if a.is_namespace(self.types)}
         missing = set()
 
         async def dry_run_one(address: Address) -> None:
             with _about(address, RunReason.RECONCILIATION_FAILED):
                 try:
-                    await self._put(address, built[address], live[address], dry_run=True)
+                    if address in unowned:
+                        await self._put_unowned(address, unowned[address], dry_run=True)
+                    else:
+                        await self._put(address, built[address], live[address], dry_run=True)
                 except NamespaceNotFoundError:
                     if address.key.namespace not in declared:
                         raise
                     missing.add(address.key.namespace)
 
-        await for_each(changing, dry_run_one)
+        await for_each([*unowned, *changing], dry_run_one)
         for name in missing:
             await self._create_namespace(name, dry_run=True)
-        return ChangeSet(live, changing, missing)
+        return ChangeSet(live, changing, missing, unowned)
 
     async def apply(
-        self, changes: ChangeSet, sources: Callable[[], Awaitable[None]] | None = None
+        self, changes: ChangeSet, sources: Callable[[Objects], Awaitable[None]] | None = None
     ) -> Objects:
-        """Write namespaces and CRDs, any `sources` and the rest. Return what is now stored."""
-        stored, changing = dict(changes.live), changes.changing
+        """Write namespaces and CRDs, any `sources` and the rest. Return what is now stored.
+
+        A new object that follows a source goes before `sources`, so that it can own that.
+        """
+        stored = {address: live for address, live in changes.live.items() if live}
+        changing = changes.changing
 
         async def apply_one(address: Address) -> None:
             with _about(address, RunReason.RECONCILIATION_FAILED):
-                stored[address] = await self._put(address, changing[address], stored[address])
+                if obj := await self._put(address, changing[address], stored.pop(address, None)):
+                    stored[address] = obj
 
         await for_each(changes.missing_namespaces, self._create_namespace)
+        for address, obj in changes.unowned.items():
+            with _about(address, RunReason.RECONCILIATION_FAILED):
+                await self._put_unowned(address, obj)
         first = [address for address in changing if self._holds_others(address)]
         await for_each(first, apply_one)
+        owners = [a for a, obj in changing.items() if a not in stored and source_name(obj["spec"])]
+        await for_each(owners, apply_one)
         if sources:
-            await sources()
-        await for_each((address for address in changing if address not in first), apply_one)
-        return {address: obj for address, obj in stored.items() if obj}
-
-    async def create_unowned(self, objects: Objects) -> None:
-        """Create those that the host lacks, if the account may. No inventory lists them."""
-        for address, obj in objects.items():
-            with suppress(RefusedError), _about(address, RunReason.RECONCILIATION_FAILED):
-                await self._try(address, None, obj)
+            await sources(stored)
+        await for_each(inventory.without(changing, [*first, *owners]), apply_one)
+        return {address: stored[address] for address in changes.live if address in stored}
 
     async def owned(self, listed: Collection[Address]) -> Objects:
         """Return those of the listed objects that exist and have the owner's labels."""
@@ -246,6 +256,17 @@ class HostWriter:
             live = await self.client.find(*address)
             await self._check_takeover(address, built, live)
         raise RequestError("another writer keeps changing it")
+
+    async def _put_unowned(self, address: Address, obj: Json, *, dry_run: bool = False) -> None:
+        """Create a FederatedNamespace, or add its members to those that other runs have listed."""
+        # That of a built-in namespace is left to an admin, if the account may not create it.
+        with suppress(*(() if namespaces.is_implicit(obj) else _REFUSALS)):
+            for _ in range(_TRIES):
+                live = await self.client.find(*address)
+                wanted = namespaces.widened(live, namespaces.listed_members(obj)) if live else obj
+                if wanted == live or await self._try(address, live, wanted, dry_run=dry_run):
+                    return
+            raise RequestError("another writer keeps changing it")
 
     async def _edit(
         self, address: Address, live: Json, change: Callable[[Json], Json]

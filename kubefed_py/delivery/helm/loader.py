@@ -55,10 +55,6 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         with failing_as(RunReason.RECONCILIATION_FAILED):
             return await asyncio.to_thread(compiler.compile, built.objects)
 
-    def undeclared_namespace(self, placement: Json | None) -> Objects:
-        release = self.spec.release(self.inputs.owner.key)
-        return self._compiler_of(self.types, placement).namespace(release.namespace)
-
     async def _build(self, source: SourceRevision, request: ChartRequest) -> ChartBuild:
         """Return the chart's build. That the last one has been delivered causes no new one."""
         owner, given = self.inputs.owner, request.to_json()

@@ -1,7 +1,7 @@
 """Puts each delivery's build among the documents that a preview reads."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,10 +12,11 @@ import orjson
 
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.model import FieldError, InvalidError, Problem, check_namespace
+from kubefed_py.api.names import BUILT_IN_NAMESPACES
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.apply import inventory, ownership
-from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
+from kubefed_py.delivery.apply.compiling import enabled_type
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.namespaces import NamespaceNeeds
 from kubefed_py.delivery.helm.loader import read_salts
@@ -87,6 +88,10 @@ class _Expander:
     _origins: dict[DeliveryKey, Document | str] = field(default_factory=dict)
     """Where each build comes from: its delivery, or the file that has its note."""
     _used: list[Document] = field(default_factory=list)
+    _needs: dict[DeliveryKey, Callable[[Objects], Awaitable[NamespaceNeeds]]] = field(
+        default_factory=dict
+    )
+    """Asked once all is built, since one build may have the Namespace of another's objects."""
 
     async def run(self) -> Expansion:
         manifests = self.request.manifests
@@ -102,6 +107,8 @@ class _Expander:
                     self._origins[owner] = document
             except KubeFedError as error:
                 manifests.refuse(document, error)
+        for owner in self._needs:
+            await self._add_shared(owner, given[owner])
         builds = list(self._builds.values())
         objects, owners = await self._read_host(builds)
         rollouts = await self._read_rollouts(objects)
@@ -202,7 +209,7 @@ class _Expander:
         )
         self._add_types(document, types)
         if host:
-            items = self._add_shared(document, await host.namespaces(items, placement))
+            self._needs[owner] = partial(host.namespaces, items, placement, None)
         return Build(BuildNote.of(obj, spec, len(items)), items)
 
     async def _render(self, owner: DeliveryKey, document: Document, checkouts: Checkouts) -> Build:
@@ -233,10 +240,8 @@ class _Expander:
         items = await release.compiled(local, lookup_for)
         self._add_types(document, types)
         if host:
-            placement = spec.placement.to_json()
-            compiler = Compiler(partial(enabled_type, types), placement, owner).following(spec)
-            home = compiler.namespace(spec.release(owner.key).namespace)
-            items = self._add_shared(document, await host.namespaces(items, placement, home))
+            home = spec.release(owner.key).namespace
+            self._needs[owner] = partial(host.namespaces, items, spec.placement.to_json(), home)
         return Build(BuildNote.of(obj, spec, len(items)), items)
 
     async def _history(self, owner: DeliveryKey) -> History:
@@ -261,15 +266,19 @@ class _Expander:
             return None
         account = Key(owner.namespace, spec.service_account_name or "default")
         loop = asyncio.get_running_loop()
-        return Prerequisites(plane, self.base, account, types, warn, loop)
+        return Prerequisites(plane, self.edits.applied_to(self.base), account, types, warn, loop)
 
-    def _add_shared(self, document: Document, needs: NamespaceNeeds) -> Objects:
-        """Add the FederatedNamespaces that nobody would own, and return the build's own objects."""
-        for address in needs.shared.keys() - self._given_objects().keys():
-            made = _product(document, needs.shared[address])
-            self.request.manifests.documents.append(made)
-            self.edits.objects[enabled_type(self.edits.types, made.obj), address.key] = made
-        return needs.built
+    async def _add_shared(self, owner: DeliveryKey, document: Document) -> None:
+        """Add the FederatedNamespaces that a run would create or widen, and nobody would own."""
+        documents, given = self.request.manifests.documents, self._given_objects()
+        built = {a: obj for each in self._builds.values() for a, obj in each.items.items()}
+        declared = {a: obj for a, obj in built.items() if a.key.name not in BUILT_IN_NAMESPACES}
+        needs = await self._needs[owner]({a: each.obj for a, each in given.items()} | declared)
+        self._builds[owner] = self._builds[owner]._replace(items=needs.built)
+        for address, obj in needs.shared.items():
+            made = _product(document, obj)
+            documents[:] = [*(each for each in documents if each is not given.get(address)), made]
+            self.edits.objects[enabled_type(self.edits.types, obj), address.key] = made
 
     def _add_types(self, document: Document, types: list[FederatedType]) -> None:
         # What was presumed of a custom kind cannot be told from its federated object.
