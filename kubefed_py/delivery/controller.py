@@ -121,7 +121,7 @@ class _LastRun:
     interest: MemberInterest | None = None
     """Set for a FleetHelmRelease whose spec is valid."""
     covered: Collection[Placement] = ()
-    """That of the last run that was written."""
+    """The placements that its last run had an implicit FederatedNamespace cover."""
     reconciled: asyncio.Event = field(default_factory=asyncio.Event)
 
 

@@ -107,7 +107,8 @@ class _Expander:
                     self._origins[owner] = document
             except KubeFedError as error:
                 manifests.refuse(document, error)
-        for owner in self._needs:
+        # Only a release creates a namespace, which the others then widen.
+        for owner in sorted(self._needs, key=lambda each: each.resource != HELM_RELEASES):
             await self._add_shared(owner, given[owner])
         builds = list(self._builds.values())
         objects, owners = await self._read_host(builds)
