@@ -459,8 +459,13 @@ spec:
                 maxLength: 53
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              storageNamespace:
+                description: Where members have Helm's records of it. The default is its namespace, or this object's.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
               alreadyInstalled:
-                description: Members in which Helm has installed the release. They start with an upgrade's hooks.
+                description: Members that run the release, but have no Secret of Helm's for it. They skip the install.
                 properties:
                   clusters:
                     description: Members by name. If present it alone decides, and an empty list removes every copy.
@@ -667,6 +672,14 @@ spec:
                   - revision
                   - digest
                   type: object
+                type: array
+              releasedConfigDigest:
+                description: Of the chart, spec and values of a rollout's newest release. An undo lasts while they do.
+                type: string
+              pendingTypes:
+                description: The types that a run has begun to enable.
+                items:
+                  type: string
                 type: array
             type: object
             default: {}

@@ -11,6 +11,7 @@ from e2e.harness import custom
 from e2e.harness.delivery import ACCOUNT, binding, config_map, tenant_in
 from e2e.harness.federated import KINDS, Federated, on
 from e2e.harness.fleet import system, unique
+from e2e.harness.waiting import eventually
 from e2e.test_enable import plane, serve  # noqa: F401 - `plane` removes what a test enables
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
@@ -29,6 +30,13 @@ PUBLIC = Key("kube-public", "kube-public")
 async def enabled(fleet):
     configs = await fleet.host.items(TYPE_CONFIGS, names.SYSTEM_NAMESPACE)
     return {Key.of(each).name for each in configs}
+
+
+async def resumed(app):
+    note = {"status": {"pendingTypes": [THEIRS.name]}}
+    await app.host.patch(app.resource, app.key, note, "status")
+    await app.request()
+    assert await app.host.find(TYPE_CONFIGS, system(THEIRS.name))
 
 
 def stream(*objects):
@@ -94,14 +102,17 @@ async def test_a_delivery_enables_what_it_meets(fleet, tenant, tmp_path):
 
     await fleet.kubefedctl("disable", THEIRS.name)
     await app.reports("ReconciliationFailed", "Gizmo is disabled on the host")
-    await fleet.kubefedctl("enable", THEIRS.name)
+    # The host is now as a run leaves it that ends between the two writes, but for its note.
+    await eventually(lambda: resumed(app))
     narrow = {"spec": {"placement": {"clusters": [{"name": first.name}]}}}
     await host.patch(FEDERATED_NAMESPACES, PUBLIC, narrow)
     await host.patch(
         app.resource, app.key, {"metadata": {"annotations": {names.DISPOSABLE_ANNOTATION: "true"}}}
     )
     await app.request()
-    [warning] = (await app.reports())["warnings"]
+    status = await app.reports()
+    assert "pendingTypes" not in status
+    [warning] = status["warnings"]
     assert f"is not placed on {second.name}" in warning
 
     await app.delete()

@@ -10,6 +10,7 @@ from e2e.harness.federated import on
 from e2e.harness.fleet import system
 from e2e.harness.gitserver import write
 from e2e.test_check import diff, effects
+from e2e.test_hooks import helm_record, hook, ran
 from e2e.test_tenant_checks import kubeconfig_with
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.names import SYSTEM_NAMESPACE
@@ -40,6 +41,9 @@ async def tenant(fleet, namespace, tmp_path):
 async def server():
     async with chart_server() as made:
         made.publish("app", "1.0.0", {"templates/all.yaml": TEMPLATE})
+        hooks = {"seed": "pre-install", "migrate": "pre-upgrade"}
+        files = {f"templates/{n}.yaml": json.dumps(hook(n, when)) for n, when in hooks.items()}
+        made.publish("hooked", "1.0.0", files)
         yield made
 
 
@@ -147,3 +151,39 @@ async def test_what_the_check_prints_is_what_then_happens(fleet, server, tenant,
     assert "tenants may not read status.apiVersions" in result.err
     version = cluster["status"]["kubernetesVersion"]
     assert json.loads(result.out)[first][0]["data"]["member"] == f"{version} false"
+
+    # Hooks go by what each member has had, from Helm or from a run.
+    spec = {
+        "chart": {"repository": server.url, "name": "hooked"},
+        "placement": on(*members),
+        "valuesFrom": [source],
+        "wait": True,
+    }
+    await members[1].create(SECRETS, helm_record(tenant.key("hooked")))
+
+    def hooked(*others):
+        obj = HELM_RELEASES.manifest(tenant.key("hooked"), spec=spec)
+        write(tmp_path, {file.name: [obj, *others]})
+        return "-f", file
+
+    _, changes = await diff(fleet, *hooked())
+    assert effects(changes) == {("seed", first): "created", ("migrate", second): "created"}
+    release = await tenant.install("hooked", **spec)
+    await release.reports()
+    result, changes = await diff(fleet, *hooked())
+    assert (result.code, changes, "warning" in result.err) == (0, [], False)
+
+    word = SECRETS.manifest(tenant.key("word"), stringData={"word": "other"})
+    _, changes = await diff(fleet, *hooked(word))
+    assert effects(changes) == {
+        ("seed", "host"): "pruned",
+        ("seed", first): "removed",
+        ("migrate", first): "created",
+        ("migrate", second): "recreated",
+    }
+    result = await fleet.kubefedctl("render", *hooked(word), viewer)
+    assert "may not read the Secrets in spec.valuesFrom" in result.err
+    await host.apply(SECRETS, word)
+    await release.request()
+    await ran(members[0], tenant.namespace, seed=1, migrate=1)
+    await ran(members[1], tenant.namespace, migrate=2)

@@ -208,7 +208,7 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
         await fleet.host.has(ROLLOUTS, tenant.key("fleethelmrelease-app"), expected)
 
     wanted, unwanted = {"app": "yes"}, {"app": None}
-    labels = {canary: wanted | {"stage": "canary"}, second: wanted | {"unread": None}}
+    labels = {canary: wanted | {"stage": "canary"}, second: wanted | {"unread": None, "size": None}}
     async with fleet.labelled(labels | {third: unwanted}):
         release = await tenant.install(
             "app",
@@ -257,7 +257,7 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
         only_second = only_canary | {"clusterName": second.name}
         await release.edit(
             values={"tag": "broken"},
-            overrides=[only_second, for_third],
+            overrides=[only_second, for_third, having({"size": "large"}, own=True)],
             rollout={"progressDeadline": "1s"},
         )
         await release.reports("RolloutStopped", f"stopped in wave canary: {canary.name}")
@@ -272,9 +272,15 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
 
         # A join does not bring back what was undone, and the older render was not for this member.
         await fleet.label(third, wanted)
-        await fleet.host.has(own.kind.federated, own.key)
-        await release.request()
-        await release.reports("RolloutStopped", "release 3 is undone")
+        await release.reports("RolloutStopped", "members' changes wait")
+        # Nor does a label that changes a member's values, a restart, or another interval.
+        await fleet.label(second, {"size": "large"})
+        await fleet.controller.restart()
+        await release.edit(interval="1h")
+        await release.reports("RolloutStopped", "members' changes wait")
+        same = HELM_RELEASES.manifest(release.key, spec=(await release.get())["spec"])
+        checked = await fleet.kubefedctl("validate", "-f-", stdin=json.dumps(same))
+        assert "is undone and unchanged" in checked.err
         behind = dict.fromkeys((canary, second), "WaitingForRollout")
         await web.reports(behind | {third: "WaitingForRender"})
         await is_at(3, "Undone")
@@ -287,6 +293,7 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
         await release.reports()
         await third.has(DEPLOYMENTS, web.key, {IMAGE: "web:3"})
         assert await holders(tenant, "extra") == [second]
+        assert await holders(tenant, "own") == [second, third]
         await release.delete()
 
 

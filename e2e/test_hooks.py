@@ -10,7 +10,7 @@ from e2e.harness.federated import KINDS, Federated, message, on
 from e2e.harness.templates import data, job, nowhere
 from e2e.harness.waiting import eventually
 from kubefed_py.api import names
-from kubefed_py.kube.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, EVENTS, PODS
+from kubefed_py.kube.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, EVENTS, PODS, SECRETS
 from kubefed_py.objects import Key
 
 IMAGE = "spec/template/spec/containers/0/image"
@@ -45,7 +45,14 @@ async def ran(member, namespace, **counts):
     await eventually(check)
 
 
-async def end(member, key, phase):
+def helm_record(key, status="deployed"):
+    """The Secret in which Helm keeps the first revision of a release."""
+    labels = {"owner": "helm", "name": key.name, "status": status, "version": "1"}
+    name = f"sh.helm.release.v1.{key.name}.v1"
+    return SECRETS.manifest(Key(key.namespace, name), {"labels": labels})
+
+
+async def end(member, key, phase, was="Pending", **status):
     """Play the kubelet for the Pod of a Job that no node takes."""
 
     async def waiting():
@@ -53,18 +60,18 @@ async def end(member, key, phase):
             pod["metadata"]["name"]
             for pod in await member.items(PODS, key.namespace)
             if pod["metadata"]["labels"].get("job-name") == key.name
-            and pod["status"]["phase"] == "Pending"
+            and pod["status"]["phase"] == was
         ]
         assert pending
         return pending[0]
 
-    patch = json.dumps({"status": {"phase": phase}})
+    patch = json.dumps({"status": {"phase": phase, **status}})
     pod = ("pod", await eventually(waiting), "-n", key.namespace)
     await member.kubectl("patch", *pod, "--subresource=status", "--type=merge", "-p", patch)
 
 
 async def test_hooks_from_a_failed_install_to_an_undo(fleet, tenant):
-    first, second, _ = fleet.members
+    first, second, third = fleet.members
     namespace, key = tenant.namespace, tenant.key
     web, gate = tenant.federated("Deployment", "web"), tenant.federated("Job", "gate")
     role = Federated(fleet.host, KINDS["ClusterRole"], Key("", namespace))
@@ -151,6 +158,29 @@ async def test_hooks_from_a_failed_install_to_an_undo(fleet, tenant):
         await seed.reports({first: None})
         await ran(first, namespace, seed=3, gate=5, done=2)
         await ran(second, namespace, seed=1, gate=2, done=2)
+
+        # A member in which Helm has the release starts with an upgrade.
+        await third.create(SECRETS, helm_record(release.key))
+        await release.edit(placement=on(third), rollout=None, values={"tag": "5"})
+        await ran(third, namespace, gate=1)
+
+        # The next release waits for a hook that is running, and so do its objects.
+        container = {"name": "main", "image": "nginx:1", "imageID": "", "restartCount": 0}
+        running = container | {"ready": True, "state": {"running": {}}}
+        await end(third, key("gate"), "Running", containerStatuses=[running])
+        await release.edit(values={"tag": "6"})
+
+        async def waits(obj, saying):
+            assert saying in message((await obj.get())["status"], third)
+
+        await eventually(lambda: waits(gate, "kubectl delete job gate"))
+        await eventually(lambda: waits(web, "waits for FederatedJob"))
+        await end(third, key("gate"), "Succeeded", was="Running")
+        await ran(third, namespace, gate=2)
+        assert await third.find(*web.copy) is None
+        await end(third, key("gate"), "Succeeded")
+        await third.has(*facts.copy, {"data/upgrade": "true"})
+        await ran(third, namespace, gate=2, done=1)
 
 
 async def test_another_namespace_shows_only_what_invites_the_dependent(fleet, namespace):

@@ -21,6 +21,7 @@ from kubefed_py.delivery.apply.transfers import Transfers
 from kubefed_py.delivery.builder import Builder
 from kubefed_py.delivery.helm.fleet import ChartMember, MemberInterest
 from kubefed_py.delivery.helm.models import HelmReleaseSpec
+from kubefed_py.delivery.helm.records import HelmRecords
 from kubefed_py.delivery.kinds import read_spec
 from kubefed_py.delivery.models import (
     DELIVERIES,
@@ -119,6 +120,7 @@ class _LastRun:
     result: RunResult | None = None
     interest: MemberInterest | None = None
     """Set for a FleetHelmRelease whose spec is valid."""
+    helm_records: HelmRecords = field(default_factory=HelmRecords)
     reconciled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -377,7 +379,8 @@ async def _run_if_due(current: Reconciliation, obj: Json, last: _LastRun) -> flo
         last.written = None
         last.longest_pause = math.inf
         try:
-            last.written = await current.deliver(spec, earlier)
+            last.written = await current.deliver(spec, earlier, last.helm_records)
+            last.longest_pause = _SOON if last.written.awaits_members else math.inf
         except StepError as error:
             last.result = current.failure(error)
             last.longest_pause = _SOON if isinstance(error, NotYetError) else math.inf

@@ -40,6 +40,8 @@ class Loader(ABC, Generic[Spec]):
     """What `load` has decrypted, for a `SourceWriter`."""
     status: Json = field(default_factory=dict)
     """The fields of status that hold once what `load` returned is being written."""
+    awaited: list[str] = field(default_factory=list)
+    """The members that `load` has left out for want of an answer, so that a run is due soon."""
     new_types: list[Enabling] = field(default_factory=list)
     """The types that `load` has presumed. They must be enabled before its objects are written."""
 

@@ -70,7 +70,7 @@ _SHORTEST_TIMEOUT = 30.0
 _LONGEST_LABEL = 63
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 Name = Annotated[str, Field(pattern=rf"^{_LABEL}(\.{_LABEL})*$", max_length=253)]
-_Namespace = Annotated[str, Field(pattern=f"^{_LABEL}$", max_length=_LONGEST_LABEL)]
+Namespace = Annotated[str, Field(pattern=f"^{_LABEL}$", max_length=_LONGEST_LABEL)]
 _Affix = Annotated[str, Field(min_length=1, max_length=200)]
 Interval = Annotated[
     Duration, Field(json_schema_extra={"pattern": r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"})
@@ -180,7 +180,7 @@ class LocalReference(Model):
 class NamespacedReference(LocalReference):
     """An object, by name and namespace."""
 
-    namespace: _Namespace | None = None
+    namespace: Namespace | None = None
     """The default is this object's own."""
 
 
@@ -255,13 +255,13 @@ class HealthCheckReference(Model):
     api_version: str = "apps/v1"
     kind: str
     name: Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
-    namespace: _Namespace | None = None
+    namespace: Namespace | None = None
 
 
 class Customization(Model):
     """The changes that both kinds of delivery make to their manifests."""
 
-    target_namespace: _Namespace | None = None
+    target_namespace: Namespace | None = None
     """Where the objects go. It replaces a kustomization's namespace, and is a chart's default."""
     patches: list[Patch] | None = None
     """Applied after the source's own."""
@@ -420,6 +420,10 @@ class DeliveryStatus(Model):
     """What the last build left out, or may have got wrong."""
     member_releases: list[MemberRelease] | None = None
     """Of a FleetHelmRelease. They decide which hooks run, and when."""
+    released_config_digest: str | None = None
+    """Of the chart, spec and values of a rollout's newest release. An undo lasts while they do."""
+    pending_types: list[str] | None = None
+    """The types that a run has begun to enable."""
 
 
 def flux_option(obj: Json | None, name: str) -> list[object]:

@@ -19,7 +19,7 @@ from kubefed_py.controllers.host import Host
 from kubefed_py.delivery import results
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.compiling import enabled_type
-from kubefed_py.delivery.apply.enabling import TypeEnabler, names_of
+from kubefed_py.delivery.apply.enabling import PENDING_FIELD, TypeEnabler, names_of
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.listings import Listings
 from kubefed_py.delivery.apply.namespaces import NamespaceNeeds, NamespacePlanner
@@ -31,7 +31,8 @@ from kubefed_py.delivery.builder import Builder
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.loader import HelmReleaseLoader
 from kubefed_py.delivery.helm.models import HelmReleaseSpec
-from kubefed_py.delivery.helm.releases import History
+from kubefed_py.delivery.helm.records import HelmRecords
+from kubefed_py.delivery.helm.releases import CONFIG_FIELD, History
 from kubefed_py.delivery.inputs import Inputs
 from kubefed_py.delivery.kinds import SPECS, read_spec
 from kubefed_py.delivery.kustomize.loader import KustomizationLoader
@@ -97,6 +98,10 @@ class WrittenRun:
     """Those whose `spec.suspend` was set by hand."""
     outdated: dict[Address, str] = field(default_factory=dict)
     """As in `SourceWriter`. New values make no new generation, so this tells an old status."""
+    config_digest: str | None = None
+    """Of a chart's build. Status gets it once the rollout has recorded the release."""
+    awaits_members: bool = False
+    """Some were left out for want of an answer."""
     is_pruning: bool = False
     needs_run: bool = False
     """An object that was being deleted has gone, and can be made anew."""
@@ -128,16 +133,18 @@ class Reconciliation:
         self._writer = HostWriter(
             host, client, self._key, self.disposable, listings.types, context.transfers, listings
         )
-        self._enabler = TypeEnabler(host, client)
+        self._enabler = TypeEnabler(host, client, dig(obj, "status", PENDING_FIELD) or ())
         self._rollout = RolloutClient(context.rollouts, obj, self._writer)
         self.state = DeliveryState(self._writer, obj, checked)
         other = partial(Reconciliation, context)
         self.pruner = Pruner(self._writer, self.state, self._rollout, self.warn, other)
         self.finalizer = Finalizer(self.state, self._writer, self.pruner, account, context.settings)
 
-    async def deliver(self, spec: DeliverySpec, earlier: WrittenRun | None) -> WrittenRun:
+    async def deliver(
+        self, spec: DeliverySpec, earlier: WrittenRun | None, records: HelmRecords
+    ) -> WrittenRun:
         """Start a run: get the manifests, and write them. No object is written until all can be."""
-        loader = self._loader(spec)
+        loader = self._loader(spec, records)
         self._secrets = loader.secrets
         source = await loader.resolve()
         await self._inputs.check_dependencies(spec.depends_on or [], source.revision)
@@ -152,6 +159,7 @@ class Reconciliation:
             await self._check_member_variables(built)
         if loader.new_types:
             await self._enable(loader, built)
+        self.state.status.pop(PENDING_FIELD, None)
         return await self._write(loader, source.revision, namespaces, earlier)
 
     async def follow_up(self, run: WrittenRun) -> RunResult:
@@ -236,7 +244,9 @@ class Reconciliation:
             state.status["lastHandledReconcileAt"] = state.request
         await state.save()
 
-    def _loader(self, spec: DeliverySpec) -> Loader[DeliverySpec]:
+    def _loader(
+        self, spec: DeliverySpec, records: HelmRecords | None = None
+    ) -> Loader[DeliverySpec]:
         inputs, builder = self._inputs, self._context.builder
         types, rollout = self._writer.types, self._rollout.key
         if isinstance(spec, HelmReleaseSpec):
@@ -249,6 +259,7 @@ class Reconciliation:
                 self._enabler,
                 members=self._context.members,
                 history=self._history,
+                records=records or HelmRecords(),
             )
         assert isinstance(spec, KustomizationSpec)
         return KustomizationLoader(inputs, builder, spec, types, rollout, self._enabler)
@@ -274,7 +285,11 @@ class Reconciliation:
         """Enable the new types if the host takes the other objects, and ask for another run."""
         writer = self._writer
         await writer.dry_run({a: obj for a, obj in built.items() if a.type_in(writer.types)})
+        # Noted first, since a CRD without its FederatedTypeConfig looks like a disabled type.
+        self.state.status[PENDING_FIELD] = [each.kind.name for each in loader.new_types]
+        await self.state.save()
         await self._enabler.enable(loader.new_types)
+        del self.state.status[PENDING_FIELD]
         raise NotYetError(RunReason.PROGRESSING, f"enabling {names_of(loader.new_types)}")
 
     async def _history(self) -> History:
@@ -317,6 +332,9 @@ class Reconciliation:
         spec, built = loader.spec, needs.built
         named = [] if spec.wait else list(map(self._address_of, spec.health_checks or []))
         changes = await self._writer.dry_run(built)
+        config_digest = loader.status.pop(CONFIG_FIELD, None)
+        if spec.rollout and config_digest and config_digest == self.state.status.get(CONFIG_FIELD):
+            self._keep_undo(built, changes)
         sources = SourceWriter(self._writer, loader.decrypted)
         await sources.dry_run(built, changes)
         await self.state.recover_inventory()
@@ -343,8 +361,22 @@ class Reconciliation:
             terminating=[a for a, obj in stored.items() if ownership.is_terminating(obj)],
             suspended=[a for a, obj in stored.items() if ownership.is_suspended_by_hand(obj)],
             outdated=sources.outdated,
+            config_digest=config_digest,
+            awaits_members=bool(loader.awaited),
             since=earlier.since if earlier and is_repeat else None,
         )
+
+    def _keep_undo(self, built: Objects, changes: ChangeSet) -> None:
+        """Stop a build that no person has changed, if it would release again what was undone."""
+        wanted = {a: live for a, live in changes.live.items() if live} | changes.changing
+        if self._rollout.is_newest(self._rollout.release_of(built, wanted)):
+            return
+        if number := self._rollout.undone_release():
+            raise NotYetError(
+                RunReason.ROLLOUT_STOPPED,
+                f"rollout: release {number} is undone; members' changes wait until the spec, "
+                "the chart or the values change",
+            )
 
     def _address_of(self, check: HealthCheckReference) -> Address:
         with failing_as(RunReason.HEALTH_CHECK_FAILED, "spec.healthChecks: "):
@@ -426,6 +458,9 @@ class Reconciliation:
                 {a: v for a, v in candidates.items() if a not in undecided}
             )
         result = client.submit(strategy, release, run.revision, candidates)
+        # No sooner, or a crash could leave a person's change looking like the release that it ends.
+        if strategy and run.config_digest and client.is_newest(release):
+            self.state.status[CONFIG_FIELD] = run.config_digest
         # The rollout's status quotes members.
         result = result and result._replace(message=masked(result.message, self._secrets))
         return result, client.progress_towards(release) if strategy else None

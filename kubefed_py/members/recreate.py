@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from kubefed_py.api.codes import Code
+from kubefed_py.federate import hooks
 from kubefed_py.fields import ownership
+from kubefed_py.kube.builtin import PODS
 from kubefed_py.kube.errors import AlreadyExistsError, ApiError
 from kubefed_py.kube.redaction import redacted
 from kubefed_py.members.attempts import Attempt, FailedRecreation
 from kubefed_py.members.writer import BlockedError, CopyWriter
-from kubefed_py.objects import Json, Key
+from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan import kinds
 from kubefed_py.plan.planner import Apply
 from kubefed_py.plan.render import SERVER_METADATA, Copy
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 _PAUSE_AFTER_FAILURE = 600.0
 # A copy that has been gone for longer, as during a pause or a suspension, is too stale to put back.
 _RESTORABLE_FOR = 600.0
+_STARTING = (None, "ContainerCreating", "PodInitializing")
 
 
 class _Deleted(NamedTuple):
@@ -38,6 +41,19 @@ async def check_successor(writer: CopyWriter, copy: Copy, live: Json) -> None:
     """Raise unless the member would create `copy` in the place of `live`."""
     with suppress(AlreadyExistsError):  # checked last, after validation and admission
         await writer.create(await writer.successor(copy, live), dry_run=True)
+
+
+def is_running(pod: Json) -> bool:
+    """Whether a container of the pod is at work, and no other has failed or is stuck."""
+    status = pod.get("status") or {}
+    if "deletionTimestamp" in pod["metadata"] or status.get("phase") not in ("Pending", "Running"):
+        return False
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    states = [each.get("state") or {} for each in containers]
+    return any("running" in each for each in states) and not any(
+        dig(each, "waiting", "reason") not in _STARTING or dig(each, "terminated", "exitCode")
+        for each in states
+    )
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,8 @@ class Recreator:
         if gate := copies.session.gate:
             await gate.check_recreation(self.writer.target, live, disposable=owner.disposable)
         await check_successor(self.writer, intent.copy, live)
+        if owner.order.batch and hooks.listed(live):
+            await self._check_not_running(key, live)
         if copies.intent(key) != intent or copies.restriction(key, intent):
             return False
         if await copies.desired.is_hosts_own(key, live["metadata"]["uid"]):
@@ -104,6 +122,22 @@ class Recreator:
         self.deleted.pop(key, None)
         attempt.was_recreated = True
         return True
+
+    async def _check_not_running(self, key: Key, hook: Json) -> None:
+        """Raise while a chart's hook is at work, since it may be midway through a migration."""
+        kind = self.writer.target.kind
+        pods = [hook] if kind == PODS.kind else []
+        if kind == "Job":
+            selector = f"job-name={key.name}"
+            if labels := dig(hook, "spec", "selector", "matchLabels"):
+                selector = ",".join(f"{name}={value}" for name, value in labels.items())
+            pods = await self.copies.session.client.items(PODS, key.namespace, selector)
+        if any(map(is_running, pods)):
+            command = f"kubectl delete {kind.lower()} {key.name} -n {key.namespace}"
+            raise BlockedError(
+                Code.PENDING,
+                f"waits for the hook's last run to end; to cut that short, run `{command}` there",
+            )
 
 
 def _restorable(old: Json) -> Json:

@@ -93,3 +93,39 @@ async def test_only_a_copy_that_went_lately_is_put_back(
         await recreator.create(KEY, intent, attempt)
     assert (writer.live is not None) == is_put_back
     assert KEY not in recreator.deleted
+
+
+RUNNING, INITIALIZING = {"running": {}}, {"waiting": {"reason": "PodInitializing"}}
+
+
+@pytest.mark.parametrize(
+    ("phase", "init", "states", "expected"),
+    [
+        pytest.param("Running", [], [RUNNING], True, id="at work"),
+        pytest.param("Pending", [RUNNING], [INITIALIZING], True, id="in an init container"),
+        pytest.param("Running", [{"terminated": {"exitCode": 0}}], [RUNNING], True, id="after one"),
+        pytest.param("Pending", [], [], False, id="no node takes it"),
+        pytest.param(
+            "Pending",
+            [RUNNING],
+            [{"waiting": {"reason": "ImagePullBackOff"}}],
+            False,
+            id="no image",
+        ),
+        pytest.param(
+            "Running", [], [{"waiting": {"reason": "CrashLoopBackOff"}}], False, id="crashing"
+        ),
+        pytest.param(
+            "Running", [], [{"terminated": {"exitCode": 1}}, RUNNING], False, id="a sidecar is left"
+        ),
+        pytest.param("Failed", [], [RUNNING], False, id="evicted"),
+    ],
+)
+def test_when_a_hooks_pod_is_running(phase, init, states, expected):
+    status = {
+        "phase": phase,
+        "initContainerStatuses": [{"state": each} for each in init],
+        "containerStatuses": [{"state": each} for each in states],
+    }
+    assert recreate.is_running({"metadata": {}, "status": status}) == expected
+    assert not recreate.is_running({"metadata": {"deletionTimestamp": "now"}, "status": status})

@@ -596,6 +596,14 @@ spec:
                   - digest
                   type: object
                 type: array
+              releasedConfigDigest:
+                description: Of the chart, spec and values of a rollout's newest release. An undo lasts while they do.
+                type: string
+              pendingTypes:
+                description: The types that a run has begun to enable.
+                items:
+                  type: string
+                type: array
             type: object
             default: {}
     subresources:

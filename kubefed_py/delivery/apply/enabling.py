@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS, ClusterSpec
@@ -24,7 +25,10 @@ from kubefed_py.kube.errors import AlreadyExistsError
 from kubefed_py.kube.tasks import poll
 from kubefed_py.members.access import connection_to
 from kubefed_py.objects import Json, Key, Resource, dig
+from kubefed_py.status.cluster import is_ready
 
+PENDING_FIELD = "pendingTypes"
+"""Where status names the types that a run has begun to enable."""
 _REVIEWS = "authorization.k8s.io"
 _OWN = Resource(_REVIEWS, "v1", "selfsubjectaccessreviews", "SelfSubjectAccessReview", False)
 _ANOTHERS = Resource(_REVIEWS, "v1", "subjectaccessreviews", "SubjectAccessReview", False)
@@ -33,19 +37,35 @@ _START_TIMEOUT = 30
 
 async def may_enable(client: Client, system_namespace: str, account: Key | None = None) -> bool:
     """Whether a ServiceAccount, or else the client, may create CRDs and FederatedTypeConfigs."""
+    return await may_create(client, CRDS, "", account) and await may_create(
+        client, TYPE_CONFIGS, system_namespace, account
+    )
+
+
+async def may_create(
+    client: Client, resource: Resource, namespace: str, account: Key | None = None
+) -> bool:
+    """Whether a ServiceAccount, or else the client, may create such objects."""
     review, subject = _OWN, Json()
     if account:
         group = "system:serviceaccounts"
         groups = [group, f"{group}:{account.namespace}", "system:authenticated"]
         user = f"system:serviceaccount:{account.namespace}:{account.name}"
         review, subject = _ANOTHERS, {"user": user, "groups": groups}
-    for resource, namespace in ((CRDS, ""), (TYPE_CONFIGS, system_namespace)):
-        asked = {"verb": "create", "group": resource.group, "resource": resource.plural}
-        spec = subject | {"resourceAttributes": asked | {"namespace": namespace}}
-        answer = await client.create(review, review.manifest(Key("", ""), spec=spec))
-        if not dig(answer, "status", "allowed"):
-            return False
-    return True
+    asked = {"verb": "create", "group": resource.group, "resource": resource.plural}
+    spec = subject | {"resourceAttributes": asked | {"namespace": namespace}}
+    answer = await client.create(review, review.manifest(Key("", ""), spec=spec))
+    return bool(dig(answer, "status", "allowed"))
+
+
+async def member_connection(host: Host, member: str) -> Connection:
+    """Return the connection to a member. Raises KubeFedError, also if it is not ready."""
+    cluster = await host.client.get(CLUSTERS, Key(host.system_namespace, member))
+    if not is_ready(cluster.get("status") or {}):
+        raise KubeFedError("it is not ready")
+    spec = ClusterSpec.parse(cluster.get("spec"))
+    secret = await host.client.find(SECRETS, Key(host.system_namespace, spec.secret_ref.name))
+    return connection_to(spec, secret and (secret.get("data") or {}), host.allowed_plugins)
 
 
 async def plan_types(
@@ -54,10 +74,12 @@ async def plan_types(
     members: Callable[[], Awaitable[Members]],
     objects: Sequence[Json],
     missing: Collection[WrappedKind],
+    pending: Collection[str] = (),
 ) -> list[Enabling]:
     """Return what enabling the `missing` kinds of a build takes. Nothing is written.
 
-    Raises KubeFedError if one is unknown, or if someone has disabled it.
+    Raises KubeFedError if one is unknown, or if someone has disabled it. The `pending` types
+    have a CRD only because a run was cut short.
     """
     stored = {Key.of(config).name for config in configs}
     served = await discover(client)
@@ -70,7 +92,7 @@ async def plan_types(
         if target.resource.kind != each.kind:
             raise InvalidError(f"{each.kind} is no kind of {name}; write {target.resource.kind}")
         # `disable` deletes the FederatedTypeConfig, and leaves the CRD.
-        if name in stored or (await planner.add(target)).has_crd:
+        if name in stored or ((await planner.add(target)).has_crd and name not in pending):
             disabled.append(each)
     if disabled:
         raise NotEnabledError(disabled, "disabled on the host")
@@ -84,6 +106,8 @@ class TypeEnabler:
     host: Host
     client: Client
     """Acts as the account."""
+    pending: Collection[str]
+    """The types that an earlier run began to enable."""
 
     async def plan(self, types: Collection[FederatedType], objects: list[Json]) -> list[Enabling]:
         """Return the types that the objects need besides `types`, if the account may enable any."""
@@ -97,20 +121,22 @@ class TypeEnabler:
             current = [each for each in _valid(configs) if each.propagates]
             if len(kinds_lacking(current, objects)) < len(missing):
                 raise NotYetError(RunReason.PROGRESSING, "waiting for types that are new")
-            return await plan_types(self.client, configs, self._members, objects, missing)
+            members = self._members
+            return await plan_types(self.client, configs, members, objects, missing, self.pending)
 
     async def enable(self, planned: Sequence[Enabling]) -> None:
         """Create the types, and give them time to start. Nothing that exists is changed."""
         keys = []
         for dry_run in (True, False):
-            for kind, crd, _ in planned:
+            for kind, crd, has_crd in planned:
                 config = kind.manifest(self.host.system_namespace)
                 # If another run was faster, the next one finds what it has made.
                 with (
                     failing_as(RunReason.RECONCILIATION_FAILED, f"cannot enable {kind.name}: "),
                     suppress(AlreadyExistsError),
                 ):
-                    await self.client.create(CRDS, crd, dry_run=dry_run)
+                    if not has_crd:
+                        await self.client.create(CRDS, crd, dry_run=dry_run)
                     await self.client.create(TYPE_CONFIGS, config, dry_run=dry_run)
                     keys += [] if dry_run else [Key.of(config)]
 
@@ -125,15 +151,7 @@ class TypeEnabler:
     async def _members(self) -> Members:
         host = self.host
         clusters = await host.client.items(CLUSTERS, host.system_namespace)
-        specs = {Key.of(each).name: each.get("spec") for each in clusters}
-
-        async def connection(member: str) -> Connection:
-            spec = ClusterSpec.parse(specs[member])
-            key = Key(host.system_namespace, spec.secret_ref.name)
-            secret = await host.client.find(SECRETS, key)
-            return connection_to(spec, secret and (secret.get("data") or {}), host.allowed_plugins)
-
-        return Members(clusters, connection)
+        return Members(clusters, partial(member_connection, host))
 
 
 def names_of(planned: Iterable[Enabling]) -> str:

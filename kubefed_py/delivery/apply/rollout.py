@@ -8,8 +8,9 @@ from kubefed_py.api.rollout import FleetRolloutStatus, Phase, RolloutSpec
 from kubefed_py.delivery.apply import history, ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.writer import HostWriter
-from kubefed_py.delivery.models import NotYetError, RunReason
+from kubefed_py.delivery.models import NotYetError, RunReason, failing_as
 from kubefed_py.delivery.results import RunResult
+from kubefed_py.features.rollout import specs
 from kubefed_py.features.rollout.controller import NewRelease, Rollouts
 from kubefed_py.features.rollout.holdback import RolloutSnapshot
 from kubefed_py.features.rollout.storage import Owner
@@ -57,11 +58,19 @@ class RolloutClient:
 
     def progress_towards(self, release: Mapping[str, bytes]) -> FleetRolloutStatus | None:
         """Return the rollout's progress, if members are moving to `release`."""
-        is_newest = history.is_recorded(self.snapshot, self.owner.uid, release)
-        return self.progress() if is_newest and self.phase != Phase.UNDONE else None
+        return self.progress() if self.is_newest(release) and self.phase != Phase.UNDONE else None
 
     def has_undone(self, release: Mapping[str, bytes]) -> bool:
         return history.has_undone(self.snapshot, self.owner.uid, release)
+
+    def is_newest(self, release: Mapping[str, bytes]) -> bool:
+        return history.is_recorded(self.snapshot, self.owner.uid, release)
+
+    def undone_release(self) -> int | None:
+        """Return the newest release's number if an undo of it is ordered, even if not yet begun."""
+        progress = self.progress()
+        with failing_as(RunReason.INVALID_SPEC):
+            return progress.release if specs.current(specs.read(self.obj), progress).undo else None
 
     def submit(
         self,

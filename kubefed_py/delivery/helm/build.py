@@ -1,7 +1,7 @@
 """Renders a chart for a fleet, once for each distinct input. It blocks."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,10 +21,12 @@ from kubefed_py.delivery.postbuild.substitution import Built, skipped_hook
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import some_of
 from kubefed_py.federate import wrapping
+from kubefed_py.federate.hooks import listed
 from kubefed_py.objects import Json, Key, dig, packed
 
 MOST_RENDERS = 1000
 _NO_MEMBER = ChartMember("", {}, None, ())
+_SCHEDULE = ("suspend", "interval", "retryInterval", "timeout")
 
 
 class ChartRequest(NamedTuple):
@@ -38,6 +40,20 @@ class ChartRequest(NamedTuple):
     history: History = History()
     salts: Sequence[str] = ()
     """The UIDs of the Secrets in `valuesFrom`. Only who may read a Secret knows its UID."""
+    unasked: Sequence[str] = ()
+    """The members in which Helm may have the release. They get no render if that would matter."""
+
+    @property
+    def newcomers(self) -> list[str]:
+        """The members of which it is not known whether they start with an install."""
+        history = _history(self)
+        known = {*history.releases, *history.installed}
+        return [each.name for each in self.members if each.name not in known]
+
+    @property
+    def hides_values(self) -> bool:
+        """With no salt, a guess at a Secret's value could be tested against a digest of it."""
+        return self.spec.has_secret_values and not self.salts
 
     def to_json(self) -> Json:
         # Most members serve the same APIs, which are far longer than the rest.
@@ -58,7 +74,8 @@ class ChartRequest(NamedTuple):
             for each in given["members"]
         ]
         spec, history = HelmReleaseSpec.parse(given["spec"]), History.read(given["history"])
-        return cls(spec, Key(*given["release"]), given["texts"], members, history, given["salts"])
+        release, texts = Key(*given["release"]), given["texts"]
+        return cls(spec, release, texts, members, history, given["salts"], given["unasked"])
 
 
 class ChartBuild(NamedTuple):
@@ -70,6 +87,10 @@ class ChartBuild(NamedTuple):
     """The value of `status.memberReleases`."""
     reads_apis: bool
     """Whether the chart or its values ask which APIs a member serves."""
+    reads_history: bool
+    """Whether it has hooks, or asks if it is being installed."""
+    config_digest: str
+    """Of what people have given: the chart, the spec and the values, and nothing of members."""
 
     @classmethod
     def read(cls, output: bytes) -> "ChartBuild":
@@ -90,6 +111,10 @@ class _Group:
     def members(self) -> list[str]:
         return sorted(member for each in self.releases.values() for member in each)
 
+    def leave_out(self, members: Set[str]) -> None:
+        left = {key: [m for m in who if m not in members] for key, who in self.releases.items()}
+        self.releases = {release: who for release, who in left.items() if who} or left
+
 
 def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> ChartBuild:
     """Return the chart's objects. `helm` and `kustomize` are full paths. Raises KubeFedError."""
@@ -99,6 +124,9 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
         chart = Chart.load(tree, path, Path(scratch), spec.chart.values_files or ())
         groups, warnings = _groups(chart, request)
         warnings += chart.warnings
+        reads = chart.reads({"groups": [group.given.values for group in groups]})
+        reads_history, unasked = reads.is_upgrade, set(request.unasked)
+        config_digest = _config_digest(chart, request)
         options = RenderOptions(request.release, spec.recipe, helm, kustomize)
         merger, repeatable = Merger(), set()
         order, skipped = hooks.HookOrder(), dict[str, list[str]]()
@@ -114,6 +142,9 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
                     for each in rendered.manifests
                     if not skipped_hook(each.obj)
                 ]
+                if reads.is_upgrade or any(listed(each.obj) for each in manifests):
+                    reads_history = True
+                    group.leave_out(unasked)
                 for release, members in group.releases.items():
                     merger.add(members, order.add(hooks.of_release(manifests, release)))
             except InvalidError as error:
@@ -128,8 +159,8 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
     batch = releases.digest_of(str(request.release), releases.stored(given))
     objects = order.steps(merger.build(), batch)
     stored = releases.stored({**request.history.releases, **given})
-    reads = chart.reads({"groups": [group.given.values for group in groups]})
-    return ChartBuild(objects, list(dict.fromkeys(warnings)), stored, reads.api_versions)
+    warnings = list(dict.fromkeys(warnings))
+    return ChartBuild(objects, warnings, stored, reads.api_versions, reads_history, config_digest)
 
 
 def has_same_releases(request: ChartRequest, stored: list[Json]) -> bool:
@@ -157,8 +188,6 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
     reads_version, reads_apis, reads_upgrade = chart.reads({"layers": layers, "pinned": pinned})
     history = _history(request)
     shared = releases.digest_of(chart.digest(), spec.recipe.to_json(), request.salts)
-    # With no salt, a guess at a Secret's value could be tested against a digest of it.
-    hides_values = spec.has_secret_values and not request.salts
     groups: dict[tuple[object, ...], _Group] = {}
     unlabelled: dict[str, list[str]] = {}
     for member in request.members or [_NO_MEMBER]:
@@ -170,7 +199,7 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
             unlabelled.setdefault(str(error), []).append(member.name)
             continue
         own = _with_pinned(own, pinned)
-        digest = releases.digest_of(shared, None if hides_values else own)
+        digest = releases.digest_of(shared, None if request.hides_values else own)
         release = history.release(member.name, digest)
         given = RenderInput(
             own,
@@ -193,6 +222,13 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
     return sorted(groups.values(), key=lambda each: -len(each.members)), problems
 
 
+def _config_digest(chart: Chart, request: ChartRequest) -> str:
+    # To suspend a release and resume it, or to run it less often, asks for no change.
+    spec = {name: value for name, value in request.spec.to_json().items() if name not in _SCHEDULE}
+    texts = None if request.hides_values else request.texts
+    return releases.digest_of(chart.digest(), spec, texts, request.salts)
+
+
 def _skipped(manifests: Iterable[Manifest]) -> dict[str, list[str]]:
     """Return the warnings for the hooks that are never delivered, by file."""
     found: dict[str, list[str]] = {}
@@ -203,11 +239,10 @@ def _skipped(manifests: Iterable[Manifest]) -> dict[str, list[str]]:
 
 
 def _history(request: ChartRequest) -> History:
-    """Return the request's history, with the members in which Helm has installed the release."""
+    """Return the request's history, with the members that the spec says have the release."""
     placement = request.spec.already_installed
     adopted = selected(request.members, placement) if placement else []
-    installed = {*request.history.installed, *(each.name for each in adopted)}
-    return request.history._replace(installed=installed)
+    return request.history.with_installed(each.name for each in adopted)
 
 
 def _read_values(request: ChartRequest) -> tuple[Json, list[tuple[str, str, bool]]]:

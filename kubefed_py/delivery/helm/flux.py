@@ -36,6 +36,7 @@ _CARRIED = (
     "suspend",
     "serviceAccountName",
     "targetNamespace",
+    "storageNamespace",
     "dependsOn",
     "valuesFrom",
     "commonMetadata",

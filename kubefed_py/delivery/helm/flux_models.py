@@ -166,13 +166,13 @@ class FluxReleaseSpec(Model):
     interval: Any = None
     suspend: bool = False
     service_account_name: str | None = None
+    storage_namespace: str | None = None
     depends_on: list[Json] | None = None
     values_from: list[ValuesSource] | None = None
     common_metadata: CommonMetadata | None = None
     health_check_exprs: Any = None
     placement: Any = None
     # These concern only Helm's own records and client.
-    storage_namespace: str | None = None
     max_history: int | None = None
     persistent_client: bool | None = None
     wait_strategy: Json | None = None

@@ -3,20 +3,26 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from kubefed_py.delivery.apply.enabling import may_create, member_connection
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import SourceRevision
 from kubefed_py.delivery.helm import fleet, releases
 from kubefed_py.delivery.helm.build import ChartBuild, ChartRequest, has_same_releases, secrets_in
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
+from kubefed_py.delivery.helm.records import Answers, HelmRecords, RecordQuery
 from kubefed_py.delivery.helm.releases import History
 from kubefed_py.delivery.inputs import Find
 from kubefed_py.delivery.loader import Loader
-from kubefed_py.delivery.models import RunReason, failing_as
+from kubefed_py.delivery.models import RunReason, StepError, failing_as
 from kubefed_py.delivery.source.charts import ChartRepository
+from kubefed_py.errors import some_of
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Json, Key
+
+_REVEALING = ("secrets", "jobs.batch", "pods")
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
 
     members: Callable[[], Awaitable[list[ChartMember]]] = field(kw_only=True)
     history: Callable[[], Awaitable[History]] = field(kw_only=True)
+    records: HelmRecords = field(kw_only=True)
 
     async def resolve(self) -> SourceRevision:
         chart = self.spec.chart
@@ -47,8 +54,18 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
         with failing_as(RunReason.BUILD_FAILED, "spec.valuesFrom: "):
             salts = await read_salts(self.inputs.host.client.find, owner.namespace, spec)
         request = ChartRequest(spec, spec.release(owner.key), texts, probed, history, salts)
+        installed, failures = await self._ask(request)
+        history = history.with_installed(installed)
+        request = request._replace(history=history, unasked=sorted(failures))
         built = await self._build(source, request)
+        if left_out := sorted(failures.keys() - releases.read(built.releases).keys()):
+            self.awaited.extend(left_out)
+            self.warnings.append(
+                f"not rendered for {some_of(left_out)} until it says whether Helm has the release "
+                f"there: {failures[left_out[0]]}"
+            )
         self.status[releases.FIELD] = built.releases
+        self.status[releases.CONFIG_FIELD] = built.config_digest
         self.warnings.extend(built.warnings)
         compiler = await self._compiler(built.objects, placement)
         compiler = replace(compiler, is_sensitive=spec.has_secret_values)
@@ -58,6 +75,32 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
     def undeclared_namespace(self, placement: Json | None) -> Objects:
         release = self.spec.release(self.inputs.owner.key)
         return self._compiler_of(self.types, placement).namespace(release.namespace)
+
+    async def _ask(self, request: ChartRequest) -> Answers:
+        """Return in which of the members that are new to the release Helm has installed it."""
+        newcomers = request.newcomers
+        query = RecordQuery(request.release.name, await self._searchable() if newcomers else ())
+        connect = partial(member_connection, self.inputs.host)
+        return await self.records.ask(query, newcomers, connect)
+
+    async def _searchable(self) -> tuple[str, ...]:
+        """Return the namespaces to look in, less those that are not the tenant's business."""
+        wanted = self.spec.storage_namespaces(self.inputs.owner.key)
+        if allowed := [each for each in wanted if await self._may_search(each)]:
+            return tuple(allowed)
+        problem = f"the account may deliver no Secret, Job or Pod to {wanted[0]}"
+        cure = "let it, or list the members in spec.alreadyInstalled"
+        raise StepError(RunReason.ACCESS_DENIED, f"spec.storageNamespace: {problem}; {cure}")
+
+    async def _may_search(self, namespace: str) -> bool:
+        """Whether it is the delivery's own, or the account could get at its Secrets anyway."""
+        if namespace == self.inputs.owner.namespace:
+            return True
+        with failing_as(RunReason.RECONCILIATION_FAILED):
+            for kind in (each for each in self.types if each.name in _REVEALING):
+                if await may_create(self.enabler.client, kind.federated, namespace):
+                    return True
+        return False
 
     async def _build(self, source: SourceRevision, request: ChartRequest) -> ChartBuild:
         """Return the chart's build. That the last one has been delivered causes no new one."""

@@ -14,6 +14,7 @@ from kubefed_py.delivery.models import (
     Git,
     LocalReference,
     Name,
+    Namespace,
     SourceReference,
     require_one,
 )
@@ -100,8 +101,10 @@ class HelmReleaseSpec(DeliverySpec):
     """Which members receive the chart."""
     release_name: Annotated[Name, Field(max_length=LONGEST_RELEASE_NAME)] | None = None
     """The default is this object's name."""
+    storage_namespace: Namespace | None = None
+    """Where members have Helm's records of it. The default is its namespace, or this object's."""
     already_installed: PlacementSpec | None = None
-    """Members in which Helm has installed the release. They start with an upgrade's hooks."""
+    """Members that run the release, but have no Secret of Helm's for it. They skip the install."""
     values_from: list[ValuesSource] | None = None
     """In this namespace. A later one beats an earlier one."""
     values: dict[str, Any] | None = None
@@ -128,6 +131,11 @@ class HelmReleaseSpec(DeliverySpec):
         """Return the release's namespace and name, given the FleetHelmRelease's."""
         name = self.release_name or shortened(own.name)
         return Key(self.target_namespace or own.namespace, name)
+
+    def storage_namespaces(self, own: Key) -> tuple[str, ...]:
+        """Return where its records may be: by Helm's default, or by Flux's."""
+        defaults = dict.fromkeys((self.release(own).namespace, own.namespace))
+        return (self.storage_namespace,) if self.storage_namespace else tuple(defaults)
 
 
 def shortened(name: str) -> str:

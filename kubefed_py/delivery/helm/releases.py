@@ -12,6 +12,7 @@ from kubefed_py.objects import Json, dig, packed
 
 FIELD = "memberReleases"
 """Where status keeps them."""
+CONFIG_FIELD = "releasedConfigDigest"
 
 
 class ChartRelease(NamedTuple):
@@ -64,6 +65,9 @@ class History(NamedTuple):
 
     def to_json(self) -> Json:
         return {"releases": stored(self.releases), "installed": sorted(self.installed)}
+
+    def with_installed(self, members: Iterable[str]) -> "History":
+        return self._replace(installed={*self.installed, *members})
 
     def release(self, member: str, digest: str) -> ChartRelease:
         """Return the release that gives a member the inputs with this digest."""

@@ -23,6 +23,7 @@ from kubefed_py.delivery.builder import Builder, SourceRevision
 from kubefed_py.delivery.helm.build import ChartBuild, ChartRequest, secrets_in
 from kubefed_py.delivery.helm.fleet import ChartMember, selected, unprobed
 from kubefed_py.delivery.helm.models import ChartSpec, HelmReleaseSpec
+from kubefed_py.delivery.helm.records import Answers, HelmRecords, RecordQuery
 from kubefed_py.delivery.helm.releases import History
 from kubefed_py.delivery.helm.staging import METADATA
 from kubefed_py.delivery.models import DELIVERIES, HELM_RELEASES, DeliveryKey
@@ -33,13 +34,16 @@ from kubefed_py.delivery.preview.simulation import BuildNote
 from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.source.charts import ChartRepository
 from kubefed_py.delivery.source.server import SECRET
-from kubefed_py.errors import KubeFedError
+from kubefed_py.errors import KubeFedError, some_of
 from kubefed_py.federate import wrapping
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
+from kubefed_py.kube.connection import Connection
 from kubefed_py.manifests.reader import Manifests, diagnose
 from kubefed_py.objects import Json, Key, Resource, dig
+from kubefed_py.preview.member_access import members_of
 from kubefed_py.preview.scenario import Edits, offline_snapshot
 from kubefed_py.redact import masked
+from kubefed_py.status.cluster import is_ready
 
 _EXAMPLE = "example"
 _LABEL = re.compile(r"\$\{cluster\.labels\.([^}]+)\}")
@@ -99,6 +103,10 @@ class LocalRelease:
     warn: offline.Warn
     history: History = field(default_factory=History)
     salts: Sequence[str] = ()
+    plane: ControlPlane | None = None
+    """With one, members are asked for Helm's records."""
+    undone: str | None = None
+    """The config digest of a release that is undone."""
 
     async def compiled(self, local: LocalChart | None, lookup_for: LookupFor) -> Objects:
         """Return the federated objects. Without `local`, the chart is fetched."""
@@ -147,12 +155,44 @@ class LocalRelease:
         placed = selected(fleet.members or [], self.spec.placement)
         members = list(filter(fleet.is_known, placed))
         waiting = unprobed([each for each in placed if not fleet.is_known(each)])
-        built = await self._build(builder, source, request._replace(members=members))
+        request = request._replace(members=members)
+        installed, failures = await self._ask([m for m in request.newcomers if m in fleet.joined])
+        request = request._replace(history=request.history.with_installed(installed))
+        built = await self._build(builder, source, request)
         for warning in (*waiting, *fleet.assumptions(members, reads_apis=built.reads_apis)):
             self.warn(warning)
+        if built.config_digest == self.undone:
+            self.warn("is undone and unchanged, so any change that is shown for it will wait")
+        if built.reads_history and (unasked := sorted(failures)):
+            self.warn(
+                f"is shown as an install in {some_of(unasked)}, but a run first asks whether Helm "
+                f"has the release there, and you could not: {failures[unasked[0]]}"
+            )
+        if built.reads_history and request.hides_values and request.history.releases:
+            self.warn(
+                "is shown as a new release in every member, with its hooks, though it may be none: "
+                "you may not read the Secrets in spec.valuesFrom on the host"
+            )
         if not placed:
             self.warn("is rendered for no member, as spec.placement selects none")
         return built
+
+    async def _ask(self, members: Sequence[str]) -> Answers:
+        """Return in which of these members Helm has installed the release."""
+        if not (self.plane and members):
+            return Answers([], {})
+        access, own = await members_of(self.plane), self.owner.key
+        ready = {
+            Key.of(each).name for each in access.clusters if is_ready(each.get("status") or {})
+        }
+
+        async def connect(member: str) -> Connection:
+            if member not in ready or access.connection is None:
+                raise KubeFedError("it is not ready")
+            return await access.connection(member)
+
+        query = RecordQuery(self.spec.release(own).name, self.spec.storage_namespaces(own))
+        return await HelmRecords().ask(query, members, connect)
 
     async def _for_example(
         self, builder: Builder, source: SourceRevision, request: ChartRequest

@@ -12,6 +12,7 @@ import orjson
 
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.model import FieldError, InvalidError, Problem, check_namespace
+from kubefed_py.api.rollout import ROLLOUTS, Phase
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.apply import inventory, ownership
@@ -20,7 +21,7 @@ from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.namespaces import NamespaceNeeds
 from kubefed_py.delivery.helm.loader import read_salts
 from kubefed_py.delivery.helm.models import ChartSpec, HelmReleaseSpec
-from kubefed_py.delivery.helm.releases import History
+from kubefed_py.delivery.helm.releases import CONFIG_FIELD, History
 from kubefed_py.delivery.inputs import find_crds, find_source
 from kubefed_py.delivery.kustomize.kubeconfig import placement_by_kubeconfig
 from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
@@ -34,6 +35,7 @@ from kubefed_py.delivery.settings import Settings
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
 from kubefed_py.features.rollout.holdback import RolloutSnapshot
+from kubefed_py.features.rollout.releases import rollout_key
 from kubefed_py.federate import wrapping
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.kube.errors import ApiError, ForbiddenError
@@ -223,9 +225,20 @@ class _Expander:
             lambda: Settings(kustomize=request.kustomize(), helm=request.helm())
         )
         fleet = ChartFleet.of(self.base, self.edits, self.plane)
-        history, salts = await self._history(owner), await self._salts(owner, spec)
+        live = await self.plane.client.find(owner.resource, owner.key) if self.plane else None
+        history, salts = await self._history(owner, live), await self._salts(owner, spec)
+        undone = await self._undone(owner, live)
         release = charts.LocalRelease(
-            owner, spec, fleet, self._referenced, programs, warn, history, salts
+            owner,
+            spec,
+            fleet,
+            self._referenced,
+            programs,
+            warn,
+            history,
+            salts,
+            self.plane,
+            undone,
         )
         types = list(self.edits.types)
         host = self._prerequisites(owner, spec, types, warn)
@@ -239,13 +252,22 @@ class _Expander:
             items = self._add_shared(document, await host.namespaces(items, placement, home))
         return Build(BuildNote.of(obj, spec, len(items)), items)
 
-    async def _history(self, owner: DeliveryKey) -> History:
+    async def _history(self, owner: DeliveryKey, live: Json | None) -> History:
         """Return which members have a FleetHelmRelease's chart already."""
         if (plane := self.plane) is None:
             return History()
-        stored = await plane.client.find(owner.resource, owner.key)
         owned = [obj for kind in self.base.types for obj in await _owned(plane, kind, owner)]
-        return History.of(dig(stored, "status") or {}, owned)
+        return History.of(dig(live, "status") or {}, owned)
+
+    async def _undone(self, owner: DeliveryKey, live: Json | None) -> str | None:
+        """Return the config digest of a FleetHelmRelease on the host, if it is undone."""
+        digest: str | None = dig(live, "status", CONFIG_FIELD)
+        with suppress(ForbiddenError):
+            if self.plane and digest:
+                key = rollout_key(owner.resource, owner.key, self.plane.namespace)
+                rollout = await self.plane.client.find(ROLLOUTS, key)
+                return digest if dig(rollout, "status", "phase") == Phase.UNDONE else None
+        return None
 
     async def _salts(self, owner: DeliveryKey, spec: HelmReleaseSpec) -> list[str]:
         """Return the salts that the controller will use, or none if the caller cannot know them."""

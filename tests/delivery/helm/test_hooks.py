@@ -213,6 +213,20 @@ def test_a_fleet_has_installs_and_upgrades_in_one_order(built):
     assert a["batch"] == seed["batch"] == {"id": a["batch"]["id"], "namespaces": ["other", "shop"]}
 
 
+@pytest.mark.parametrize(
+    ("obj", "rendered"),
+    [
+        pytest.param(hook("a", "pre-install,pre-upgrade"), ["new"], id="a hook"),
+        pytest.param(config_map("a", v="{{ .Release.IsInstall }}"), ["new"], id="it asks"),
+        pytest.param(config_map("a"), ["new", "old"], id="it cannot matter"),
+    ],
+)
+def test_a_member_that_was_not_asked_waits_only_if_that_matters(built, obj, rendered):
+    made = built([obj], unasked=["old"])
+    assert made.objects[0].spec["renderedFor"] == {"present": rendered}
+    assert [each["members"] for each in made.releases] == [rendered]
+
+
 def by_name(item):
     return item[0].key.name
 
