@@ -171,10 +171,10 @@ async def test_hooks_from_a_failed_install_to_an_undo(fleet, tenant):
         await release.edit(values={"tag": "6"})
 
         async def waits(obj, saying):
-            assert saying in message((await obj.get())["status"], third)
+            assert saying in json.dumps((await obj.get())["status"])
 
         await eventually(lambda: waits(gate, "kubectl delete job gate"))
-        await eventually(lambda: waits(web, "waits for FederatedJob"))
+        await eventually(lambda: waits(web, "waits until FederatedJob"))
         await end(third, key("gate"), "Succeeded", was="Running")
         await ran(third, namespace, gate=2)
         assert await third.find(*web.copy) is None
