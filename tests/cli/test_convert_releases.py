@@ -46,6 +46,7 @@ def convert(kubefedctl):
 def test_a_release_and_its_repository_become_one_object_in_any_order(convert):
     carried = {
         "targetNamespace": "web",
+        "storageNamespace": "records",
         "suspend": True,
         "serviceAccountName": "deployer",
         "dependsOn": [{"name": "db"}],
