@@ -33,6 +33,13 @@ async def enabled(fleet):
     return {Key.of(each).name for each in configs}
 
 
+async def resumed(app):
+    note = {"status": {"pendingTypes": [THEIRS.name]}}
+    await app.host.patch(app.resource, app.key, note, "status")
+    await app.request()
+    assert await app.host.find(TYPE_CONFIGS, system(THEIRS.name))
+
+
 def stream(*objects):
     return "\n---\n".join(map(json.dumps, objects))
 
@@ -96,14 +103,17 @@ async def test_a_delivery_enables_what_it_meets(fleet, tenant, tmp_path):
 
     await fleet.kubefedctl("disable", THEIRS.name)
     await app.reports("ReconciliationFailed", "Gizmo is disabled on the host")
-    await fleet.kubefedctl("enable", THEIRS.name)
+    # The host is now as a run leaves it that ends between the two writes, but for its note.
+    await eventually(lambda: resumed(app))
     narrow = {"spec": {"placement": {"clusters": [{"name": first.name}]}}}
     await host.patch(FEDERATED_NAMESPACES, PUBLIC, narrow)
     await host.patch(
         app.resource, app.key, {"metadata": {"annotations": {names.DISPOSABLE_ANNOTATION: "true"}}}
     )
     await app.request()
-    [warning] = (await app.reports())["warnings"]
+    status = await app.reports()
+    assert "pendingTypes" not in status
+    [warning] = status["warnings"]
     assert f"is not placed on {second.name}" in warning
 
     await app.delete()
