@@ -119,6 +119,20 @@ async def test_hooks_from_a_failed_install_to_an_undo(fleet, tenant):
         await release.request()
         assert [each for each in server.requests if ".tgz" in str(each)] == archives != []
 
+        # A member that has left starts with an install again, though its values are the same.
+        await release.edit(placement=on(first, third))
+        await end(third, key("gate"), "Succeeded")
+        await release.reports()
+        await release.edit(placement=on(first))
+        await release.reports()
+        await third.lacks(*gate.copy)
+        await release.edit(placement=on(first, third))
+        await end(third, key("gate"), "Succeeded")
+        await ran(third, namespace, seed=2, gate=2, done=2)
+        await release.edit(placement=on(first))
+        await release.reports()
+        await third.lacks(*gate.copy)
+
         # Neither a restart nor a new member is a release for the first.
         await fleet.controller.restart()
         await release.edit(placement=on(first, second))
@@ -162,7 +176,7 @@ async def test_hooks_from_a_failed_install_to_an_undo(fleet, tenant):
         # A member in which Helm has the release starts with an upgrade.
         await third.create(SECRETS, helm_record(release.key))
         await release.edit(placement=on(third), rollout=None, values={"tag": "5"})
-        await ran(third, namespace, gate=1)
+        await ran(third, namespace, seed=2, gate=3, done=2)
 
         # The next release waits for a hook that is running, and so do its objects.
         container = {"name": "main", "image": "nginx:1", "imageID": "", "restartCount": 0}
@@ -176,11 +190,11 @@ async def test_hooks_from_a_failed_install_to_an_undo(fleet, tenant):
         await eventually(lambda: waits(gate, "kubectl delete job gate"))
         await eventually(lambda: waits(web, "waits until FederatedJob"))
         await end(third, key("gate"), "Succeeded", was="Running")
-        await ran(third, namespace, gate=2)
+        await ran(third, namespace, seed=2, gate=4, done=2)
         assert await third.find(*web.copy) is None
         await end(third, key("gate"), "Succeeded")
         await third.has(*facts.copy, {"data/upgrade": "true"})
-        await ran(third, namespace, gate=2, done=1)
+        await ran(third, namespace, seed=2, gate=4, done=3)
 
 
 async def test_another_namespace_shows_only_what_invites_the_dependent(fleet, namespace):

@@ -35,6 +35,7 @@ from kubefed_py.plan.planner import (
     Remove,
     plan,
 )
+from kubefed_py.plan.revisions import Revision
 from kubefed_py.status.outcome import Awaiting, Outcome
 from kubefed_py.status.summary import in_rollout
 
@@ -315,7 +316,12 @@ class PlanCache:
         return {
             member: run
             for member, run in found.items()
-            if member in holders or (run.is_finished and (member in plan.fleet or not is_full))
+            if member in holders
+            or (
+                run.is_finished
+                and (member in plan.fleet or not is_full)
+                and not _is_uninstalled(obj, plan, member)
+            )
         }
 
     def _holders(self, obj: FederatedObject, plan: Plan) -> set[str]:
@@ -330,6 +336,12 @@ class PlanCache:
     def _inputs(self, obj: FederatedObject) -> PlanInputs:
         given = [feature.adjustment(self.kind, obj) for feature in self.features]
         return PlanInputs(obj.inputs, self.namespace_placement(obj.key), tuple(filter(None, given)))
+
+
+def _is_uninstalled(obj: FederatedObject, plan: Plan, member: str) -> bool:
+    """Whether the member has left a chart's placement, so that a return is a new install."""
+    is_left_out = isinstance(obj.revision, Revision) and obj.revision.awaits_render(member)
+    return is_left_out and isinstance(plan.intent(member), Remove)
 
 
 def _stored_hold(obj: FederatedObject, member: str) -> Outcome | None:

@@ -407,6 +407,8 @@ class MemberRelease(Model):
     revision: int
     """1 is the install. Each later change of the chart or of a member's values adds one."""
     digest: str
+    hooks: str = ""
+    """A digest of its hook Jobs and Pods."""
 
 
 class DeliveryStatus(Model):

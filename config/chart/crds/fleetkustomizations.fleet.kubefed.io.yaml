@@ -590,6 +590,9 @@ spec:
                       type: integer
                     digest:
                       type: string
+                    hooks:
+                      description: A digest of its hook Jobs and Pods.
+                      type: string
                   required:
                   - members
                   - revision

@@ -120,47 +120,78 @@ def build(tree: Tree, request: ChartRequest, helm: str, kustomize: str) -> Chart
     """Return the chart's objects. `helm` and `kustomize` are full paths. Raises KubeFedError."""
     spec = request.spec
     path = None if spec.chart.repository else spec.chart.path
+    options = RenderOptions(request.release, spec.recipe, helm, kustomize)
     with tempfile.TemporaryDirectory() as scratch:
         chart = Chart.load(tree, path, Path(scratch), spec.chart.values_files or ())
-        groups, warnings = _groups(chart, request)
-        warnings += chart.warnings
-        reads = chart.reads({"groups": [group.given.values for group in groups]})
-        reads_history, unasked = reads.is_upgrade, set(request.unasked)
-        config_digest = _config_digest(chart, request)
-        options = RenderOptions(request.release, spec.recipe, helm, kustomize)
-        merger, repeatable = Merger(), set()
-        order, skipped = hooks.HookOrder(), dict[str, list[str]]()
-        for group in groups:
-            try:
-                rendered = chart.render(group.given, options)
-                # Inputs that differ only in a member's name take the same branches.
-                if (branches := (group.overrides, group.given.is_upgrade)) not in repeatable:
-                    chart.check_repeatable(group.given, rendered, options)
-                    repeatable.add(branches)
-                manifests = [
-                    _installed(each, request.release)
-                    for each in rendered.manifests
-                    if not skipped_hook(each.obj)
-                ]
-                if reads.is_upgrade or any(listed(each.obj) for each in manifests):
-                    reads_history = True
-                    group.leave_out(unasked)
-                for release, members in group.releases.items():
-                    merger.add(members, order.add(hooks.of_release(manifests, release)))
-            except InvalidError as error:
-                if len(groups) == 1:
-                    raise
-                raise InvalidError(f"for {some_of(group.members)}: {error}") from None
-            warnings += rendered.warnings
-            # A test may have a random name, so only a file's first render speaks for it.
-            skipped = _skipped(rendered.manifests) | skipped
+        built = _render_all(chart, request, options)
+        # A member's version or APIs may change a hook. That is a new release, as no hook may run
+        # twice in one, least of all an install hook.
+        before = request.history.releases
+        changed = [
+            member
+            for member, now in releases.read(built.releases).items()
+            if (last := before.get(member))
+            and last.stamp == now.stamp
+            and last.hooks
+            and now.hooks
+            and last.hooks != now.hooks
+        ]
+        if changed:
+            built = _render_all(
+                chart, request._replace(history=request.history.ending(changed)), options
+            )
+    return built
+
+
+def _render_all(chart: Chart, request: ChartRequest, options: RenderOptions) -> ChartBuild:
+    groups, warnings = _groups(chart, request)
+    warnings += chart.warnings
+    reads = chart.reads({"groups": [group.given.values for group in groups]})
+    reads_history, unasked = reads.is_upgrade, set(request.unasked)
+    merger, repeatable = Merger(), set()
+    order, skipped = hooks.HookOrder(waits=request.spec.wait), dict[str, list[str]]()
+    given: dict[str, ChartRelease] = {}
+    for group in groups:
+        try:
+            rendered = chart.render(group.given, options)
+            # Inputs that differ only in a member's name take the same branches.
+            if (branches := (group.overrides, group.given.is_upgrade)) not in repeatable:
+                chart.check_repeatable(group.given, rendered, options)
+                repeatable.add(branches)
+            manifests = [
+                _installed(each, request.release)
+                for each in rendered.manifests
+                if not skipped_hook(each.obj)
+            ]
+            if reads.is_upgrade or any(listed(each.obj) for each in manifests):
+                reads_history = True
+                group.leave_out(unasked)
+            for release, members in group.releases.items():
+                own = order.add(hooks.of_release(manifests, release))
+                merger.add(members, own)
+                given |= dict.fromkeys(members, release._replace(hooks=_hooks_digest(own, request)))
+        except InvalidError as error:
+            if len(groups) == 1:
+                raise
+            raise InvalidError(f"for {some_of(group.members)}: {error}") from None
+        warnings += rendered.warnings
+        # A test may have a random name, so only a file's first render speaks for it.
+        skipped = _skipped(rendered.manifests) | skipped
     warnings += [warning for file in sorted(skipped) for warning in skipped[file]]
-    given = {m: release for each in groups for release, who in each.releases.items() for m in who}
     batch = releases.digest_of(str(request.release), releases.stored(given))
-    objects = order.steps(merger.build(), batch)
-    stored = releases.stored({**request.history.releases, **given})
-    warnings = list(dict.fromkeys(warnings))
-    return ChartBuild(objects, warnings, stored, reads.api_versions, reads_history, config_digest)
+    return ChartBuild(
+        order.steps(merger.build(), batch),
+        list(dict.fromkeys(warnings)),
+        releases.stored({**request.history.releases, **given}),
+        reads.api_versions,
+        reads_history,
+        _config_digest(chart, request),
+    )
+
+
+def _hooks_digest(manifests: Iterable[Manifest], request: ChartRequest) -> str:
+    running = [each.obj for each in manifests if hooks.runs(each.obj)]
+    return "" if request.hides_values else releases.digest_of(running, request.salts)
 
 
 def has_same_releases(request: ChartRequest, stored: list[Json]) -> bool:
@@ -168,6 +199,10 @@ def has_same_releases(request: ChartRequest, stored: list[Json]) -> bool:
     history, given = _history(request), releases.read(stored)
     names = given.keys() & {each.name for each in request.members}
     again = {name: history.release(name, given[name].digest) for name in names}
+    # A release that is new has yet to be rendered.
+    again = {
+        name: each._replace(hooks=each.hooks or given[name].hooks) for name, each in again.items()
+    }
     return {**history.releases, **again} == given
 
 

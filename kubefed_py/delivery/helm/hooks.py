@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from kubefed_py.api import names
+from kubefed_py.api.crds import CRDS
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.helm.merging import Identity, identity_of
 from kubefed_py.delivery.helm.output import Manifest
@@ -99,6 +100,8 @@ def of_release(
 class HookOrder:
     """One order for the whole fleet. An object has the earliest position that any member needs."""
 
+    waits: bool
+    """Whether post-hooks wait for healthy workloads, as with `helm install --wait`."""
     _positions: dict[Identity, Position] = field(default_factory=dict)
 
     def add(self, placed: Sequence[tuple[Manifest, Position]]) -> list[Manifest]:
@@ -123,7 +126,8 @@ class HookOrder:
             # Hooks need their Namespace, and a federated object has an order of its own.
             if (group, kind) == ("", "Namespace") or group == names.TYPES_GROUP:
                 return None
-            is_awaited = runs(obj) if hooks.listed(obj) else kind in _AWAITED.get(group, ())
+            is_covered = kind in _AWAITED.get(group, ()) and (self.waits or kind == CRDS.kind)
+            is_awaited = runs(obj) if hooks.listed(obj) else is_covered
             return OrderStep(numbers[self._positions[identity]], is_awaited, batch)
 
         return [each._replace(step=step(each.obj)) for each in build]
@@ -146,7 +150,7 @@ def _weight(obj: Json) -> int:
 
 
 def _stamped(hook: Manifest, release: ChartRelease) -> Json:
-    """Return a Job or a Pod that no member can make of an earlier release's, but by a new run."""
+    """Return a Job or a Pod with the release in an immutable field, so that each one reruns it."""
     obj = merged(hook.obj, {"metadata": {"annotations": {names.RECREATE_ANNOTATION: "true"}}})
     if obj["kind"] == "Job":
         template = {"metadata": {"annotations": {STAMP_ANNOTATION: release.stamp}}}

@@ -22,6 +22,8 @@ class ChartRelease(NamedTuple):
     """1 is the install, however often that is tried."""
     digest: str
     """Of the chart, the member's values and the patches."""
+    hooks: str = ""
+    """A digest of its hook Jobs and Pods, once they are rendered."""
 
     @property
     def is_upgrade(self) -> bool:
@@ -47,7 +49,7 @@ class History(NamedTuple):
         A member with copies and no record is installed, so a lost status repeats no install.
         """
         releases = read(status.get(FIELD) or [])
-        holders = set[str]().union(*map(ownership.members_with_copies, delivered))
+        holders = set[str]().union(*map(_holders, delivered))
         if not delivered:  # a restore may bring the status before the objects
             holders = set(releases)
         installing = {
@@ -68,6 +70,11 @@ class History(NamedTuple):
 
     def with_installed(self, members: Iterable[str]) -> "History":
         return self._replace(installed={*self.installed, *members})
+
+    def ending(self, members: Iterable[str]) -> "History":
+        """Return a history in which these members are due a new release, whatever its inputs."""
+        ended = {member: self.releases[member]._replace(digest="") for member in members}
+        return self._replace(releases={**self.releases, **ended})
 
     def release(self, member: str, digest: str) -> ChartRelease:
         """Return the release that gives a member the inputs with this digest."""
@@ -94,10 +101,17 @@ def stored(releases: Mapping[str, ChartRelease]) -> list[Json]:
 def read(entries: Iterable[Json]) -> dict[str, ChartRelease]:
     """Return each member's release, given the value of the field in status."""
     return {
-        m: ChartRelease(each["revision"], each["digest"])
+        m: ChartRelease(each["revision"], each["digest"], each.get("hooks", ""))
         for each in entries
         for m in each["members"]
     }
+
+
+def _holders(obj: Json) -> set[str]:
+    """Return the members that may have a copy. One that status only shows as waiting has none."""
+    if dig(obj, "metadata", "annotations", names.MEMBERS_ANNOTATION) is not None:
+        return set(ownership.members_with_copies(obj))
+    return {each["name"] for each in dig(obj, "status", "clusters") or [] if not each.get("status")}
 
 
 def _unfinished(obj: Json) -> Iterable[str]:

@@ -36,9 +36,9 @@ def hook(name, events, kind="Job", **annotations):
     return {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
 
 
-def ordered(objects, release, crds=()):
+def ordered(objects, release, crds=(), waits=True):
     files = [Manifest(o, "templates/a") for o in objects] + [Manifest(o, "crds/a") for o in crds]
-    order = hooks.HookOrder()
+    order = hooks.HookOrder(waits)
     given = order.add(hooks.of_release(files, release))
     return order.steps([Built(each.obj, [], [], [], []) for each in given], "1")
 
@@ -124,6 +124,11 @@ def test_equal_values_in_a_later_release_give_a_run_another_spec(kind):
     assert one.obj["spec"] != other.obj["spec"]
 
 
+def test_without_wait_a_post_hook_does_not_wait_for_health():
+    objects = [hook("migrate", "post-install"), deployment("web", "nginx")]
+    assert steps(ordered(objects, INSTALL, waits=False)) == "web migrate!"
+
+
 def delivered(runs=None, members="m"):
     annotations = {"kubefed.io/members": members}
     if runs:
@@ -132,10 +137,18 @@ def delivered(runs=None, members="m"):
     return {"kind": "FederatedJob", "metadata": {"annotations": annotations}, "spec": spec}
 
 
+def shown(entry):
+    return {"kind": "FederatedJob", "spec": {}, "status": {"clusters": [{"name": "m", **entry}]}}
+
+
 @pytest.mark.parametrize(
     ("last", "objects", "digest", "revision"),
     [
         pytest.param(None, [], "a", 1, id="new"),
+        pytest.param(
+            None, [shown({"status": "WaitingForRender"})], "a", 1, id="it has only waited"
+        ),
+        pytest.param(None, [shown({})], "a", 2, id="only status knows of its copy"),
         pytest.param(INSTALL, [delivered("Complete")], "a", 1, id="installed and unchanged"),
         pytest.param(INSTALL, [delivered("Complete")], "b", 2, id="installed and changed"),
         pytest.param(INSTALL, [delivered("Complete"), delivered()], "b", 1, id="a hook is due"),
@@ -149,7 +162,7 @@ def delivered(runs=None, members="m"):
 )
 def test_a_members_release(last, objects, digest, revision):
     history = History.of({"memberReleases": stored({"m": last})} if last else {}, objects)
-    assert History.read(history.to_json()).release("m", digest) == (revision, digest)
+    assert History.read(history.to_json()).release("m", digest) == ChartRelease(revision, digest)
 
 
 @pytest.mark.parametrize(
@@ -178,10 +191,10 @@ def test_only_a_run_keeps_its_order_when_it_is_let_go():
 async def built(tmp_path, kustomize):
     helm = str(await binaries.helm(print))
 
-    def built(objects, spec=None, texts=(), **more):
+    def built(objects, spec=None, texts=(), version="v1.34.0", **more):
         folder = write_chart(Path(tempfile.mkdtemp(dir=tmp_path)), objects)
         usual = {"chart": {"git": {"url": "https://a/b"}, "path": "."}, "placement": {}}
-        members = [ChartMember(name, {}, "v1.34.0", ("v1",)) for name in ("new", "old")]
+        members = [ChartMember(name, {}, version, ("v1",)) for name in ("new", "old")]
         parsed = HelmReleaseSpec.parse(usual | (spec or {}))
         request = ChartRequest(parsed, Key("shop", "web"), texts, members, **more)
         sent = orjson.loads(orjson.dumps(request.to_json(), default=tuple))
@@ -225,6 +238,20 @@ def test_a_member_that_was_not_asked_waits_only_if_that_matters(built, obj, rend
     made = built([obj], unasked=["old"])
     assert made.objects[0].spec["renderedFor"] == {"present": rendered}
     assert [each["members"] for each in made.releases] == [rendered]
+
+
+@pytest.mark.parametrize(
+    ("tag", "revision", "jobs"),
+    [("{{ .Capabilities.KubeVersion.Minor }}", 2, []), ("1", 1, ["seed"])],
+)
+def test_a_members_upgrade_that_changes_a_hook_is_a_new_release(built, tag, revision, jobs):
+    seed = hook("seed", "pre-install")
+    seed["spec"]["template"]["spec"]["containers"][0]["image"] = f"kubectl:{tag}"
+    objects = [seed, config_map("a", version="{{ .Capabilities.KubeVersion.Minor }}")]
+    history = History.of({"memberReleases": built(objects).releases}, [])
+    made = built(objects, version="v1.35.0", history=history)
+    assert [each["revision"] for each in made.releases] == [revision]
+    assert [b.obj["metadata"]["name"] for b in made.objects if b.obj["kind"] == "Job"] == jobs
 
 
 def by_name(item):
