@@ -73,6 +73,19 @@ def unprobed(members: Sequence[ChartMember]) -> Iterator[str]:
         )
 
 
+def unmatched(spec: HelmReleaseSpec, members: Sequence[ChartMember]) -> Iterator[str]:
+    """Yield a warning for each part of the spec that finds no member, as after a typo."""
+    known = {each.name for each in members}
+    listed = spec.placement.clusters
+    if unknown := sorted({each.name for each in listed or []} - known):
+        yield f"spec.placement.clusters: no member is named {some_of(unknown)}"
+    elif listed is None and not selected(members, spec.placement):
+        yield "spec.placement.clusterSelector: matches no member"
+    for position, each in enumerate(spec.overrides or []):
+        if each.cluster_name and each.cluster_name not in known:
+            yield f"spec.overrides[{position}]: no member is named {each.cluster_name}"
+
+
 def selected(members: Iterable[ChartMember], placement: PlacementSpec) -> list[ChartMember]:
     """Return the members that a placement takes, in name order."""
     takes = Placement.read(placement).takes

@@ -47,8 +47,9 @@ class HelmReleaseLoader(Loader[HelmReleaseSpec]):
     async def load(self, source: SourceRevision, placement: Json | None) -> Objects:
         spec, owner = self.spec, self.inputs.owner
         texts = [await self._text(each) for each in spec.values_from or []]
-        members = fleet.selected(await self.members(), spec.placement)
-        self.warnings.extend(fleet.unprobed(members))
+        joined = await self.members()
+        members = fleet.selected(joined, spec.placement)
+        self.warnings.extend((*fleet.unprobed(members), *fleet.unmatched(spec, joined)))
         probed = [each for each in members if each.is_probed]
         history = await self.history()
         with failing_as(RunReason.BUILD_FAILED, "spec.valuesFrom: "):

@@ -21,7 +21,7 @@ from kubefed_py.delivery.apply.compiling import Compiler
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import Builder, SourceRevision
 from kubefed_py.delivery.helm.build import ChartBuild, ChartRequest, secrets_in
-from kubefed_py.delivery.helm.fleet import ChartMember, selected, unprobed
+from kubefed_py.delivery.helm.fleet import ChartMember, selected, unmatched, unprobed
 from kubefed_py.delivery.helm.models import ChartSpec, HelmReleaseSpec
 from kubefed_py.delivery.helm.records import Answers, HelmRecords, RecordQuery
 from kubefed_py.delivery.helm.releases import History
@@ -173,8 +173,8 @@ class LocalRelease:
                 "is shown as a new release in every member, with its hooks, though it may be none: "
                 "you may not read the Secrets in spec.valuesFrom on the host"
             )
-        if not placed:
-            self.warn("is rendered for no member, as spec.placement selects none")
+        for warning in unmatched(self.spec, fleet.members or []):
+            self.warn(warning)
         return built
 
     async def _ask(self, members: Sequence[str]) -> Answers:

@@ -1,5 +1,6 @@
 """From members to distinct inputs, and from their renders to one object for all."""
 
+from kubefed_py.delivery.helm.fleet import unmatched
 import random
 from types import SimpleNamespace
 
@@ -182,3 +183,29 @@ def test_what_cannot_be_merged(renders, complaint, monkeypatch):
     monkeypatch.setattr(merging, "MOST_OPERATIONS", 1)
     with pytest.raises(InvalidError, match=complaint):
         merged(**renders)
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        pytest.param({"overrides": [FOR_A]}, [], id="all is found"),
+        pytest.param({"placement": {"clusters": []}}, [], id="nowhere, on purpose"),
+        pytest.param(
+            {"placement": {"clusters": [{"name": "a"}, {"name": "bb"}]}},
+            ["spec.placement.clusters: no member is named bb"],
+            id="a listed name",
+        ),
+        pytest.param(
+            {"placement": {"clusterSelector": {"matchLabels": {"app": "yse"}}}},
+            ["spec.placement.clusterSelector: matches no member"],
+            id="a selector",
+        ),
+        pytest.param(
+            {"overrides": [FOR_A, FOR_A | {"clusterName": "aa"}]},
+            ["spec.overrides[1]: no member is named aa"],
+            id="an override",
+        ),
+    ],
+)
+def test_what_finds_no_member_is_named(spec, expected):
+    assert list(unmatched(release(**spec), [A, B, C])) == expected
