@@ -53,6 +53,8 @@ RELEASED_BY_ANNOTATION = "kubefed.io/released-by"
 TAKEN_OVER_ANNOTATION = "kubefed.io/taken-over"
 # On an object that has left its build: the members that are to lose their copies, so far.
 PRUNED_FROM_ANNOTATION = "kubefed.io/pruned-from"
+# The same for one that stays in its build. It acts only where `spec.renderedFor` says absent.
+PRUNED_WHERE_ABSENT_ANNOTATION = "kubefed.io/pruned-where-absent"
 # On a rollout's owner, so that RBAC on the owner decides who steers.
 STEERING_ANNOTATION = "kubefed.io/steering"
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from kubefed_py.api import codes
+from kubefed_py.api import codes, names
 from kubefed_py.api.codes import Code, State
 from kubefed_py.api.conditions import find_condition, new_condition
 from kubefed_py.api.federated import PROPAGATION, READY, STALLED
@@ -77,6 +77,27 @@ def is_ready(obj: Json | None) -> bool:
     return obj is not None and current_condition(obj, READY).get("status") == "True"
 
 
+def is_healthy(obj: Json | None) -> bool:
+    """Whether the object is Ready, or would be without the copies that wait to be pruned."""
+    if obj is None or is_ready(obj):
+        return obj is not None
+    if current_condition(obj, READY).get("reason") not in ("Progressing", "Failed"):
+        return False
+    entries = _staying(obj)
+    is_pruning = len(entries) < len(obj["status"].get("clusters") or [])
+    return is_pruning and all(each.get("health") == State.HEALTHY for each in entries)
+
+
+def _staying(obj: Json) -> list[Json]:
+    """Return the entries in status, less those of members whose release has lost the object."""
+    absent = ownership.absent_members(obj)
+    return [
+        entry
+        for entry in obj["status"].get("clusters") or []
+        if entry["name"] not in absent or entry.get("status") == Code.WAITING_FOR_ROLLOUT
+    ]
+
+
 def source_of(obj: Json) -> tuple[object, ...]:
     """Return a value that is equal for deliveries that follow the same source."""
     spec, home = source_fields(obj), Key.of(obj).namespace
@@ -106,7 +127,7 @@ def health(objects: Mapping[str, Json | None], *, overdue: bool) -> RunResult | 
     for what, obj in objects.items():
         if obj is None:
             waiting.append(f"{what} (does not exist)")
-        elif not is_ready(obj):
+        elif not is_healthy(obj):
             stalled = current_condition(obj, STALLED).get("status") == "True"
             (failed if stalled else waiting).append(f"{what} ({_trouble(obj)})")
     if failed or (waiting and overdue):
@@ -132,7 +153,7 @@ def obstacles(release: Mapping[str, Json | None], members: Collection[str]) -> d
             continue
         # KubeFed's CRDs keep no health by member.
         presumed = State.HEALTHY if is_ready(obj) else State.PROGRESSING
-        for entry in obj["status"].get("clusters") or []:
+        for entry in _staying(obj):
             member, state = entry["name"], entry.get("health", presumed)
             if member in members and (entry.get("status") or state != State.HEALTHY):
                 cause = f"{what} ({entry.get('status') or state})"
@@ -142,17 +163,26 @@ def obstacles(release: Mapping[str, Json | None], members: Collection[str]) -> d
 
 
 def awaiting_health(
-    objects: Collection[Json], found: Mapping[str, Obstacle], *, overdue: bool
+    objects: Collection[Json],
+    found: Mapping[str, Obstacle],
+    *,
+    overdue: bool,
+    absent: Collection[Json] = (),
 ) -> RunResult | None:
-    """Return what to say of the objects that keep their copies in members with an obstacle."""
-    if not objects:
+    """Return what to say of the objects that keep their copies in members with an obstacle.
+
+    The `absent` ones stay in the build for other members, so deleting them is no cure.
+    """
+    if not (objects or absent):
         return None
     causes = some_of(f"{member}: {each.cause}" for member, each in sorted(found.items()))
     failed = overdue or any(each.has_failed for each in found.values())
-    message = f"pruning {_listed(objects)} waits until the release is healthy in {causes}"
+    listed = _listed([*objects, *absent])
+    message = f"pruning {listed} waits until the release is healthy in {causes}"
     if not any(each.holds_ready for each in found.values()):
         return RunResult(RunReason.SUCCEEDED, message)
-    return _waiting(f"{message}; {_how_to_force(objects)}", failed=failed)
+    mark = f"to prune a copy now, list its member in {names.PRUNED_WHERE_ABSENT_ANNOTATION}"
+    return _waiting(f"{message}; {_how_to_force(objects) if objects else mark}", failed=failed)
 
 
 def awaiting_builds(

@@ -95,6 +95,8 @@ class WrittenRun:
     terminating: list[Address] = field(default_factory=list)
     suspended: list[Address] = field(default_factory=list)
     """Those whose `spec.suspend` was set by hand."""
+    narrowed: list[Address] = field(default_factory=list)
+    """Those that a chart does not make for some members."""
     outdated: dict[Address, str] = field(default_factory=dict)
     """As in `SourceWriter`. New values make no new generation, so this tells an old status."""
     is_pruning: bool = False
@@ -184,6 +186,7 @@ class Reconciliation:
         await self.state.recover_inventory()
         with failing_as(RunReason.RECONCILIATION_FAILED):
             spec = SPECS[self._key.kind].parse(self.state.obj["spec"])
+        await self.pruner.stop_where_absent()
         wanted = self._rollout.to_bring_back(await self._loader(spec).placement())
         live = await self._writer.read(wanted, RunReason.RECONCILIATION_FAILED)
         missing = {address: obj for address, obj in wanted.items() if live[address] is None}
@@ -342,6 +345,7 @@ class Reconciliation:
             secrets=self._secrets,
             terminating=[a for a, obj in stored.items() if ownership.is_terminating(obj)],
             suspended=[a for a, obj in stored.items() if ownership.is_suspended_by_hand(obj)],
+            narrowed=[a for a, obj in stored.items() if ownership.absent_members(obj)],
             outdated=sources.outdated,
             since=earlier.since if earlier and is_repeat else None,
         )
@@ -397,6 +401,7 @@ class Reconciliation:
             candidates,
             kept,
             moves,
+            narrowed=run.narrowed,
             rollout=progress,
             undecided=undecided,
             overdue=run.is_overdue,
@@ -444,7 +449,7 @@ class Reconciliation:
                 obj = found.get(address)
                 if obj and dig(obj, "status", "observedSourceVersion") == version:
                     found[address] = obj | {"status": {}}
-            run.not_ready = [a for a, obj in found.items() if not results.is_ready(obj)]
+            run.not_ready = [a for a, obj in found.items() if not results.is_healthy(obj)]
             if run.not_ready:
                 objects = {a.shown(obj): obj for a, obj in found.items()}
                 return results.health(objects, overdue=overdue)

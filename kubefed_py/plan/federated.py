@@ -120,6 +120,8 @@ class FederatedObject:
     """The members in which a person wants its copy to stay, unmanaged."""
     pruned_from: frozenset[str] | None
     """If it is being pruned: the members that lose their copies, though they are selected."""
+    pruned_where_absent: frozenset[str]
+    """The members that lose their copies if their render of a chart lacks the object."""
     runs: Mapping[str, Run]
     """By member, if its copies are meant to finish."""
     status: Json
@@ -197,6 +199,7 @@ class FederatedObject:
             approvals=read_approvals(approved) if approved else _NO_APPROVALS,
             kept=member_list(annotations.get(names.KEPT_COPIES_ANNOTATION)),
             pruned_from=None if pruned is None else member_list(pruned),
+            pruned_where_absent=member_list(annotations.get(names.PRUNED_WHERE_ABSENT_ANNOTATION)),
             runs=read_runs(ran) if ran else _NO_RUNS,
             status=status,
             resource_version=metadata.get("resourceVersion", ""),
@@ -273,7 +276,8 @@ class FederatedObject:
     def inputs(self) -> tuple[Any, ...]:
         """Everything of this object's that its plan depends on."""
         deletion = self.terminating and (self.has_finalizer, self.delete_options)
-        decisions = self.recreates, self.disposable, self.approvals, self.kept, self.pruned_from
+        pruned = self.pruned_from, self.pruned_where_absent
+        decisions = self.recreates, self.disposable, self.approvals, self.kept, pruned
         spec = self.generation, self.spec_hash
         identity = self.uid, self.copy_key, self.name_failure
         return identity, spec, decisions, self.orphans, self.rollout_revision, deletion

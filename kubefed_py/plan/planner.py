@@ -69,6 +69,13 @@ UNRENDERED = Condition(
 )
 """What is said of a member that `spec.renderedFor` does not list."""
 _AWAITS_RENDER = Hold(UNRENDERED)
+_AWAITS_PRUNING = Hold(
+    Condition(
+        Code.WAITING_FOR_REMOVAL,
+        "the chart no longer makes it there, so it is pruned once the release is healthy there; "
+        "if the FleetHelmRelease is gone, take the member out of spec.placement",
+    )
+)
 _NO_MISTAKES = (*SOURCE_CODES, Code.WAITING_FOR_RENDER)
 _UNFILLED = Condition.of(Code.WAITING_FOR_SOURCE, Problem.at(FIELD, "its source was not read"))
 
@@ -268,6 +275,10 @@ def _place(
         return Plan(fleet, failure=obj.name_failure)
     for adjustment in adjustments:
         if made := adjustment.place(obj, namespace_placement, fleet, previous):
+            is_rendered = isinstance(obj.revision, Revision) and obj.revision.rendered_for
+            if is_rendered and isinstance(made.others, Remove):
+                taken = _taken(fleet, obj.placement, namespace_placement)
+                return replace(made, dropped=omitted(obj, obj.revision, taken))
             return made
     if isinstance(namespace_placement, Condition):
         if isinstance(obj.placement, Condition):
@@ -280,9 +291,7 @@ def _place(
         return Plan(fleet, failure=placement)
     if placement.is_blank:
         return _blank(obj, fleet, NO_PLACEMENT)
-    members = [member for member in fleet.values() if placement.takes(member)]
-    if namespace_placement:
-        members = [member for member in members if namespace_placement.takes(member)]
+    members = _taken(fleet, placement, namespace_placement)
     unknown = some_of(sorted((placement.names or frozenset()) - fleet.keys()))
     listed_at = ("spec", "placement", "clusters")
     warnings = [Problem.at(listed_at, f"no member is named {unknown}")] if unknown else []
@@ -294,13 +303,28 @@ def _place(
     return replace(made, unplaced=unplaced)
 
 
+def _taken(fleet: Fleet, *placements: NamespacePlacement) -> list[Member]:
+    """Return the members that all the usable placements take."""
+    members = list(fleet.values())
+    for placement in placements:
+        if isinstance(placement, Placement):
+            members = [member for member in members if placement.takes(member)]
+    return members
+
+
 def omitted(
     obj: FederatedObject, revision: Revision | Condition, members: Iterable[Member]
-) -> dict[str, Remove]:
-    """Return the removals in those of `members` for which a chart did not make the object."""
+) -> dict[str, Remove | Orphan | Hold]:
+    """Return the intents of those of `members` for which a chart did not make the object.
+
+    A copy stays until it is pruned, since what replaces it may yet fail.
+    """
     if isinstance(revision, Condition) or not revision.rendered_for:
         return {}
-    return dict.fromkeys((m.name for m in members if revision.omits(m.name)), Remove(obj.uid))
+    absent = [member.name for member in members if revision.omits(member.name)]
+    if obj.orphans:
+        return dict.fromkeys(absent, Orphan())
+    return {m: Remove(obj.uid) if m in obj.pruned_where_absent else _AWAITS_PRUNING for m in absent}
 
 
 def _asks_for_none(obj: FederatedObject) -> bool:

@@ -177,3 +177,19 @@ def test_a_move_to_an_owner_that_the_host_lacks_is_a_prune():
 def test_a_namespace_stays_for_what_another_build_is_about_to_put_in_it(order):
     builds = [build("a", allow_empty=True), build("b", "new")][::order]
     assert simulate(builds, held("a", "shop"), {}).findings == []
+
+
+@pytest.mark.parametrize(
+    ("prune", "annotation"),
+    [(True, "kubefed.io/pruned-where-absent"), (False, names.KEPT_COPIES_ANNOTATION)],
+)
+def test_a_member_that_becomes_absent_is_pruned_or_keeps_its_copy(prune, annotation):
+    stored = held("a", "x", annotations={names.MEMBERS_ANNOTATION: "east"})
+    new = build("a", "x", prune=prune)
+    [(address, obj)] = new.items.items()
+    obj["spec"]["renderedFor"] = {"present": [], "absent": ["east", "west"]}
+    written = simulate([new], stored, {}).written[new.owner][address]
+    assert written["metadata"]["annotations"] == {
+        names.MEMBERS_ANNOTATION: "east",
+        annotation: "east",
+    }

@@ -9,12 +9,13 @@ from kubefed_py.features.rollout.amending import Edit, changes_no_copy
 from kubefed_py.features.rollout.holdback import RolloutAdjustment, RolloutSnapshot
 from kubefed_py.features.scheduling.preference import candidates
 from kubefed_py.objects import Key
-from kubefed_py.plan.planner import Hold, plan
+from kubefed_py.plan.planner import Adjustment, Hold, plan, plan_for, render_copies
 from kubefed_py.plan.revisions import digest_of, revision_content
 from tests.builders import FLEET, TYPES, on, override, planned, snapshot
 
 ORPHANS = {"kubefed.io/orphan": "true"}
-WAITS = "WaitingForRender"
+PRUNED = {"kubefed.io/pruned-where-absent": "a,b"}
+WAITS, STAYS = "WaitingForRender", "WaitingForRemoval"
 
 
 def spec(present, absent="", placed="ab", image="web", **more):
@@ -34,9 +35,10 @@ def gist(made):
 @pytest.mark.parametrize(
     ("given", "annotations", "expected", "selected"),
     [
-        pytest.param(spec("a", "b"), {}, ["Apply", "Remove", "Remove"], "a", id="absent"),
+        pytest.param(spec("a", "b"), {}, ["Apply", STAYS, "Remove"], "a", id="absent"),
+        pytest.param(spec("a", "b"), PRUNED, ["Apply", "Remove", "Remove"], "a", id="pruned"),
         pytest.param(spec("a"), {}, ["Apply", WAITS, "Remove"], "ab", id="a wait spares nobody"),
-        pytest.param(spec("c", "ab"), {}, ["Remove"] * 3, "", id="placement still counts"),
+        pytest.param(spec("c", "ab"), {}, [STAYS, STAYS, "Remove"], "", id="not placed"),
         pytest.param(spec("a", "b"), ORPHANS, ["Apply", "Orphan", "Orphan"], "a", id="kept"),
         pytest.param(
             spec("a", renderedFor=None), ORPHANS, ["Apply", "Apply", "Remove"], "ab", id="no chart"
@@ -55,18 +57,9 @@ def test_intents(given, annotations, expected, selected):
     assert (gist(made), sorted(made.selected), made.unplaced) == (expected, list(selected), None)
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "expected"),
-    [
-        pytest.param(spec("ab"), spec("", "ab"), ["Remove", "Apply"], id="goes at its wave"),
-        pytest.param(spec("", "ab"), spec("ab"), ["Apply", "Remove"], id="comes at its wave"),
-        pytest.param(spec("a"), spec("ab"), ["Apply", WAITS], id="an older release lacks it"),
-        pytest.param(spec("ab"), spec("a"), ["Apply", "Apply"], id="the newest lacks it"),
-        pytest.param(None, spec("a", "b"), ["Apply", "WaitingForRollout"], id="a new object"),
-    ],
-)
-def test_a_member_goes_by_its_own_release(old, new, expected):
-    contents = [each and revision_content(each) for each in (old, new)]
+def released(specs, given, phase=None, **metadata):
+    """The plan for the last of `specs`, with members `given` the releases of these numbers."""
+    contents = [each and revision_content(each) for each in specs]
     history = [
         {
             "number": number,
@@ -76,16 +69,58 @@ def test_a_member_goes_by_its_own_release(old, new, expected):
         }
         for number, each in enumerate(contents, 1)
     ]
-    members = [{"name": "a", "wave": "w", "release": 2}, {"name": "b", "wave": "w", "release": 1}]
-    status = FleetRolloutStatus.parse({"releases": history, "members": members})
+    members = [{"name": name, "wave": "w", "release": number} for name, number in given.items()]
+    status = FleetRolloutStatus.parse({"releases": history, "members": members, "phase": phase})
     stored = {digest_of(each): gzip.compress(each) for each in contents if each}
     rollout = RolloutAdjustment(RolloutSnapshot(Key("shop", "app"), "u", status, stored))
-    obj = snapshot(new | {"rollout": {}})
-    made = plan(TYPES["Deployment"], obj, None, FLEET, adjustments=[rollout])
+    obj = snapshot(specs[-1] | {"rollout": {}}, **metadata)
+    return plan(TYPES["Deployment"], obj, None, FLEET, adjustments=[rollout])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        pytest.param(spec("ab"), spec("", "ab"), [STAYS, "Apply"], id="goes at its wave"),
+        pytest.param(spec("", "ab"), spec("ab"), ["Apply", STAYS], id="comes at its wave"),
+        pytest.param(spec("a"), spec("ab"), ["Apply", WAITS], id="an older release lacks it"),
+        pytest.param(spec("ab"), spec("a"), ["Apply", "Apply"], id="the newest lacks it"),
+        pytest.param(None, spec("a", "b"), ["Apply", "WaitingForRollout"], id="a new object"),
+    ],
+)
+def test_a_member_goes_by_its_own_release(old, new, expected):
+    made = released([old, new], {"a": 2, "b": 1})
     assert gist(made) == [*expected, "Remove"]
     # Only these have an entry in status whether or not they hold a copy.
     is_selected = [each in ("Apply", WAITS) for each in expected]
     assert [each in made.selected for each in "ab"] == is_selected
+
+
+WITH, WITHOUT = spec("ab"), spec("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("specs", "phase", "annotations", "expected"),
+    [
+        pytest.param([WITHOUT, WITH], "Undone", {}, "Remove", id="an undo takes what was added"),
+        pytest.param([WITHOUT, WITH, WITHOUT], "Undone", {}, "Remove", id="or added on the way"),
+        pytest.param([WITHOUT, spec("a", "b", image="2")], "Undone", {}, STAYS, id="but no more"),
+        pytest.param([WITH, WITHOUT], "Undone", PRUNED, "Apply", id="and restores what was pruned"),
+        pytest.param([WITH, WITHOUT], "Progressing", PRUNED, "Apply", id="not before its wave"),
+        pytest.param([WITHOUT, WITH], "Progressing", {}, STAYS, id="a revert is on its way"),
+    ],
+)
+def test_a_copy_in_a_member_on_the_first_release(specs, phase, annotations, expected):
+    assert gist(released(specs, {"a": 1, "b": 1}, phase, annotations=annotations))[1] == expected
+
+
+def test_a_copy_waits_for_pruning_under_a_preference_too():
+    class Shares(Adjustment):
+        def place(self, obj, namespace_placement, fleet, previous):
+            selected = render_copies(obj, obj.revision, [fleet["a"]], {"a": 1}, None)
+            return plan_for(obj, fleet, selected, [])
+
+    made = plan(TYPES["Deployment"], snapshot(WITHOUT), None, FLEET, adjustments=[Shares()])
+    assert gist(made) == ["Apply", STAYS, "Remove"]
 
 
 def test_a_preference_leaves_out_members_that_get_no_copy():

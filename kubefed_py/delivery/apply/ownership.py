@@ -6,6 +6,9 @@ from contextlib import suppress
 import orjson
 
 from kubefed_py.api import names
+from kubefed_py.api.codes import Code, Reason
+from kubefed_py.api.conditions import find_condition
+from kubefed_py.api.federated import PROPAGATION
 from kubefed_py.api.target_names import real_name
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply.inventory import Address
@@ -41,10 +44,27 @@ _ALWAYS_OURS = (
     FORMER_OWNER_ANNOTATION,
     NEXT_OWNER_ANNOTATION,
     names.PRUNED_FROM_ANNOTATION,
+    names.PRUNED_WHERE_ABSENT_ANNOTATION,
     names.RELEASED_BY_ANNOTATION,
 )
 # Among the written keys, it says that the build has set that field. No label has such a name.
 _SUSPEND = "/spec/suspend"
+# With these, a member has been sent the spec, or is not to get it. Any other code may hide a wait.
+_PAST_ITS_HOOKS = (
+    None,
+    Code.CREATION_FAILED,
+    Code.CREATION_TIMED_OUT,
+    Code.UPDATE_FAILED,
+    Code.UPDATE_TIMED_OUT,
+    Code.FIELD_CONFLICT,
+    Code.ALREADY_EXISTS,
+    Code.MANAGED_LABEL_FALSE,
+    Code.WAITING_FOR_RENDER,
+    Code.WAITING_FOR_REMOVAL,
+    Code.REMOVAL_HELD,
+    Code.DELETION_FAILED,
+    Code.DELETION_TIMED_OUT,
+)
 
 
 def owner_of(live: Json) -> DeliveryKey | None:
@@ -129,7 +149,9 @@ def updated(built: Json, live: Json | None) -> Json:
         metadata["annotations"][names.TAKEN_OVER_ANNOTATION] = "true"
     if keys:
         metadata["annotations"][KEYS_ANNOTATION] = " ".join(sorted(keys))
-    return {**_with(result, metadata), "spec": spec}
+    result = {**_with(result, metadata), "spec": spec}
+    pruned = live and pruned_absent_members(live) & absent_members(result)
+    return pruned_where_absent(result, pruned) if pruned else result
 
 
 def is_suspended_by_hand(live: Json) -> bool:
@@ -200,17 +222,42 @@ def disowned(
 ) -> Json:
     """Return the object without its owner, and marked for any `next_owner` that builds it.
 
-    Outside its rollout a spec goes to all members at once, so an unproven one is suspended.
+    Outside its rollout and its chart's order, a spec goes to all members at once. So it is
+    suspended if it is unproven, or may still wait for a hook.
     """
+    is_waiting = awaits_hooks(live)
     live = inheriting(restored(live), disposable=False)
     owners = {FORMER_OWNER_ANNOTATION: owner_of(live), NEXT_OWNER_ANNOTATION: next_owner}
     annotations = {name: owner.stored if owner else "" for name, owner in owners.items()}
-    # A hook that has yet to run must not start because it is let go.
-    live = live if is_hook_run(live) else unordered(live)
-    result = _annotated(_without(live, []), annotations)
-    if _annotation(live, names.RELEASED_BY_ANNOTATION) and not is_proven(_spec(live)):
-        result["spec"] = {**_spec(live), "suspend": True}
+    result = _annotated(_without(unordered(live), []), annotations)
+    is_unproven = _annotation(live, names.RELEASED_BY_ANNOTATION) and not is_proven(_spec(live))
+    if is_waiting or is_unproven:
+        result["spec"] = {**_spec(result), "suspend": True}
     return result
+
+
+def awaits_hooks(live: Json) -> bool:
+    """Whether a chart's order may be all that keeps this spec from some member."""
+    if not (_spec(live).get("batch") and _spec(live).get("dependsOn")):
+        return False
+    # Pruning hides the wait from status, so `_settled` has dropped any order that was met.
+    if is_being_pruned(live):
+        return True
+    propagation = find_condition(live.get("status") or {}, PROPAGATION)
+    is_current = propagation.get("observedGeneration", 0) == live["metadata"].get("generation")
+    if not is_current or propagation.get("reason") not in (None, Reason.CHECK_CLUSTERS):
+        return True
+    absent = absent_members(live)
+    entries = (each for each in live["status"].get("clusters") or [] if each["name"] not in absent)
+    return any(each.get("status") not in _PAST_ITS_HOOKS for each in entries)
+
+
+def _settled(live: Json) -> Json:
+    """Return an object that is about to be pruned, without an order that it has met.
+
+    A hook's run keeps it, so that calling the prune off cannot start that again.
+    """
+    return live if is_hook_run(live) or awaits_hooks(live) else unordered(live)
 
 
 def is_hook_run(live: Json) -> bool:
@@ -230,7 +277,7 @@ def pruned_from(live: Json, members: Collection[str]) -> Json:
     """Return the object marked as being pruned, with these members too to lose their copies."""
     listed = ",".join(sorted({*pruned_members(live), *members}))
     annotations = {**_map(live, "annotations"), names.PRUNED_FROM_ANNOTATION: listed}
-    return _with(live, {"annotations": annotations})
+    return _with(_settled(live), {"annotations": annotations})
 
 
 def pruned_members(live: Json) -> frozenset[str]:
@@ -245,6 +292,40 @@ def members_with_copies(live: Json) -> frozenset[str]:
     if (listed := dig(live, "metadata", "annotations", names.MEMBERS_ANNOTATION)) is not None:
         return member_list(listed)
     return frozenset(entry["name"] for entry in dig(live, "status", "clusters") or [])
+
+
+def absent_members(obj: Json) -> frozenset[str]:
+    """Return the members for which a chart does not make the object."""
+    listed = dig(obj, "spec", "renderedFor", "absent")
+    return frozenset(map(str, listed) if isinstance(listed, list) else ())
+
+
+def absent_with_copies(live: Json) -> frozenset[str]:
+    """Return the absent members that may have a copy which is neither pruned yet nor given up."""
+    if _annotation(live, names.ORPHAN_ANNOTATION) == "true" or not (absent := absent_members(live)):
+        return frozenset()
+    # Only status tells of a copy that this host has no record of placing.
+    reported = (entry["name"] for entry in dig(live, "status", "clusters") or [])
+    kept = member_list(_annotation(live, names.KEPT_COPIES_ANNOTATION))
+    return absent.intersection(members_with_copies(live).union(reported)) - kept
+
+
+def pruned_where_absent(live: Json, members: Collection[str]) -> Json:
+    """Return the object with just these absent members to lose their copies."""
+    return _annotated(live, {names.PRUNED_WHERE_ABSENT_ANNOTATION: ",".join(sorted(members))})
+
+
+def pruned_absent_members(live: Json) -> frozenset[str]:
+    """Return the absent members from which the object is being pruned already."""
+    return member_list(_annotation(live, names.PRUNED_WHERE_ABSENT_ANNOTATION))
+
+
+def kept_in(live: Json, members: Collection[str]) -> Json:
+    """Return the object with these members too to keep their copies, unmanaged."""
+    if not members:
+        return live
+    kept = member_list(_annotation(live, names.KEPT_COPIES_ANNOTATION)).union(members)
+    return _annotated(live, {names.KEPT_COPIES_ANNOTATION: ",".join(sorted(kept))})
 
 
 def released_by(live: Json, rollout: str) -> Json:
@@ -272,12 +353,13 @@ def emptied(live: Json) -> Json:
         return live
     before = orjson.dumps({"placement": placement, "releasedBy": rollout}).decode()
     annotations = {EMPTIED_ANNOTATION: before, names.RELEASED_BY_ANNOTATION: ""}
-    return {**_annotated(live, annotations), "spec": {**_spec(live), "placement": NOWHERE}}
+    spec = {**_spec(_settled(live)), "placement": NOWHERE}
+    return {**_annotated(live, annotations), "spec": spec}
 
 
 def restored(live: Json) -> Json:
-    """Return the object as before `pruned_from` and `emptied`, but with any later edit."""
-    live = _annotated(live, {names.PRUNED_FROM_ANNOTATION: ""})
+    """Return the object as before any pruning, but with any later edit."""
+    live = _annotated(pruned_where_absent(live, ()), {names.PRUNED_FROM_ANNOTATION: ""})
     before = None
     with suppress(orjson.JSONDecodeError):
         before = orjson.loads(_annotation(live, EMPTIED_ANNOTATION))

@@ -184,6 +184,8 @@ class _Simulation:
                     self._find(address, Effect.PRUNED, f"its new owner is not on the host; {cure}")
                     continue
                 fate = f"moves to {next_owner}" if next_owner else "is let go"
+                if not next_owner and ownership.awaits_hooks(live):
+                    fate += ", suspended as its hooks did not complete"
                 notes.append(
                     f"{address.shown(live)} leaves {build.owner} and {fate}; its copies stay"
                 )
@@ -198,6 +200,19 @@ class _Simulation:
                 pace = ", and goes wave by wave" if build.note.rollout else ""
                 why = f"it has left the build of {build.owner}{pace}"
                 self._find(address, Effect.PRUNED, why)
+        if not is_undone:
+            self._prune_where_absent(build, going)
+
+    def _prune_where_absent(self, build: Build, pruned: Collection[Address]) -> None:
+        """Mark the written objects as pruning will, once the release is healthy."""
+        written = self.result.written[build.owner]
+        staying = {address: obj for address, obj in self._host.items() if address not in pruned}
+        going = pruning.to_prune_where_absent(written, staying, self._types, prune=build.note.prune)
+        for address, obj in written.items():
+            if absent := ownership.absent_with_copies(obj):
+                members = going.get(address, frozenset())
+                kept = ownership.kept_in(obj, absent - members)
+                written[address] = ownership.pruned_where_absent(kept, members)
 
     def _is_undone(self, build: Build) -> bool:
         """Whether the build, as it has been written, is a release that an undo has taken back."""

@@ -11,7 +11,7 @@ from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.rollout import RolloutClient
 from kubefed_py.delivery.apply.transfers import OtherDelivery, TransferFinder, WantedObjects
 from kubefed_py.delivery.apply.writer import HostWriter
-from kubefed_py.delivery.models import DeliveryKey, RefusedError, RunReason
+from kubefed_py.delivery.models import HELM_RELEASES, DeliveryKey, RefusedError, RunReason
 from kubefed_py.delivery.prune import pruning
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.delivery.state import DeliveryState
@@ -104,9 +104,10 @@ class Pruner:
 
     async def stop(self) -> None:
         """Let go of what the host shows as being pruned. It needs no build."""
+        owned = await self._unmark(await self.read(self.state.inventory))
         candidates = {
             address: live
-            for address, live in (await self.read(self.state.inventory)).items()
+            for address, live in owned.items()
             if ownership.is_being_pruned(live)
             or history.is_dropped(self.rollout.progress(), self.rollout.name_of(address))
         }
@@ -114,21 +115,28 @@ class Pruner:
             await self.let_go(candidates, (), prune=False)
             self.state.set_inventory(self.state.stale(candidates))
 
+    async def stop_where_absent(self) -> None:
+        """Call off the pruning in absent members, to which an undo may return the objects."""
+        writer = self.writer
+        if writer.owner.resource == HELM_RELEASES:
+            await self._unmark(await writer.listings.delivered(writer.owner, self.state.inventory))
+
     async def resume(self) -> bool:
         """Go on with a rollout's pruning when there is no build. Return whether any is left."""
         snapshot = self.rollout.snapshot
-        if snapshot is None or not self.state.lifecycle.prune:
+        if snapshot is None:
             return False
         newest = releases.newest(snapshot.status)
         if not newest or snapshot.status.phase in (Phase.COMPLETE, Phase.UNDONE):
             return False
         kept = [a for a in self.state.inventory if self.rollout.name_of(a) in newest.objects]
-        stale = await self.read(self.state.stale(kept))
+        built = list(kept)
+        stale = await self.read(self.state.stale(kept)) if self.state.lifecycle.prune else {}
         kept += [address for address, live in stale.items() if not ownership.is_being_pruned(live)]
         marked = {a: live for a, live in stale.items() if ownership.is_being_pruned(live)}
         candidates = await self.let_go(marked, kept, prune=True)
         moves = await self.moves(kept, candidates)
-        left, _ = await self.prune(candidates, kept, moves, rollout=snapshot.status)
+        left, _ = await self.prune(candidates, kept, moves, narrowed=built, rollout=snapshot.status)
         return bool(left)
 
     async def prune(
@@ -137,6 +145,7 @@ class Pruner:
         release: Collection[Address],
         moves: Moves,
         *,
+        narrowed: Collection[Address] = (),
         rollout: FleetRolloutStatus | None = None,
         undecided: Collection[Address] = (),
         overdue: bool = False,
@@ -144,18 +153,26 @@ class Pruner:
         """Take each a step further. Return those that are still there, and what they wait for.
 
         A copy stays until `release` and the `moves` are healthy in its member. The `undecided`
-        stay as they are.
+        stay as they are. The `narrowed` are in the release, and leave only their absent members.
         """
+        built, absent = await self._let_go_where_absent(narrowed, candidates, rollout)
+        awaited = {a: absent[a] - ownership.pruned_absent_members(o) for a, o in built.items()}
         remaining = {
             address: ownership.members_with_copies(live) - ownership.pruned_members(live)
             for address, live in candidates.items()
             if address not in undecided
         }
-        members = set[str]().union(*remaining.values())
+        members = set[str]().union(*remaining.values(), *awaited.values())
         behind = {m for m in members if rollout and not history.has_reached(rollout, m)}
-        obstacles = pruning.obstacles(moves, members - behind)
-        obstacles |= await self._obstacles(release, members - behind)
-        steps = pruning.steps(candidates, self.writer.types, {*behind, *obstacles})
+        own = await self._obstacles(release, members - behind)
+        obstacles = pruning.obstacles(moves, members - behind) | own
+        types = self.writer.types
+        steps = pruning.steps(candidates | built, types, {*behind, *obstacles}, absent)
+        if rollout and undecided:  # the waves wait for these, and must not for another delivery
+            steps |= pruning.steps(built, types, {*behind, *own}, absent)
+        built = await self.writer.edit_each(
+            built, lambda address, live: ownership.pruned_where_absent(live, steps[address].members)
+        )
         left = await self._advance(
             {a: steps[a] for a in remaining}, candidates, in_rollout=bool(rollout)
         )
@@ -165,12 +182,48 @@ class Pruner:
             for address, live in left.items()
             if ownership.pruned_members(live) & ownership.members_with_copies(live)
         }
-        if not (waiting or behind or undecided):
+        going |= {a.shown(live): live for a, live in built.items() if steps[a].members}
+        held = [live for a, live in built.items() if awaited[a] & obstacles.keys()]
+        left |= {address: live for address, live in built.items() if absent[address]}
+        if not (waiting or held or behind or undecided):
             going = {address.shown(live): live for address, live in left.items()}
-        return left, results.joined(
-            results.awaiting_health(waiting, obstacles, overdue=overdue),
+        return left | built, results.joined(
+            results.awaiting_health(waiting, obstacles, overdue=overdue, absent=held),
             results.pruning(going, overdue=overdue),
         )
+
+    async def _let_go_where_absent(
+        self, listed: Collection[Address], candidates: Objects, rollout: FleetRolloutStatus | None
+    ) -> tuple[Objects, dict[Address, frozenset[str]]]:
+        """Give up the copies that are to stay in absent members, and drop marks that are spent.
+
+        Return the objects that still have copies in such members, and where those are to be pruned.
+        """
+        writer = self.writer
+        found = {
+            address: live
+            for address, live in (await writer.listings.delivered(writer.owner, listed)).items()
+            if not ownership.is_terminating(live) and writer.has_copies(address)
+        }
+        stale = {a: live for a, live in found.items() if ownership.absent_with_copies(live)}
+        inside = await writer.listings.inside(stale)
+        staying = {address: obj for address, obj in inside.items() if address not in candidates}
+        prune = self.state.lifecycle.prune
+        going = pruning.to_prune_where_absent(stale, staying, writer.types, prune=prune)
+        absent = {address: going.get(address, frozenset()) for address in found}
+
+        def let_go(address: Address, live: Json) -> Json:
+            spared = ownership.absent_with_copies(found[address]) - absent[address]
+            due = [m for m in spared if not rollout or history.has_reached(rollout, m)]
+            begun = ownership.pruned_absent_members(live) & absent[address]
+            return ownership.pruned_where_absent(ownership.kept_in(live, due), begun)
+
+        stored = await writer.edit_each(found, let_go)
+        return {a: live for a, live in stored.items() if ownership.absent_with_copies(live)}, absent
+
+    async def _unmark(self, owned: Objects) -> Objects:
+        """Return the objects, with no absent member left that is to lose its copy."""
+        return await self.writer.edit_each(owned, lambda _, o: ownership.pruned_where_absent(o, ()))
 
     async def _obstacles(
         self, release: Collection[Address], members: Collection[str]
@@ -224,7 +277,8 @@ class Pruner:
             transfers.announce(owner, address)
             if dig(stored, "spec", "suspend") and not dig(objects[address], "spec", "suspend"):
                 cure = "unset its spec.suspend to send it to every member, or to delete it"
-                message = f"{address} is let go, and suspended as its rollout did not complete"
+                cause = "hooks" if ownership.awaits_hooks(objects[address]) else "rollout"
+                message = f"{address} is let go, and suspended as its {cause} did not complete"
                 self.warn(RunReason.ROLLOUT_STOPPED, f"{message}; {cure}")
 
 

@@ -1,5 +1,6 @@
 """Which of the objects that have left a build are pruned, and in what order."""
 
+from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
@@ -110,35 +111,65 @@ def to_prune(
     return stale.keys() - spared - ownership.shared(stale, [*staying, *spared], types)
 
 
+def to_prune_where_absent(
+    built: Mapping[Address, Json],
+    staying: Mapping[Address, Json],
+    types: Collection[FederatedType],
+    *,
+    prune: bool,
+) -> dict[Address, frozenset[str]]:
+    """Return the absent members from which each of `built` is pruned. The rest keep their copies.
+
+    It is `to_prune`, member by member. `staying` are as there, and may include `built`.
+    """
+    stale: dict[str, dict[Address, Json]] = defaultdict(dict)
+    for address, live in built.items():
+        for member in ownership.absent_with_copies(live):
+            stale[member][address] = live
+    holders = {address: ownership.members_with_copies(obj) for address, obj in staying.items()}
+    pruned: dict[Address, set[str]] = defaultdict(set)
+    for member, its in stale.items():
+        others = (a for a, members in holders.items() if member in members and a not in its)
+        for address in to_prune(its, others, types, prune=prune):
+            pruned[address].add(member)
+    return {address: frozenset(members) for address, members in pruned.items()}
+
+
 def steps(
-    candidates: Mapping[Address, Json], types: Collection[FederatedType], unready: Collection[str]
+    candidates: Mapping[Address, Json],
+    types: Collection[FederatedType],
+    unready: Collection[str],
+    absent: Mapping[Address, frozenset[str]] | None = None,
 ) -> dict[Address, PruneStep]:
     """Return how far each candidate's prune may go now.
 
     A copy goes once its member is not `unready`, and has lost all that may need the copy.
+    The candidates in `absent` stay in the build, and leave only the members that it gives.
     """
+    absent = absent or {}
+    leaving = {a: absent.get(a, ownership.members_with_copies(o)) for a, o in candidates.items()}
     kinds = {address: address.type_in(types) for address in candidates}
     namespaces = {address for address in candidates if address.is_namespace(types)}
     ranks = _ranks({a: live for a, live in candidates.items() if a not in namespaces}, kinds)
     first: dict[str, tuple[int, int]] = {}
     occupied: dict[str, set[str]] = {}
     for address, rank in ranks.items():
-        with_copies = ownership.members_with_copies(candidates[address])
+        with_copies = leaving[address]
         first |= {member: min(rank, first.get(member, rank)) for member in with_copies}
         occupied.setdefault(address.key.namespace, set()).update(with_copies)
     result = {}
     for address, live in candidates.items():
-        with_copies = ownership.members_with_copies(live)
+        with_copies = leaving[address]
         if address in namespaces:
             needed = occupied.get(address.key.name, set())
         else:
             needed = {member for member in with_copies if first[member] < ranks[address]}
-        members = with_copies.difference(unready, needed) | (
-            with_copies & ownership.pruned_members(live)
-        )
+        begun = ownership.pruned_members(live) | ownership.pruned_absent_members(live)
+        members = with_copies.difference(unready, needed) | (with_copies & begun)
         # Without their FederatedNamespace, objects would keep their copies.
         is_occupied = address in namespaces and address.key.name in occupied
-        result[address] = PruneStep(members, members == with_copies and not is_occupied)
+        is_last = members == with_copies and not is_occupied and address not in absent
+        result[address] = PruneStep(members, is_last)
     return result
 
 

@@ -1,7 +1,7 @@
 """Holds a plan back, so that each member gets the revision that its release has, or none."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -152,6 +152,9 @@ def _by_release(
         who = [wanted.fleet[member] for member in members]
         selected |= render_copies(obj, revision, who, wanted.replicas or {}, previous)
         dropped |= omitted(obj, revision, who)
+    if rollout.status.phase == Phase.UNDONE:
+        added = _added_later(kind, obj, rollout, previous, dropped)
+        dropped |= dict.fromkeys(added, Remove(obj.uid))
     behind = {m: why for members in older.values() for m in members if m in selected}
     others = wanted.others
     if isinstance(others, Remove) and holds_up_removals(selected.values()):
@@ -207,6 +210,25 @@ def _is_undone(
         return True
     # One that is older than the release, or was taken over, had copies before it joined any.
     return latest.created >= release.published and not latest.was_taken_over
+
+
+def _added_later(
+    kind: FederatedType,
+    obj: FederatedObject,
+    rollout: RolloutSnapshot,
+    previous: Plan | None,
+    dropped: Collection[str],
+) -> set[str]:
+    """Return the `dropped` members whose release omits a chart's object, while a later has it."""
+    name, added = releases.reference(kind, obj.key), set[str]()
+    given = {m: its for m in dropped if (its := rollout.members.get(m)) and name in its.objects}
+    for release in rollout.status.releases or []:
+        earlier = {member for member, its in given.items() if its.number < release.number}
+        if earlier and (digest := release.objects.get(name)):
+            revision = _revision(kind, obj, digest, rollout, previous)
+            if isinstance(revision, Revision) and revision.rendered_for:
+                added |= earlier & revision.rendered_for.present
+    return added
 
 
 def _revision(

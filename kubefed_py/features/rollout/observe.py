@@ -29,6 +29,11 @@ class _ReleasedObject(NamedTuple):
         """Whether placement takes the member, but its render of a chart lacks the object."""
         return member in self.cached.plan.wanted.dropped
 
+    def stays_in(self, member: str) -> bool:
+        """Whether the newest release has it, and is not meant to take it from the member."""
+        is_dropped = self.is_omitted(member) and member in self.cached.plan.dropped
+        return bool(self.digest) and not is_dropped
+
 
 def observe(
     rollout: RolloutSnapshot, types: StartedTypes, registry: MemberRegistry
@@ -99,7 +104,7 @@ def _observe_member(
     if rollout.status.phase in (Phase.COMPLETE, Phase.UNDONE):
         found = ObservedMember(member, None)
     elif release and release.number == rollout.status.release:
-        released = {p.name: about(p, _assigned_outcome(name, p)) for p in own if p.digest}
+        released = {p.name: about(p, _assigned_outcome(name, p)) for p in own if p.stays_in(name)}
         found = member_state.started(member, released)
         if found.state is MemberState.HEALTHY:
             leaving = (part for part in own if _is_being_pruned(name, part))
@@ -126,11 +131,13 @@ def _assigned_outcome(member: str, part: _ReleasedObject) -> Outcome | None:
 
 def _is_being_pruned(member: str, part: _ReleasedObject) -> bool:
     obj = part.obj
-    return part.digest is None and obj.pruned_from is not None and member in obj.recorded
+    if part.digest:
+        return not part.stays_in(member)
+    return obj.pruned_from is not None and member in obj.recorded
 
 
 def _pruning_outcome(member: str, part: _ReleasedObject) -> Outcome | None:
-    """Return how far the member is with an object that the newest release has dropped."""
+    """Return how far the member is with an object that the newest release takes from it."""
     is_due = member in part.cached.plan.dropped
     return _assigned_outcome(member, part) if is_due else Outcome.of(AWAITS_PRUNING)
 

@@ -11,7 +11,6 @@ from e2e.harness.helm import write_chart
 from e2e.harness.templates import job
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import InvalidError
-from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
 from kubefed_py.delivery.helm import hooks
 from kubefed_py.delivery.helm.build import ChartRequest, build, has_same_releases
@@ -166,12 +165,6 @@ def test_when_the_build_of_an_install_still_holds(history, expected):
     spec = HelmReleaseSpec.parse({"chart": {}, "placement": {}})
     request = ChartRequest(spec, Key("a", "b"), [], [ChartMember("m", {}, None, ())], history)
     assert has_same_releases(request, stored({"m": INSTALL})) == expected
-
-
-def test_only_a_run_keeps_its_order_when_it_is_let_go():
-    run = delivered()
-    other = run | {"kind": "FederatedSecret"}
-    assert ["batch" in ownership.disowned(o, bool)["spec"] for o in (run, other)] == [True, False]
 
 
 @pytest.fixture
