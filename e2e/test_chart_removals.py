@@ -102,6 +102,24 @@ async def test_a_rename_in_one_member_and_letting_go_of_a_failed_upgrade(fleet, 
     await second.has(*new.copy, {IMAGE: "nginx:5"})
 
 
+async def test_an_undo_takes_a_rename_in_one_member_back(fleet, tenant):
+    first, second, _ = fleet.members
+    old, new = (tenant.federated("ConfigMap", name) for name in ("old", "new"))
+    async with chart_server() as server:
+        server.publish("app", "1.0.0", chart(config_map("{{ .Values.name }}")))
+        source = {"repository": server.url, "name": "app"}
+        release = await tenant.install(
+            "app", source, placement=on(first, second), values={"name": "old"}, rollout={}
+        )
+        await release.reports()
+        await release.edit(overrides=[{"clusterName": second.name, "values": {"name": "new"}}])
+        await release.reports()
+        assert await second.find(*old.copy) is None
+        await fleet.kubefedctl("rollout", "undo", "fleethelmrelease/app", "-n", tenant.namespace)
+        await second.has(*old.copy)
+        await second.lacks(*new.copy)
+
+
 async def test_uninstalling_a_failed_install_creates_nothing(fleet, tenant):
     member, kept = fleet.members[0], tenant.federated("ConfigMap", "kept")
     async with chart_server() as server:

@@ -261,8 +261,8 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
             rollout={"progressDeadline": "1s"},
         )
         await release.reports("RolloutStopped", f"stopped in wave canary: {canary.name}")
-        await canary.lacks(*extra.copy)
-        assert await holders(tenant, "extra") == []
+        await extra.reports({canary: "WaitingForRemoval"})
+        assert await holders(tenant, "extra") == [canary]
         await second.has(DEPLOYMENTS, web.key, {IMAGE: "web:2"})
         assert "Failed" in await steer("status")
         await steer("undo")
