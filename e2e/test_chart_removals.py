@@ -71,6 +71,15 @@ async def test_a_rename_in_one_member_and_letting_go_of_a_failed_upgrade(fleet, 
             names.PRUNED_WHERE_ABSENT_ANNOTATION not in (await old.get())["metadata"]["annotations"]
         )
 
+        # Nor does the next release let through what the last one's hook has stopped.
+        await upgrade("Failed", overrides=in_second(name="new", tag="unmigrated"))
+        await release.reports("RolloutStopped")
+        await release.edit(overrides=in_second(name="new", tag="next"))
+        await new.reports({second: "WaitingForDependency"})
+        await second.has(*new.copy, {IMAGE: "nginx:2"})
+        await end(second, tenant.key("gate"), "Succeeded")
+        await release.reports()
+
         await upgrade(overrides=in_second(tag="3"), prune=False, rollout=None)
         await release.reports()
         await second.has(*old.copy, {IMAGE: "nginx:3"})

@@ -102,6 +102,8 @@ class Plan:
     """The members' shares, if a preference drives the object."""
     behind: Mapping[str, str] = field(default_factory=dict)
     """The members that a rollout keeps on an older revision, and why."""
+    unproven: frozenset[str] = frozenset()
+    """Those of them whose older revision has not passed every wave."""
     dropped: Mapping[str, Remove | Orphan | Hold] = field(default_factory=dict)
     """The members that placement takes, but whose release or render lacks the object."""
     kept: frozenset[str] = frozenset()

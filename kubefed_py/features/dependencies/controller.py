@@ -81,8 +81,15 @@ class Dependencies(Feature):
         if not obj.order.depends_on:
             return None
         # `dependsOn` was written for the newest revision. It must not stand in the way of an undo.
-        is_behind = member in propagator.plans.replan(obj).plan.behind
-        if seen and (is_behind or order.has_content(seen, intent.copy)):
+        plan = propagator.plans.replan(obj).plan
+        is_behind = member in plan.behind
+        if seen and order.has_content(seen, intent.copy):
+            return None
+        # The hooks of a superseded release may have failed, and its order is no longer known.
+        is_change = seen or member not in obj.recorded
+        if obj.order.batch and is_change and is_behind and member in plan.unproven:
+            return Outcome(Code.WAITING_FOR_ROLLOUT, plan.behind[member])
+        if seen and is_behind:
             return None
         if fault := self._fault(_node(propagator, obj.key)):
             return Outcome.of(fault) if self._types.complete else NOT_SYNCED

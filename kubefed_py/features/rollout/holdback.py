@@ -166,6 +166,9 @@ def _by_release(
         selected=selected,
         others=others,
         behind=behind,
+        unproven=frozenset(
+            m for digest, its in older.items() if not rollout.has_proven(name, digest) for m in its
+        ),
         dropped=dropped,
         overdue=frozenset(each.name for each in judged if each.state == MemberState.FAILED),
         rollout=summary,
