@@ -9,7 +9,7 @@ from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import FieldError, InvalidError, Problem, check_namespace
 from kubefed_py.api.target_names import real_name
 from kubefed_py.api.typeconfig import FederatedType
-from kubefed_py.federate import offline_types, wrapping
+from kubefed_py.federate import encrypted, offline_types, wrapping
 from kubefed_py.federate.references import references
 from kubefed_py.federate.upgrade import refuse_old_group
 from kubefed_py.manifests.conversion import Warn, rewrite
@@ -38,6 +38,7 @@ def to_wrap(objects: Iterable[Json]) -> list[Json]:
     found = []
     for obj in objects:
         with suppress(InvalidError):
+            encrypted.refuse_ciphertext(obj)
             wrapping.check_metadata(obj)
             refuse_old_group(_group_served(obj))
             if not (_is_of_federation(obj) or wrapping.reason_to_skip(obj)):
@@ -58,6 +59,7 @@ def federate_files(
     cluster_scoped = offline_types.cluster_scoped_kinds(objects)
 
     def wrap(obj: Json, warn: Warn) -> list[Json]:
+        encrypted.refuse_ciphertext(obj)
         wrapping.check_metadata(obj)
         refuse_old_group(_group_served(obj))
         if _is_of_federation(obj):

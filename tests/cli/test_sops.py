@@ -1,6 +1,7 @@
 """Commands on an encrypted folder, with no key and no cluster."""
 
 import asyncio
+import base64
 from pathlib import Path
 
 import yaml
@@ -45,3 +46,15 @@ def test_a_converted_kustomization_builds_and_renders_masked(kubefedctl, tmp_pat
     assert (code, list(yaml.safe_load_all(rendered))[-1]["data"]) == (0, {"password": "***"})
     code, out, err = kubefedctl("validate", *files, stdin=built)
     assert (code, "templateFrom" in out + err) == (0, False)
+
+
+def test_federate_refuses_ciphertext_unless_it_is_meant(kubefedctl, tmp_path):
+    text = asyncio.run(encrypted(tmp_path))
+    whole = yaml.safe_load(text)
+    stripped = {**SECRET, "stringData": whole["stringData"]}
+    generated = {**SECRET, "data": {"file": base64.b64encode(text.encode()).decode()}}
+    meant = {"name": "db", "annotations": {"kustomize.toolkit.fluxcd.io/decrypt": "disabled"}}
+    for obj in (whole, whole | {"kind": "ConfigMap"}, stripped, generated):
+        code, out, err = kubefedctl("federate", "-f-", stdin=to_yaml(obj))
+        assert (code, out, "is encrypted with SOPS; deliver it" in err) == (255, "", True)
+        assert kubefedctl("federate", "-f-", stdin=to_yaml(obj | {"metadata": meant}))[0] == 0

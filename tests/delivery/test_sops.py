@@ -137,6 +137,7 @@ def test_a_changed_file_is_refused_by_name(sops, build, change, complaint):
     with pytest.raises(KubeFedError, match=r"s\.yaml") as raised:
         build({"s.yaml": change(text)})
     assert complaint in str(raised.value)
+    assert ("stringData" in str(raised.value)) == ("stringData" in complaint)
     assert MARK not in str(raised.value)
 
 
@@ -158,9 +159,8 @@ def test_other_kinds_of_key(sops, build):
     assert values(build({"s.yaml": both})["s"]) == {"a": MARK}
     with pytest.raises(KubeFedError, match=r"s\.yaml: needs a key of PGP, AWS KMS, and only age"):
         build({"s.yaml": both.replace("    age:", "    unknown:")}, identities=[])
-    with pytest.raises(
-        KubeFedError, match=rf"s\.yaml: is encrypted for {sops.identity.to_public()}"
-    ):
+    needed, held = sops.identity.to_public(), STRANGER.to_public()
+    with pytest.raises(KubeFedError, match=rf"s\.yaml: is encrypted for {needed}.* for {held};"):
         build({"s.yaml": text}, identities=[STRANGER])
 
 

@@ -15,6 +15,7 @@ from kubefed_py.delivery.models import CommonMetadata, flux_option
 from kubefed_py.delivery.postbuild import envsubst, member_variables
 from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER, OPT_OUT
 from kubefed_py.federate import hooks
+from kubefed_py.federate.encrypted import has_sops_metadata
 from kubefed_py.manifests import scalars
 from kubefed_py.manifests.parsing import Parsed, parse
 from kubefed_py.objects import Json, dig
@@ -78,10 +79,6 @@ class Built(NamedTuple):
 def describe(obj: Json) -> str:
     namespace, name = dig(obj, "metadata", "namespace"), dig(obj, "metadata", "name")
     return f"{obj.get('kind')} {f'{namespace}/' if namespace else ''}{name}"
-
-
-def has_sops_metadata(obj: Json) -> bool:
-    return bool((obj["kind"] == "Secret" and "sops" in obj) or dig(obj, "sops", "mac"))
 
 
 def without_skipped_hooks(build: Iterable[Built], warn: Callable[[str], None]) -> list[Built]:

@@ -12,14 +12,15 @@ import orjson
 
 from kubefed_py.api import names
 from kubefed_py.api.model import FieldError, InvalidError, Steps, field_path
-from kubefed_py.delivery.models import FLUX_GROUP, flux_option
+from kubefed_py.delivery.models import flux_option
 from kubefed_py.delivery.postbuild import envsubst
 from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER, OPT_OUT
-from kubefed_py.delivery.postbuild.substitution import Built, describe, has_sops_metadata
+from kubefed_py.delivery.postbuild.substitution import Built, describe
 from kubefed_py.delivery.sops import cipher, formats, keys
-from kubefed_py.delivery.sops.formats import CIPHERTEXT, MARKER, EncryptedFile, FileFormat
+from kubefed_py.delivery.sops.formats import CIPHERTEXT, EncryptedFile, FileFormat
 from kubefed_py.features.sources import eligibility
 from kubefed_py.federate import wrapping
+from kubefed_py.federate.encrypted import KEEP, MARKER, has_sops_metadata, keeps_ciphertext
 from kubefed_py.objects import Json
 from kubefed_py.redact import MASK
 
@@ -28,7 +29,6 @@ _IDENTITY = {("apiVersion",), ("kind",), ("metadata", "name")}
 _SUFFIX = ".decrypted"
 _LONGEST_NAME = 253
 _ONLY_DATA = "encrypt with `--encrypted-regex '^(data|stringData)$'`"
-_KEEP = f"or annotate the object with `{FLUX_GROUP}/decrypt: disabled` to deliver the ciphertext"
 _IN_BYTES = re.compile(CIPHERTEXT.pattern.encode())
 
 
@@ -86,7 +86,7 @@ class Decryptor:
         finished, exempt = [], set[EncryptedFile]()
         for built in build:
             with _at(describe(built.obj)):
-                if "disabled" in flux_option(built.obj, "decrypt"):
+                if keeps_ciphertext(built.obj):
                     exempt.update(file for _, file in self._found_in(built.obj, ()))
                     if split := next(iter(exempt & self._envs), None):
                         cure = "list it under `files`, or let it be decrypted"
@@ -114,7 +114,7 @@ class Decryptor:
         if file not in self._plaintext:
             with _at(file.name):
                 if not self._is_on:
-                    raise InvalidError(f"is encrypted with SOPS; set spec.decryption, {_KEEP}")
+                    raise InvalidError(f"is encrypted with SOPS; set spec.decryption, {KEEP}")
                 for part in file.parts:
                     keys.check_kinds(part.metadata)
                 identities = self._identities
@@ -142,7 +142,7 @@ class Decryptor:
         if has_sops_metadata(obj) and not any(self._found_in(obj.pop("sops"), ())):
             for _, file in self._found_in(obj, ()):
                 self._open(file)
-            raise InvalidError(f"has SOPS's metadata without a file's MAC; restore it, {_KEEP}")
+            raise InvalidError(f"has SOPS's metadata without a file's MAC; restore it, {KEEP}")
         is_secret = (obj["apiVersion"], obj["kind"]) == ("v1", "Secret")
         data = {part: obj.pop(part) for part in _DATA if part in obj} if is_secret else {}
         for path, file in self._found_in(obj, ()):
@@ -150,7 +150,7 @@ class Decryptor:
             raise FieldError(
                 field_path(path),
                 f"has an encrypted value of {file.name}, and only a Secret's data may; keep the "
-                f"value in a Secret and {_ONLY_DATA}, {_KEEP}",
+                f"value in a Secret and {_ONLY_DATA}, {KEEP}",
             )
         if not self._has_ciphertext(data):
             return built._replace(obj={k: v for k, v in built.obj.items() if k in obj | data})
@@ -162,6 +162,8 @@ class Decryptor:
                 cure = "move it to a Secret that has no encrypted values"
                 raise FieldError(field_path(path), f"{FILLED_LATER}, but not here; {cure}")
         substitutes = substitutes and "disabled" not in flux_option(obj, "substitute")
+        for _, file in self._found_in(data, ()):
+            self._open(file)  # first, as a fault of the whole file is not that of one key
         values = {}
         for part, key, text in _entries(data):
             with _at(field_path((part, key))):
@@ -196,7 +198,7 @@ class Decryptor:
 
     def _filled(self, text: bytes, *, check_variables: bool = False) -> bytes:
         """Return `text` with each ciphertext's plaintext in its place."""
-        unknown = f"has ciphertext that no encrypted file has; {formats.RESTORE}, {_KEEP}"
+        unknown = f"has ciphertext that no encrypted file has; {formats.RESTORE}, {KEEP}"
 
         def plaintext(found: re.Match[bytes]) -> bytes:
             if (file := self._origins.get(ciphertext := found[0].decode())) is None:

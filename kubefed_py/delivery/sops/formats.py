@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import orjson
 
 from kubefed_py.api.model import InvalidError
+from kubefed_py.federate.encrypted import MARKER
 from kubefed_py.manifests import scalars
 from kubefed_py.manifests.parsing import Unreadable, parse
 from kubefed_py.manifests.writer import to_json, to_yaml
 from kubefed_py.objects import Json, dig
 
 LARGEST_FILE = 5 * 2**20
-MARKER = "ENC[AES256_GCM,"
 _BASE64 = "[A-Za-z0-9+/=]*"
 _FIELDS = rf"data:({_BASE64}),iv:({_BASE64}),tag:({_BASE64}),type:([a-z]+)\]"
 CIPHERTEXT = re.compile(re.escape(MARKER) + _FIELDS)

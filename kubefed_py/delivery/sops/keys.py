@@ -14,7 +14,7 @@ from kubefed_py.objects import Json, dig
 
 FIELD = "spec.decryption.secretRef"
 _SUFFIX = ".agekey"
-_ADD_AGE = "add an age recipient with `sops updatekeys`"
+_ADD = "`sops rotate --in-place --add-age`"
 # By their field in a file's metadata, and by how their entry in Flux's Secret ends.
 _OTHER_KINDS = {
     "PGP": ("pgp", ".asc"),
@@ -60,7 +60,7 @@ def check_kinds(metadata: Json) -> None:
     if len(groups) - len(lacking) < _threshold(metadata):
         kinds = [k for k, (f, _) in _OTHER_KINDS.items() if any(dig(g, f) for g in lacking)]
         needs = f"needs a key of {some_of(kinds)}" if kinds else "names no key"
-        raise InvalidError(f"{needs}, and only age is supported; {_ADD_AGE}")
+        raise InvalidError(f"{needs}, and only age is supported; add a recipient with {_ADD}")
 
 
 def data_key(metadata: Json, identities: Sequence[str]) -> bytes:
@@ -78,8 +78,9 @@ def data_key(metadata: Json, identities: Sequence[str]) -> bytes:
     ]
     if any(str(each.to_public()) in recipients for each in held):
         raise InvalidError("its encrypted data key is damaged; restore the file")
-    cure = "add that identity to the Secret, or its recipient to the file with `sops updatekeys`"
-    lack = "no key" if len(groups) == 1 else "the keys of too few key groups"
+    cure = f"add that identity to the Secret, or the Secret's recipient to the file with {_ADD}"
+    own = some_of(dict.fromkeys(str(each.to_public()) for each in held))
+    lack = f"only keys for {own}" if len(groups) == 1 else "the keys of too few key groups"
     raise InvalidError(f"is encrypted for {some_of(recipients)}, and {FIELD} has {lack}; {cure}")
 
 
