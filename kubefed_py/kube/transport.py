@@ -278,9 +278,9 @@ class Transport:
         except TimeoutError:
             raise TimedOutError(f"{self.server} did not answer within {timeout:g}s") from None
         except aiohttp.ClientSSLError as error:
-            raise UntrustedError(f"cannot reach {self.server}: {_cause(error)}") from None
+            raise UntrustedError(f"cannot reach {self.server}: {cause_of(error)}") from None
         except _NETWORK_ERRORS as error:
-            raise UnreachableError(f"cannot reach {self.server}: {_cause(error)}") from None
+            raise UnreachableError(f"cannot reach {self.server}: {cause_of(error)}") from None
 
 
 async def _body(response: ClientResponse, most: int) -> bytes:
@@ -298,7 +298,7 @@ async def _without_token(response: ClientResponse) -> bytes:
     return body.replace(token, MASK.encode()) if len(token) >= _SHORTEST_TOKEN else body
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """Say why, without aiohttp's text: it holds addresses of objects and the proxy's password."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         reason = getattr(error.certificate_error, "verify_message", "verification failed")
@@ -311,6 +311,8 @@ def _cause(error: Exception) -> str:
         return f"the proxy answered {error.status}"
     if isinstance(error, (aiohttp.ClientProxyConnectionError, *SOCKS_ERRORS)):
         return "the proxy cannot be reached, or refused"
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return "the connection timed out"
     if isinstance(error, UnicodeError | aiohttp.InvalidURL):
         return "its address, or its proxy's, is not valid"
     if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:

@@ -184,7 +184,8 @@ async def test_an_unreachable_artifact_names_the_network_policy(builder, monkeyp
             closed.listen(0)
             earlier.connect(closed.getsockname())
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/a.tar.gz"
-        with pytest.raises(StepError, match=r"delivery\.fluxNetworkPolicy\.enabled"):
+        cause = "timed out" if drops else "refused"
+        with pytest.raises(StepError, match=rf"{cause}; .*delivery\.fluxNetworkPolicy\.enabled"):
             await names(builder, artifact.Artifact("a", "sha256:0", url))
 
 

@@ -9,6 +9,7 @@ import aiohttp
 
 from kubefed_py.delivery.source.archive import LARGEST_SOURCE
 from kubefed_py.errors import KubeFedError
+from kubefed_py.kube.transport import cause_of
 from kubefed_py.objects import Json, dig
 
 _ALGORITHMS = ("sha256", "sha384", "sha512")
@@ -55,7 +56,7 @@ class Artifact:
                             raise KubeFedError(f"the artifact has over {limit}; use a smaller one")
         except aiohttp.ClientError as error:
             raise KubeFedError(
-                f"the artifact cannot be downloaded ({type(error).__name__}); "
+                f"the artifact cannot be downloaded: {cause_of(error)}; "
                 "check that the controller can reach the source's status.artifact.url. "
                 "Flux's default NetworkPolicy admits only its own namespace: "
                 "set the chart's delivery.fluxNetworkPolicy.enabled"

@@ -19,6 +19,7 @@ from kubefed_py.delivery.source.archive import LARGEST_SOURCE
 from kubefed_py.kube.apiclient import SOCKS_ERRORS
 from kubefed_py.kube.connection import Connection, CredentialsError
 from kubefed_py.kube.proxies import proxy_for
+from kubefed_py.kube.transport import cause_of
 from kubefed_py.objects import Json, dig
 
 REPOSITORY = "spec.chart.repository"
@@ -186,8 +187,11 @@ def _unreachable(url: URL, error: Exception) -> str:
     """Return why a request failed. The error's own text may hold a signed URL or a password."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return f"the certificate of {url.host} is not trusted; put its CA in the Secret's ca.crt"
+    address = url.host_port_subcomponent
     if isinstance(error, aiohttp.ClientSSLError):
-        cure = "check tls.crt, or set insecure: true for a registry with plain HTTP"
-        return f"TLS with {url.host} failed; {cure}"
+        return (
+            f"TLS with {address} failed; if it serves plain HTTP, write http:// in place of "
+            "https://, or set insecure: true with oci://; if not, check the Secret's tls.crt"
+        )
     cure = "check the address, and that the controller can reach it"
-    return f"the request to {url.host} failed ({type(error).__name__}); {cure}"
+    return f"the request to {address} failed: {cause_of(error)}; {cure}"

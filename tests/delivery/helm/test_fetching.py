@@ -2,6 +2,7 @@ import base64
 import gzip
 import hashlib
 import json
+import socket
 
 import pytest
 from aiohttp import web
@@ -115,6 +116,14 @@ async def test_credentials_stay_with_their_origin(charts, fetch):
         assert (await fetch(charts.url, secret=LOGIN))[0] == "1.1.0"
     assert [each.headers.get("Authorization") for each in other.requests] == [None, None]
     assert (await refusal(fetch(charts.url, secret=WRONG))).startswith("secretRef: 127.0.0.1 ans")
+
+
+async def test_a_failed_request_names_its_port_and_cause(charts, fetch):
+    assert "write http://" in await refusal(fetch(charts.url.replace("http", "https")))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        assert f"{address} failed: connection refused;" in await refusal(fetch(f"http://{address}"))
 
 
 async def test_tls(charts, fetch, tmp_path):
