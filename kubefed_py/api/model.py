@@ -1,7 +1,7 @@
 """What all models share: wire names, field types, and errors that a person can act on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -96,8 +96,8 @@ class Model(BaseModel):
             return cls.model_validate(value, by_name=False)
         except ValidationError as error:
             first, *others = (
-                FieldError(field_path([field, *each["loc"]]), _plain(each["type"], each["msg"]))
-                for each in error.errors(include_input=False)[:_MOST_ERRORS]
+                FieldError(field_path([field, *each["loc"]]), _plain(each))
+                for each in error.errors()[:_MOST_ERRORS]
             )
             raise FieldError(first.path, "; ".join([first.problem, *map(str, others)])) from None
 
@@ -111,7 +111,10 @@ def field_path(steps: Sequence[str | int]) -> str:
     return text.lstrip(".")
 
 
-def _plain(kind: str, message: str) -> str:
+def _plain(error: Mapping[str, Any]) -> str:
+    kind, message = error["type"], str(error["msg"])
+    if kind == "string_type" and isinstance(error["input"], int | float):
+        return "must be a string; put it in quotes"
     if kind in ("model_type", "dict_type"):
         return "must be a map"
     if kind == "missing":

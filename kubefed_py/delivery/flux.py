@@ -57,42 +57,47 @@ def _differences(
     """Yield what this spec does here that it did not do in Flux. `given` is the spec as written."""
     yield "remote bases are refused, and each kind must be enabled; try `kubefedctl build`"
     if spec.service_account_name:
-        yield _at("serviceAccountName", "is an account on the host, and writes the federated kinds")
+        yield about(
+            "serviceAccountName", "is an account on the host, and writes the federated kinds"
+        )
     else:
-        yield _at("serviceAccountName", "is not set, so it writes as the default account")
+        yield about("serviceAccountName", "is not set, so it writes as the default account")
     references = [spec.source_ref, *(spec.depends_on or [])]
     if any(each and each.namespace not in (None, namespace) for each in references):
         yield "refers to another namespace, which needs --allow-cross-namespace-refs"
     if spec.kube_config:
-        yield _at("kubeConfig", "only picks a joined member by its address; its user is not used")
+        yield about("kubeConfig", "only picks a joined member by its address; its user is not used")
     if spec.depends_on:
-        yield _at("dependsOn", "names FleetKustomizations; convert those too")
+        yield about("dependsOn", "names FleetKustomizations; convert those too")
     if spec.post_build is not None:
-        yield _at(
+        yield about(
             "postBuild",
             "values go into parsed text, not into YAML source: each takes the type "
             "of its field, keeps its quotes and newlines, and cannot add a list or a map",
         )
-        yield _at(
+        yield about(
             "postBuild", "an unset variable without a default fails; `$${name}` stays as text"
         )
-        yield _at("postBuild", "${CLUSTER_NAME} and ${CLUSTER_LABEL_*} are reserved for members")
+        yield about("postBuild", "${CLUSTER_NAME} and ${CLUSTER_LABEL_*} are reserved for members")
     if spec.decryption:
-        yield _at("decryption", "takes only age keys, checks each MAC, and decrypts only Secrets")
-        yield _at("decryption", "the account must create, update and delete Secrets on the host")
+        yield about("decryption", "takes only age keys, checks each MAC, and decrypts only Secrets")
+        yield about("decryption", "the account must create, update and delete Secrets on the host")
     if spec.decryption and spec.post_build is not None:
-        yield _at("decryption", "no variables go into encrypted text; a `${` or `$$` there fails")
+        yield about("decryption", "no variables go into encrypted text; a `${` or `$$` there fails")
     if spec.prune:
-        yield _at("prune", "waits until the release is healthy, and passes the removal guard")
+        yield about("prune", "waits until the release is healthy, and passes the removal guard")
     elif given.get("deletionPolicy") in ("Delete", "WaitForTermination"):
-        yield _at("deletionPolicy", "what it deletes passes the removal guard")
+        yield about("deletionPolicy", "what it deletes passes the removal guard")
     if spec.wait:
-        yield _at("wait", "every object must be healthy in all its members")
+        yield about("wait", "every object must be healthy in all its members")
     elif spec.health_checks:
-        yield _at("healthChecks", "each must name a federated object, not one that a member makes")
+        yield about(
+            "healthChecks", "each must name a federated object, not one that a member makes"
+        )
     if spec.suspend:
-        yield _at("suspend", "stops builds, but drift in members is still repaired")
+        yield about("suspend", "stops builds, but drift in members is still repaired")
 
 
-def _at(field: str, difference: str) -> Problem:
+def about(field: str, difference: str) -> Problem:
+    """Return a warning about a field of the spec."""
     return Problem.at(("spec", field), difference)

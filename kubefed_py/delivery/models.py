@@ -9,13 +9,14 @@ from pydantic import Field
 
 from kubefed_py.api import names
 from kubefed_py.api.federated import PlacementSpec, StatusCondition
-from kubefed_py.api.model import Duration, FieldError, Model, field_path, lost_field, seconds
+from kubefed_py.api.model import Duration, FieldError, Model, seconds
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.target_names import LONGEST_NAME
 from kubefed_py.delivery import expressions
 from kubefed_py.delivery.expressions import CustomHealthCheck
 from kubefed_py.delivery.ignoring import MOST_RULES, IgnoreRule, IgnoreRules, TargetSelector
 from kubefed_py.errors import KubeFedError
+from kubefed_py.fields.unknown import refuse_unknown
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.plan.placement import Placement
 
@@ -349,8 +350,7 @@ class DeliverySpec(Customization, LifecycleSpec):
     def read_strictly(cls, obj: Json) -> Self:
         """Like `read`, but refuse an unknown field, which the host would silently drop."""
         spec = cls.read(obj)
-        if lost := lost_field(obj["spec"], spec.to_json(), ("spec",)):
-            raise FieldError(field_path(lost), f"is no field of a {obj['kind']}")
+        refuse_unknown(obj["spec"], spec, f"a {obj['kind']}")
         return spec
 
     def check(self) -> None:

@@ -10,9 +10,10 @@ from kubefed_py.api import names
 from kubefed_py.api.cluster import ClusterSpec
 from kubefed_py.api.config import ConfigSpec
 from kubefed_py.api.federated import FederatedSpec
-from kubefed_py.api.model import FieldError, Model, Problem, field_path, lost_field
+from kubefed_py.api.model import FieldError, Model, Problem
 from kubefed_py.api.typeconfig import FederatedType, TypeConfigSpec
 from kubefed_py.federate import offline_types, wrapping
+from kubefed_py.fields.unknown import refuse_unknown
 from kubefed_py.manifests.conversion import Warn
 from kubefed_py.objects import Json, Key, Resource, dig, group_of, maps_in
 from kubefed_py.plan import overrides
@@ -234,8 +235,7 @@ def _cluster(obj: Json) -> None:
 
 def _require_schema(model: type[Model], spec: Json) -> None:
     """Raise for a field that today's schema lacks, which the host would silently prune."""
-    if lost := lost_field(spec, model.parse(spec).to_json(), ("spec",)):
-        raise FieldError(field_path(lost), "is no field of today's API; correct or remove it")
+    refuse_unknown(spec, model.parse(spec), "today's API")
 
 
 CONVERTERS = {

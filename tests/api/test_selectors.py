@@ -41,7 +41,7 @@ def test_matches(selector, matched):
         (term("Exists", "x"), "no values"),
         *[(term("Exists", key=k), "label key") for k in ("", "/k", "a/b/c", "A/k", "k" * 64)],
         *[({"matchLabels": {"k": v}}, "label value") for v in ("a b", "-a", "a\n", "a" * 64)],
-        ({"matchLabels": {"k": True}}, "s.matchLabels.k: must be a valid string"),
+        ({"matchLabels": {"k": True}}, "s.matchLabels.k: must be a string; put it in quotes"),
     ],
 )
 def test_errors(selector, problem):

@@ -35,6 +35,7 @@ def test_a_difference_is_named_only_where_it_applies(fields, phrases):
 @pytest.mark.parametrize(
     ("fields", "name"),
     [
+        ({"targetNamspace": "a"}, "did you mean targetNamespace"),
         ({"buildMetadata": ["originAnnotations"]}, "spec.buildMetadata"),
         ({"postBuild": {"substituteStrategy": "Always"}}, "spec.postBuild.substituteStrategy"),
         ({"kubeConfig": {"configMapRef": {"name": "a"}}}, "spec.kubeConfig.configMapRef"),

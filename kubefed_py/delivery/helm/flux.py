@@ -5,16 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from kubefed_py.api.model import (
-    FieldError,
-    InvalidError,
-    Model,
-    Problem,
-    field_path,
-    lost_field,
-    seconds,
-)
-from kubefed_py.delivery.flux import carried_metadata
+from kubefed_py.api.model import FieldError, InvalidError, Model, Problem, field_path, seconds
+from kubefed_py.delivery.flux import about, carried_metadata
 from kubefed_py.delivery.helm import values
 from kubefed_py.delivery.helm.flux_models import (
     ChartReference,
@@ -27,6 +19,7 @@ from kubefed_py.delivery.helm.models import HelmReleaseSpec, shortened
 from kubefed_py.delivery.models import HELM_RELEASES, SOURCE_GROUP, require_one
 from kubefed_py.delivery.source import versions
 from kubefed_py.federate import wrapping
+from kubefed_py.fields.unknown import refuse_unknown
 from kubefed_py.objects import Json, dig, group_of
 
 HELM_GROUP = "helm.toolkit.fluxcd.io"
@@ -237,8 +230,7 @@ class _ChartFinder:
 
 def _read_strictly(model: type[Spec], obj: Json) -> Spec:
     spec = model.parse(obj.get("spec"))
-    if lost := lost_field(obj["spec"], spec.to_json(), ("spec",)):
-        raise FieldError(field_path(lost), f"is no known field of a {obj['kind']}; remove it")
+    refuse_unknown(obj["spec"], spec, f"a {obj['kind']}")
     return spec
 
 
@@ -338,30 +330,32 @@ def _differences(
     )
     if given.kube_config and not given.placement:
         member = dig(spec.placement.to_json(), "clusters")[0]["name"]
-        yield _at("kubeConfig", f"is taken to mean the member {member}; check spec.placement")
+        yield about("kubeConfig", f"is taken to mean the member {member}; check spec.placement")
     elif not given.placement:
         yield "now goes to every member, not to its own cluster; narrow spec.placement"
     if given.service_account_name:
-        yield _at("serviceAccountName", "is an account on the host, and writes the federated kinds")
+        yield about(
+            "serviceAccountName", "is an account on the host, and writes the federated kinds"
+        )
     else:
-        yield _at("serviceAccountName", "is not set, so it writes as the default account")
+        yield about("serviceAccountName", "is not set, so it writes as the default account")
     references = [spec.chart.source_ref, *(spec.depends_on or [])]
     if any(each and each.namespace not in (None, namespace) for each in references):
         yield "refers to another namespace, which needs --allow-cross-namespace-refs"
     if given.depends_on:
-        yield _at("dependsOn", "names FleetHelmReleases; convert those too")
+        yield about("dependsOn", "names FleetHelmReleases; convert those too")
     if given.values_from:
-        yield _at("valuesFrom", "is read on the host; write $${cluster. there to keep that text")
+        yield about("valuesFrom", "is read on the host; write $${cluster. there to keep that text")
     if given.suspend:
-        yield _at("suspend", "stops builds, but drift in members is still repaired")
+        yield about("suspend", "stops builds, but drift in members is still repaired")
     if given.drift_detection.mode != "enabled":
-        yield _at("driftDetection", "is off, but drift is always repaired; see spec.ignore")
+        yield about("driftDetection", "is off, but drift is always repaired; see spec.ignore")
     if spec.ignore:
-        yield _at("driftDetection", "an upgrade too leaves the ignored fields as they are")
+        yield about("driftDetection", "an upgrade too leaves the ignored fields as they are")
     if (spec.patches or spec.images) and given.post_render_strategy != "combined":
-        yield _at("postRenderers", "also reach hooks and CRDs")
+        yield about("postRenderers", "also reach hooks and CRDs")
     if any(each.kustomize.images for each in (given.post_renderers or [])[:-1]):
-        yield _at("postRenderers", "become one, so all patches now come before all images")
+        yield about("postRenderers", "become one, so all patches now come before all images")
     if given.upgrade.crds != "CreateReplace":
         yield Problem.at(("spec", "upgrade", "crds"), "the CRDs in crds/ are now upgraded too")
     if given.install.disable_wait != given.upgrade.disable_wait:
@@ -370,12 +364,10 @@ def _differences(
         if name in _DIFFERENT:
             yield Problem.at(path, _DIFFERENT[name])
     if dig(given.test, "enable"):
-        yield _at("test", "test hooks never run")
+        yield about("test", "test hooks never run")
     if given.rollback:
-        yield _at("rollback", "is left out; `kubefedctl rollout undo` needs spec.rollout")
+        yield about("rollback", "is left out; `kubefedctl rollout undo` needs spec.rollout")
     if given.uninstall:
-        yield _at("uninstall", "is left out; delete hooks never run, and the removal guard applies")
-
-
-def _at(field: str, difference: str) -> Problem:
-    return Problem.at(("spec", field), difference)
+        yield about(
+            "uninstall", "is left out; delete hooks never run, and the removal guard applies"
+        )
