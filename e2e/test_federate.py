@@ -113,10 +113,31 @@ async def test_only_what_the_server_assigned_goes(fleet, plain_namespace, maker)
     await fleet.host.delete(SERVICES, Key.of(service))
 
 
+async def test_members_that_would_get_nothing_are_named(fleet, plain_namespace):
+    name, (first, second) = plain_namespace, (member.name for member in fleet.members[:2])
+    text = yaml.safe_dump(CONFIG_MAPS.manifest(Key(name, "a")))
+    await put(fleet, CONFIG_MAPS, name, "a")
+
+    async def warnings(clusters):
+        flags = ("-n", name, "--clusters", clusters, "-oyaml")
+        files = await fleet.kubefedctl("federate", "-f-", *flags, stdin=text)
+        assert (await fleet.kubefedctl("federate", "cm/a", *flags)).err == files.err
+        return files.err
+
+    assert f"no member is named {second}x; did you mean" in await warnings(f"{first},{second}x")
+    assert (
+        "warning" not in (await fleet.kubefedctl("federate", "ns", name, "--clusters", first)).err
+    )
+    assert f"{name} leaves out {second}," in await warnings(f"{first},{second}")
+
+
 async def test_refusals(fleet):
+    misspelt = await fleet.kubefedctl("enable", "sts,deamonsets", "--dry-run", check=False)
+    assert ("did you mean daemonsets?" in misspelt.err, "sts" in misspelt.err) == (True, False)
     for arguments, cause in {
         "cm absent": "does not exist",
         "nonsense a": "serves no type",
+        "deploymnet a": "did you mean deployment?",
         "svc kubernetes -c": "only for a namespace",
         "fdeploy a": "already belongs",
         "cm a:b": "needs a DNS name",

@@ -2,19 +2,29 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubefed_py.admin import enable
+from kubefed_py.admin.federate_placement import warn_of_placement
 from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.target_names import real_key, real_name, why_unusable
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
+from kubefed_py.controlplane.targets import near_type
 from kubefed_py.errors import KubeFedError
 from kubefed_py.federate.references import references
-from kubefed_py.federate.wrapping import name_problem, reason_to_skip, with_template, wrap
+from kubefed_py.federate.wrapping import (
+    everywhere,
+    name_problem,
+    reason_to_skip,
+    with_template,
+    wrap,
+)
 from kubefed_py.fields import ownership
+from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.discovery import Served, discover, resolve
 from kubefed_py.kube.errors import ApiError, TypeNotServedError
 from kubefed_py.objects import Json, Key, Resource, dig
@@ -60,6 +70,8 @@ async def prepare(plane: ControlPlane, request: FederateRequest) -> list[Wrapped
     """Return the federated objects to store. Of one that exists, only the template differs."""
     configs = await _type_configs(plane)
     reader = _HostReader(plane, await discover(plane.client), configs, request.placement)
+    if near := near_type(request.type, reader.served):
+        raise KubeFedError(f"the cluster serves no type {request.type!r}; {near}")
     target = reader.readable(resolve(reader.served, request.type).resource)
     if request.contents and target.name != NAMESPACES_TYPE:
         raise KubeFedError("--contents is only for a namespace; drop it")
@@ -78,10 +90,17 @@ async def prepare(plane: ControlPlane, request: FederateRequest) -> list[Wrapped
     if request.contents:
         found += await reader.contents(request.name, request.skip)
     needed = await reader.dependencies(found) if request.with_dependencies else []
-    return [
+    wrapped = [
         *[await reader.wrap(*each, is_dependency=True) for each in needed],
         *[await reader.wrap(*each) for each in found],
     ]
+    placement = request.placement or everywhere()
+    # Without a flag, nothing is asked of an object that has its placement already.
+    placed = [each.manifest for each in wrapped if not each.stored or placement != everywhere()]
+    manifests = [each.manifest for each in wrapped]
+    with suppress(InvalidError):  # a bad type for namespaces holds up no other
+        await warn_of_placement(plane, placement, placed, reader.kind(NAMESPACES), manifests)
+    return wrapped
 
 
 async def federate(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from kubefed_py.admin import enable
+from kubefed_py.admin.federate_placement import warn_of_placement
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.controlplane.catalog import configured_types
 from kubefed_py.controlplane.enabling import Enabling
@@ -57,6 +58,8 @@ async def federate_for_host(
     if kind and scope == "Cluster":
         host = await _read_namespaces(plane, kind, namespaces.named_in(objects))
         objects = namespaces.with_namespaces(objects, host, options.placement, given)
+    placed = [obj for obj in objects if obj not in given]
+    await warn_of_placement(plane, options.placement, placed, kind, objects)
     for each in planned:
         for line in await enable.write(plane, each):
             plane.report(line)

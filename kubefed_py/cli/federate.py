@@ -62,7 +62,7 @@ def federate(
     """Wrap an object on the host, or those in files, so that members get it."""
     from kubefed_py.federate.placement import placement_from
 
-    placement = placement_from(_split(clusters) if clusters else None, cluster_selector)
+    placement = placement_from(options.split(clusters) if clusters else None, cluster_selector)
     if filenames:
         from kubefed_py.federate.files import FileOptions
 
@@ -90,7 +90,7 @@ def federate(
     if form and enable_type:
         raise KubeFedError("--enable-type writes and --output only prints; pass one of them")
     request = live.FederateRequest(
-        type_name, name, namespace, contents, _split(skip), with_dependencies, placement
+        type_name, name, namespace, contents, options.split(skip), with_dependencies, placement
     )
     if form:
         prepared = host.run(live.prepare, request)
@@ -127,10 +127,6 @@ def _federate_files(
                 f"it needs {some_of(named)} to exist there, and to be federated"
             )
         return namespaces.namespaces_first(objects)
-
-
-def _split(values: list[str] | None) -> list[str]:
-    return [part.strip() for each in values or [] for part in each.split(",") if part.strip()]
 
 
 @app.command()

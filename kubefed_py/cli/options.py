@@ -146,3 +146,8 @@ class Commands(typer.Typer):
             return self.command(name, **settings)(with_flags)
 
         return register
+
+
+def split(values: list[str] | None) -> list[str]:
+    """Return the names in arguments that may each list several, as in `a,b`."""
+    return [part.strip() for each in values or [] for part in each.split(",") if part.strip()]

@@ -35,13 +35,14 @@ def enable(
     recursive: files.Recursive = False,
 ) -> None:
     """Let kinds be federated: create a Federated* CRD and a FederatedTypeConfig for each."""
+    types = options.split(types)
     if bool(types) == bool(filenames):
         raise KubeFedError("give either a TYPE or --filename")
     from kubefed_py.admin import enable
     from kubefed_py.controlplane.targets import Definition
 
     flags = enable.EnableRequest("", version, federated_group, federated_version)
-    requests = [replace(flags, name=name) for name in types or ()]
+    requests = [replace(flags, name=name) for name in types]
     definitions: list[Definition] = []
     if filenames:
         manifests = files.read(filenames, recursive)

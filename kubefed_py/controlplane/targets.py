@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from kubefed_py.api import names
@@ -11,7 +12,7 @@ from kubefed_py.api.crds import CRDS, TargetTraits
 from kubefed_py.api.model import FieldError
 from kubefed_py.errors import KubeFedError, some_of
 from kubefed_py.federate.offline_types import by_priority
-from kubefed_py.fields.schema import Schema
+from kubefed_py.fields.schema import Schema, suggestion
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.discovery import Served, discover, resolve
@@ -110,6 +111,16 @@ def agreed(served: dict[str, list[Served]], name: str, version: str | None) -> S
     return next((each for _, each in found if each.resource.version == version), None)
 
 
+def near_type(name: str, served: Iterable[Served]) -> str | None:
+    """Return "did you mean ...?" if no type has this name, but one has a name near to it."""
+    types = list(served)
+    if _has(types, name, None):
+        return None
+    if "." in name:
+        return suggestion(name, {each.resource.name for each in types})
+    return suggestion(name, {n for each in types for n in (each.resource.plural, each.singular)})
+
+
 @dataclass(frozen=True)
 class Members:
     """The way to ask members what they serve."""
@@ -180,9 +191,10 @@ class TargetFinder:
                 return await self._target(client, found)
         what = f"{name!r} in version {version}" if version else repr(name)
         silent = f" ({some_of(sorted(self._failures))} did not answer)" if self._failures else ""
+        known = chain(self.served, *self._answers.values(), *(d.served for d in self.definitions))
+        cure = near_type(name, known) or "check the name, or supply its CRD"
         raise KubeFedError(
-            f"the host serves no type {what}, nor does a ready member{silent}; "
-            "check the name, or supply its CRD"
+            f"the host serves no type {what}, nor does a ready member{silent}; {cure}"
         )
 
     async def _target(self, client: Client, found: Served) -> Target:

@@ -1,11 +1,15 @@
-"""The placement that `--clusters` or `--cluster-selector` asks for."""
+"""The placement that `--clusters` or `--cluster-selector` asks for, and where it falls short."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from kubefed_py.api.federated import PlacementSpec
 from kubefed_py.api.model import FieldError, is_subdomain
 from kubefed_py.api.selectors import parse_query
+from kubefed_py.errors import some_of
 from kubefed_py.federate.wrapping import everywhere
-from kubefed_py.objects import Json
+from kubefed_py.fields.schema import suggestion
+from kubefed_py.objects import Json, Key, dig
+from kubefed_py.plan.placement import Member, Placement
 
 
 def placement_from(clusters: Sequence[str] | None, query: str | None) -> Json:
@@ -29,3 +33,30 @@ def placement_from(clusters: Sequence[str] | None, query: str | None) -> Json:
             expressions.append({"key": key, "operator": operator, **listed})
     parts = {"matchLabels": labels, "matchExpressions": expressions}
     return {"clusterSelector": {name: part for name, part in parts.items() if part}}
+
+
+def unmatched(placement: Json, members: Sequence[Member]) -> Iterator[str]:
+    """Yield a warning for each part of the flags' placement that matches no member."""
+    wanted, known = _read(placement), {member.name for member in members}
+    for name in sorted((wanted.names or set()) - known):
+        cure = suggestion(name, known) or "see `kubefedctl clusters`"
+        yield f"--clusters: no member is named {name}; {cure}"
+    if wanted.names is None and placement != everywhere() and not any(map(wanted.takes, members)):
+        yield "--cluster-selector: matches no member; see `kubefedctl clusters`"
+
+
+def left_out(placement: Json, namespace: Json, members: Sequence[Member]) -> str | None:
+    """Return a warning if a FederatedNamespace keeps out members that the placement selects."""
+    wanted, allowed = _read(placement), _read(dig(namespace, "spec", "placement") or {})
+    lacking = sorted(m.name for m in members if wanted.takes(m) and not allowed.takes(m))
+    if not lacking:
+        return None
+    name = Key.of(namespace).name
+    return (
+        f"FederatedNamespace {name} leaves out {some_of(lacking)}, so nothing in it goes there; "
+        f"to widen its placement, run `kubectl edit federatednamespace {name} -n {name}`"
+    )
+
+
+def _read(placement: Json) -> Placement:
+    return Placement.read(PlacementSpec.parse(placement, "spec.placement"))

@@ -3,7 +3,7 @@
 import pytest
 
 from kubefed_py.api.model import FieldError
-from kubefed_py.controlplane.targets import Definition, Members, agreed
+from kubefed_py.controlplane.targets import Definition, Members, agreed, near_type
 from kubefed_py.errors import KubeFedError
 
 
@@ -78,3 +78,10 @@ def test_only_a_few_ready_members_are_asked_and_those_with_the_group_first():
     clusters = [cluster("dead", "False", ["a.io/v1"]), *bare, cluster("has", served=["a.io/v1"])]
     asked = Members(clusters).to_ask("pies.a.io")
     assert (asked[0], len(asked), "dead" in asked) == ("has", 20, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "near"), [("piess", "pies"), ("peis.a.io", "pies.a.io"), ("pies", None), ("x", None)]
+)
+def test_a_near_name_is_suggested(name, near):
+    assert near_type(name, serving("v1")) == (near and f"did you mean {near}?")
