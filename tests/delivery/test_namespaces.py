@@ -84,3 +84,8 @@ async def plan(name, live, is_declared=False):
     planner = NamespacePlanner(SimpleNamespace(find=find), DEFAULT_TYPES, SYSTEM_NAMESPACE, members)
     namespace, built = compiled(NAMESPACES, Key("", name)), compiled(CONFIG_MAPS, Key(name, "x"))
     return await planner.plan(built | (namespace if is_declared else {}), BOTH, namespace)
+
+
+def test_a_releases_namespace_has_the_label_that_helm_gives_it():
+    [obj] = Compiler(partial(enabled_type, DEFAULT_TYPES), BOTH, None).namespace("web").values()
+    assert obj["spec"]["template"]["metadata"]["labels"] == {"name": "web"}

@@ -107,8 +107,9 @@ class Compiler:
         return namespaces | ordering.linked(others, steps)
 
     def namespace(self, name: str) -> Objects:
-        """Return the FederatedNamespace that a bare Namespace in the build would give."""
-        return self.compile([Built(NAMESPACES.manifest(Key("", name)), [], [], [], [])])
+        """Return the FederatedNamespace of what `helm install --create-namespace` makes."""
+        labelled = NAMESPACES.manifest(Key("", name), {"labels": {"name": name}})
+        return self.compile([Built(labelled, [], [], [], [])])
 
     def _federated(self, kind: FederatedType, built: Built) -> Json:
         """Return the federated object that delivers one manifest."""
