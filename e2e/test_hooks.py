@@ -162,6 +162,7 @@ async def test_another_namespace_shows_only_what_invites_the_dependent(fleet, na
         "ConfigMap", Key(namespace, "a"), dependsOn=needs, batch=batch, **placed
     )
     missing = message(await obj.reports({member: "WaitingForDependency"}), member)
+    assert "warnings" not in (await obj.get())["status"]  # every install of a chart has such gaps
     await fleet.create("ClusterRole", hidden.key, batch=batch, **placed)
     await hidden.ready()
     await obj.edit(template=data(a="1"))

@@ -64,7 +64,9 @@ class Dependencies(Feature):
             return []
         fault = self._fault(_node(propagator, obj.key))
         unseen = [e for e in obj.order.depends_on if not self._shard.owns(e.key(obj.key).namespace)]
-        warnings = [fault.message] if fault else []
+        # A batch is written and deleted one object at a time, so gaps in it are no mistake.
+        is_gap = fault and obj.order.batch and fault.reason == Code.WAITING_FOR_DEPENDENCY
+        warnings = [fault.message] if fault and not is_gap else []
         if unseen and not fault:
             who = some_of(map(str, unseen))
             warnings.append(f"spec.dependsOn: does not wait for {who}, which another shard serves")
