@@ -8,7 +8,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("e2e.harness", "e2e.soak")
+pytest.register_assert_rewrite("e2e.addons", "e2e.harness", "e2e.soak")
 gc.set_threshold(50_000)
 
 
@@ -21,6 +21,7 @@ def pytest_addoption(parser):
     group.addoption("--kubeconfig", help="the file that holds their contexts")
     group.addoption("--host-context")
     group.addoption("--member-contexts", help="three, separated by commas")
+    parser.addoption("--upstream", help="the folder of add-ons for e2e/addons; see docs/testing.md")
     group = parser.getgroup("soak", "the random test")
     group.addoption("--soak-minutes", type=float, default=0, help="0 is the short run")
     group.addoption("--soak-seed", type=int, default=1)
