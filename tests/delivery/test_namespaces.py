@@ -152,3 +152,11 @@ async def test_a_built_in_namespace_that_is_ours_already_stays_so(host):
 async def test_the_control_planes_namespace_is_never_federated(host):
     [warning] = (await run(host, "x", on("a"), SYSTEM_NAMESPACE)).warnings
     assert ("is not federated" in warning, host.writes) == (True, ["FederatedConfigMap"])
+
+
+async def test_a_releases_namespace_has_the_label_that_helm_gives_it(host):
+    for name in "ab":
+        await run(host, name, on(name))
+    spec = host.objects[WEB]["spec"]
+    assert spec["template"]["metadata"]["labels"] == {"name": "web"}
+    assert spec["ignoreFields"] == ["/metadata/labels/name"]

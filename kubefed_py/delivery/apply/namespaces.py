@@ -74,8 +74,8 @@ class NamespacePlanner:
                     needs.shared[address] = address.resource.manifest(address.key, spec=spec)
                 elif name == release_namespace:
                     needs.covered |= placements
-                    spec = {"placement": _listing(await self._selected(placements))}
-                    needs.shared[address] = _implicit(address, spec)
+                    placed = {"placement": _listing(await self._selected(placements))}
+                    needs.shared[address] = _implicit(address, _as_helm_creates(name) | placed)
                 else:
                     needs.warnings.append(not_federated(name))
         return needs
@@ -149,6 +149,12 @@ def not_federated(namespace: str) -> str:
 def _implicit(address: Address, spec: Json) -> Json:
     metadata = {"annotations": {IMPLICIT_ANNOTATION: "true"}}
     return address.resource.manifest(address.key, metadata, spec=spec)
+
+
+def _as_helm_creates(name: str) -> Json:
+    """Return the spec for Helm's label, which a Namespace that exists already does not get."""
+    template = {"metadata": {"labels": {"name": name}}}
+    return {"template": template, "ignoreFields": ["/metadata/labels/name"]}
 
 
 def _listing(members: Iterable[str]) -> Json:
