@@ -12,9 +12,9 @@ from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
 from kubefed_py.delivery.apply.enabling import TypeEnabler
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import Builder, SourceRevision
+from kubefed_py.delivery.built import Built
 from kubefed_py.delivery.inputs import Inputs
 from kubefed_py.delivery.models import DeliverySpec, Git, SourceReference
-from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.source.git import Repository
 from kubefed_py.objects import Json, Key
 

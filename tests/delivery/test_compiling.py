@@ -11,9 +11,10 @@ from e2e.harness.delivery import config_map, marked
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
+from kubefed_py.delivery.built import OrderStep
 from kubefed_py.delivery.ignoring import IgnoreRule, IgnoreRules, TargetSelector
 from kubefed_py.delivery.models import CommonMetadata
-from kubefed_py.delivery.postbuild.substitution import OrderStep, check_names, finish
+from kubefed_py.delivery.postbuild.substitution import check_names, finish
 from kubefed_py.manifests.writer import to_yaml
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Member

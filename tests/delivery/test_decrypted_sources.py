@@ -9,8 +9,8 @@ from kubefed_py.api import names
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.delivery.apply import sources
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
+from kubefed_py.delivery.built import Built
 from kubefed_py.delivery.models import StepError
-from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Key
 from tests.builders import delivery

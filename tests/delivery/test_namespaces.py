@@ -11,8 +11,8 @@ from kubefed_py.api.names import SYSTEM_NAMESPACE
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
 from kubefed_py.delivery.apply.namespaces import NamespacePlanner, listed_members
+from kubefed_py.delivery.built import Built
 from kubefed_py.delivery.models import IMPLICIT_ANNOTATION, StepError
-from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES
 from kubefed_py.objects import Key
 from kubefed_py.plan.placement import Member

@@ -19,7 +19,7 @@ from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.kustomize.build import build as kustomize_build
 from kubefed_py.delivery.models import Recipe
 from kubefed_py.delivery.sops import cipher, formats, keys
-from kubefed_py.delivery.sops.decryptor import Decryptor, source_name
+from kubefed_py.delivery.sops.decryptor import Decryptor, decrypted_name
 from kubefed_py.delivery.sops.formats import EncryptedFile
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError
@@ -360,7 +360,7 @@ def test_a_preview_takes_the_live_source_only_for_the_same_ciphertext():
 
 
 def test_long_names_have_sources_of_their_own():
-    first, second = (source_name(f"{'a' * 252}{end}") for end in "bc")
+    first, second = (decrypted_name(f"{'a' * 252}{end}") for end in "bc")
     assert first != second
     assert len(first) <= 253
 

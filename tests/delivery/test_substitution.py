@@ -13,10 +13,11 @@ from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
+from kubefed_py.delivery.built import Built
 from kubefed_py.delivery.kustomize.build import built_in_schema
 from kubefed_py.delivery.postbuild import fieldtypes, member_variables
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
-from kubefed_py.delivery.postbuild.substitution import Built, finish
+from kubefed_py.delivery.postbuild.substitution import finish
 from kubefed_py.manifests.parsing import parse
 from kubefed_py.manifests.writer import to_yaml
 from kubefed_py.objects import Resource

@@ -10,6 +10,7 @@ from kubefed_py.api.target_names import annotations_for, federated_name
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply import ordering
 from kubefed_py.delivery.apply.inventory import Address, Objects
+from kubefed_py.delivery.built import Built, OrderStep, asks_to_be_kept, describe
 from kubefed_py.delivery.expressions import CustomHealthCheck, health_of
 from kubefed_py.delivery.ignoring import IgnoreRules
 from kubefed_py.delivery.models import (
@@ -18,7 +19,6 @@ from kubefed_py.delivery.models import (
     DeliverySpec,
     has_flux_option,
 )
-from kubefed_py.delivery.postbuild.substitution import Built, OrderStep, describe
 from kubefed_py.errors import some_of
 from kubefed_py.federate import wrapping
 from kubefed_py.federate.offline_types import WrappedKind, type_among
@@ -27,7 +27,6 @@ from kubefed_py.plan import pointers
 from kubefed_py.plan.naming import read_naming
 
 _TEMPLATE = ("spec", "template")
-_RESOURCE_POLICY = "helm.sh/resource-policy"
 # They mean something only on a federated object, so a plain manifest's are put there too.
 _LIFTED = (
     names.ORPHAN_ANNOTATION,
@@ -129,7 +128,7 @@ class Compiler:
                 "annotations": {k: annotations[k] for k in _LIFTED if annotations.get(k)},
             }
             own["annotations"] |= annotations_for(given["name"])
-            if built.is_kept or annotations.get(_RESOURCE_POLICY) == "keep":
+            if built.is_kept or asks_to_be_kept(built.obj):
                 own["annotations"][names.ORPHAN_ANNOTATION] = "true"
         if self.placement is not None:
             spec.setdefault("placement", self.placement)

@@ -6,7 +6,7 @@ from kubefed_py.api.federated import MOST_DEPENDENCIES, PROPAGATION
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.target_names import real_name
 from kubefed_py.delivery.apply.inventory import Address, Objects
-from kubefed_py.delivery.postbuild.substitution import OrderStep
+from kubefed_py.delivery.built import OrderStep
 from kubefed_py.objects import Json
 
 MOST_ENTRIES = 100_000

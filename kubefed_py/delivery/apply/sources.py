@@ -139,7 +139,7 @@ async def delete_unused(writer: HostWriter, addresses: Iterable[Address]) -> Non
 
 
 def _source_key(federated: Address) -> Key:
-    return Key(federated.key.namespace, decryptor.source_name(federated.key.name))
+    return Key(federated.key.namespace, decryptor.decrypted_name(federated.key.name))
 
 
 def _uid(obj: Json) -> str | None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import orjson
 
 from kubefed_py.api.model import FieldError, InvalidError
+from kubefed_py.delivery.built import Built, skipped_hook
 from kubefed_py.delivery.helm import hooks, releases, values
 from kubefed_py.delivery.helm.fleet import ChartMember, overrides_of, selected
 from kubefed_py.delivery.helm.merging import Merger
@@ -17,7 +18,6 @@ from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesSource
 from kubefed_py.delivery.helm.output import Manifest
 from kubefed_py.delivery.helm.releases import ChartRelease, History
 from kubefed_py.delivery.helm.render import Chart, RenderInput, RenderOptions
-from kubefed_py.delivery.postbuild.substitution import Built, skipped_hook
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import some_of
 from kubefed_py.federate import wrapping
@@ -178,7 +178,7 @@ def _render_all(chart: Chart, request: ChartRequest, options: RenderOptions) -> 
         # A test may have a random name, so only a file's first render speaks for it.
         skipped = _skipped(rendered.manifests) | skipped
     warnings += [warning for file in sorted(skipped) for warning in skipped[file]]
-    batch = releases.digest_of(str(request.release), releases.stored(given))
+    batch = releases.fingerprint(str(request.release), releases.stored(given))
     return ChartBuild(
         order.steps(merger.build(), batch),
         list(dict.fromkeys(warnings)),
@@ -191,7 +191,7 @@ def _render_all(chart: Chart, request: ChartRequest, options: RenderOptions) -> 
 
 def _hooks_digest(manifests: Iterable[Manifest], request: ChartRequest) -> str:
     running = [each.obj for each in manifests if hooks.runs(each.obj)]
-    return "" if request.hides_values else releases.digest_of(running, request.salts)
+    return "" if request.hides_values else releases.fingerprint(running, request.salts)
 
 
 def has_same_releases(request: ChartRequest, stored: list[Json]) -> bool:
@@ -222,7 +222,7 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
     layers = [common, spec.values or {}, *(each.values for each in overrides)]
     reads_version, reads_apis, reads_upgrade = chart.reads({"layers": layers, "pinned": pinned})
     history = _history(request)
-    shared = releases.digest_of(chart.digest(), spec.recipe.to_json(), request.salts)
+    shared = releases.fingerprint(chart.digest(), spec.recipe.to_json(), request.salts)
     groups: dict[tuple[object, ...], _Group] = {}
     unlabelled: dict[str, list[str]] = {}
     for member in request.members or [_NO_MEMBER]:
@@ -234,7 +234,7 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
             unlabelled.setdefault(str(error), []).append(member.name)
             continue
         own = _with_pinned(own, pinned)
-        digest = releases.digest_of(shared, None if request.hides_values else own)
+        digest = releases.fingerprint(shared, None if request.hides_values else own)
         release = history.release(member.name, digest)
         given = RenderInput(
             own,
@@ -261,7 +261,7 @@ def _config_digest(chart: Chart, request: ChartRequest) -> str:
     # To suspend a release and resume it, or to run it less often, asks for no change.
     spec = {name: value for name, value in request.spec.to_json().items() if name not in _SCHEDULE}
     texts = None if request.hides_values else request.texts
-    return releases.digest_of(chart.digest(), spec, texts, request.salts)
+    return releases.fingerprint(chart.digest(), spec, texts, request.salts)
 
 
 def _skipped(manifests: Iterable[Manifest]) -> dict[str, list[str]]:

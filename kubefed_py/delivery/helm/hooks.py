@@ -13,11 +13,11 @@ from typing import NamedTuple
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.model import InvalidError
+from kubefed_py.delivery.built import Built, OrderStep, describe
 from kubefed_py.delivery.helm.merging import Identity, identity_of
 from kubefed_py.delivery.helm.output import Manifest
 from kubefed_py.delivery.helm.releases import ChartRelease
 from kubefed_py.delivery.helm.values import merged
-from kubefed_py.delivery.postbuild.substitution import Built, OrderStep, describe
 from kubefed_py.features.dependencies.order import LONGEST_CHAIN
 from kubefed_py.federate import hooks
 from kubefed_py.objects import Json, dig, group_of

@@ -6,9 +6,9 @@ from typing import Any
 
 from kubefed_py.api import names
 from kubefed_py.api.model import InvalidError
+from kubefed_py.delivery.built import Built, asks_to_be_kept, describe
 from kubefed_py.delivery.helm.output import Manifest
-from kubefed_py.delivery.postbuild.substitution import Built, describe
-from kubefed_py.objects import Json, Key, dig, group_of
+from kubefed_py.objects import Json, Key, group_of
 from kubefed_py.plan import pointers
 from kubefed_py.plan.overrides import MOST_OPERATIONS
 from kubefed_py.plan.revisions import Rendered
@@ -49,8 +49,7 @@ class Merger:
             seen.add(identity)
             merged = self._objects.setdefault(identity, _Object(obj))
             # One annotation speaks for all members, and keeping is the safer answer.
-            policy = dig(obj, "metadata", "annotations", "helm.sh/resource-policy")
-            merged.is_kept |= manifest.is_in_crds or policy == "keep"
+            merged.is_kept |= manifest.is_in_crds or asks_to_be_kept(obj)
             merged.present.update(members)
             if operations := list(difference(merged.template, obj)):
                 merged.operations |= dict.fromkeys(members, operations)

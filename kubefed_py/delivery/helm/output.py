@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kubefed_py.api.model import InvalidError, Steps, field_path
-from kubefed_py.delivery.postbuild.substitution import describe
+from kubefed_py.delivery.built import describe
 from kubefed_py.errors import some_of
 from kubefed_py.federate import hooks
 from kubefed_py.manifests.reader import Manifests

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kubefed_py.api.model import InvalidError
+from kubefed_py.delivery.built import describe
 from kubefed_py.delivery.helm.output import Manifest
 from kubefed_py.delivery.helm.values import merged
 from kubefed_py.delivery.kustomize.build import build
@@ -45,7 +46,7 @@ def _in_rounds(
             position = _unmark(obj, default=chosen.get(_identity(obj)))
             if position is None:
                 raise InvalidError(
-                    f"spec.patches: one both renames {substitution.describe(obj)} and replaces "
+                    f"spec.patches: one both renames {describe(obj)} and replaces "
                     "all its annotations; patch single annotations"
                 )
             if position in due:

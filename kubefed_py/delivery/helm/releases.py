@@ -86,7 +86,7 @@ class History(NamedTuple):
         return ChartRelease(last.revision + 1 if last else 2, digest)
 
 
-def digest_of(*inputs: object) -> str:
+def fingerprint(*inputs: object) -> str:
     return hashlib.sha256(packed(inputs, sort_keys=True)).hexdigest()[:16]
 
 

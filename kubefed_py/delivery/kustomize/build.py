@@ -8,11 +8,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from kubefed_py.api.model import InvalidError
+from kubefed_py.delivery.built import Built
 from kubefed_py.delivery.kustomize import quotations
 from kubefed_py.delivery.kustomize.workspace import Workspace
 from kubefed_py.delivery.models import Recipe
 from kubefed_py.delivery.postbuild import substitution
-from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.sops.decryptor import Decryptor
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.errors import KubeFedError

@@ -9,6 +9,7 @@ from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import SourceRevision
+from kubefed_py.delivery.built import Built, without_skipped_hooks
 from kubefed_py.delivery.inputs import find_crds
 from kubefed_py.delivery.kustomize.build import built_in_schema
 from kubefed_py.delivery.kustomize.kubeconfig import placement_by_kubeconfig
@@ -16,7 +17,6 @@ from kubefed_py.delivery.kustomize.models import KustomizationSpec
 from kubefed_py.delivery.loader import Loader
 from kubefed_py.delivery.models import RunReason, failing_as
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
-from kubefed_py.delivery.postbuild.substitution import Built, without_skipped_hooks
 from kubefed_py.delivery.sops import keys
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
 from kubefed_py.objects import Json

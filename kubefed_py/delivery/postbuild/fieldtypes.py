@@ -11,8 +11,8 @@ from kubefed_py.api.crds import CRDS, schema_of
 from kubefed_py.api.federated import FederatedSpec
 from kubefed_py.api.model import InvalidError, Steps
 from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.delivery.built import Built, Filled, describe
 from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER
-from kubefed_py.delivery.postbuild.substitution import Built, Filled, describe
 from kubefed_py.fields.schema import Schema, ViolationType, expected_type
 from kubefed_py.manifests import scalars
 from kubefed_py.manifests.composer import AliasBudget, BadYamlError, Composer

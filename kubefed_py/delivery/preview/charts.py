@@ -20,6 +20,7 @@ from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.compiling import Compiler
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import Builder, SourceRevision
+from kubefed_py.delivery.built import Built
 from kubefed_py.delivery.helm.build import ChartBuild, ChartRequest, secrets_in
 from kubefed_py.delivery.helm.fleet import ChartMember, selected, unmatched, unprobed
 from kubefed_py.delivery.helm.models import ChartSpec, HelmReleaseSpec
@@ -27,7 +28,6 @@ from kubefed_py.delivery.helm.records import Answers, HelmRecords, RecordQuery
 from kubefed_py.delivery.helm.releases import History
 from kubefed_py.delivery.helm.staging import METADATA
 from kubefed_py.delivery.models import DELIVERIES, HELM_RELEASES, DeliveryKey
-from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.preview import offline
 from kubefed_py.delivery.preview.chart_fleet import ChartFleet
 from kubefed_py.delivery.preview.simulation import BuildNote

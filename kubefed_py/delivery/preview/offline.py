@@ -15,11 +15,11 @@ from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.compiling import Compiler, NotEnabledError, enabled_type
 from kubefed_py.delivery.apply.inventory import Objects
+from kubefed_py.delivery.built import without_skipped_hooks
 from kubefed_py.delivery.kustomize.build import build, built_in_schema
 from kubefed_py.delivery.kustomize.models import KustomizationSpec, PostBuild
 from kubefed_py.delivery.models import DELIVERIES, KUSTOMIZATIONS, DeliveryKey, Recipe
 from kubefed_py.delivery.postbuild.fieldtypes import FieldTypes
-from kubefed_py.delivery.postbuild.substitution import without_skipped_hooks
 from kubefed_py.delivery.preview.checkouts import checkout_of
 from kubefed_py.delivery.preview.simulation import BuildNote
 from kubefed_py.delivery.sops.decryptor import Decryptor

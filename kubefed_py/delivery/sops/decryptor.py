@@ -12,10 +12,10 @@ import orjson
 
 from kubefed_py.api import names
 from kubefed_py.api.model import FieldError, InvalidError, Steps, field_path
+from kubefed_py.delivery.built import Built, describe
 from kubefed_py.delivery.models import flux_option
 from kubefed_py.delivery.postbuild import envsubst
 from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER, OPT_OUT
-from kubefed_py.delivery.postbuild.substitution import Built, describe
 from kubefed_py.delivery.sops import cipher, formats, keys
 from kubefed_py.delivery.sops.formats import CIPHERTEXT, EncryptedFile, FileFormat
 from kubefed_py.features.sources import eligibility
@@ -40,7 +40,7 @@ class Use(Enum):
     WHOLE = auto()
 
 
-def source_name(name: str) -> str:
+def decrypted_name(name: str) -> str:
     """Return the name of the host's Secret that has the plaintext of the Secret `name`."""
     if len(name + _SUFFIX) > _LONGEST_NAME:
         name = f"{name[:200].rstrip('.-')}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
@@ -245,7 +245,7 @@ def _with_source(built: Built, obj: Json, data: Json, values: dict[str, bytes] |
     return built._replace(
         obj=obj,
         filled=[each for each in built.filled if each.path[0] not in _DATA],
-        spec={"templateFrom": {"name": source_name(str(obj["metadata"].get("name")))}},
+        spec={"templateFrom": {"name": decrypted_name(str(obj["metadata"].get("name")))}},
         annotations={
             names.DECRYPTED_ANNOTATION: orjson.dumps(note, option=orjson.OPT_SORT_KEYS).decode()
         },

@@ -1,6 +1,5 @@
 """From members to distinct inputs, and from their renders to one object for all."""
 
-from kubefed_py.delivery.helm.fleet import unmatched
 import random
 from types import SimpleNamespace
 
@@ -8,7 +7,7 @@ import pytest
 
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.helm import build, fleet, merging
-from kubefed_py.delivery.helm.fleet import ChartMember, MemberInterest
+from kubefed_py.delivery.helm.fleet import ChartMember, MemberInterest, unmatched
 from kubefed_py.delivery.helm.merging import Merger
 from kubefed_py.delivery.helm.models import HelmReleaseSpec
 from kubefed_py.delivery.helm.output import Manifest

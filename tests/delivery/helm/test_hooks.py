@@ -12,13 +12,13 @@ from e2e.harness.templates import job
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.apply.compiling import Compiler, enabled_type
+from kubefed_py.delivery.built import Built
 from kubefed_py.delivery.helm import hooks
 from kubefed_py.delivery.helm.build import ChartRequest, build, has_same_releases
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.models import HelmReleaseSpec
 from kubefed_py.delivery.helm.output import Manifest
 from kubefed_py.delivery.helm.releases import ChartRelease, History, stored
-from kubefed_py.delivery.postbuild.substitution import Built
 from kubefed_py.delivery.source.tree import Tree
 from kubefed_py.objects import Key
 from kubefed_py.sandbox import binaries
