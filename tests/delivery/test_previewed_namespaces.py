@@ -38,6 +38,7 @@ async def test_two_releases_in_one_namespace(
     review = answering({"status": {"allowed": may_update}})
     client = SimpleNamespace(find=MemoryHost().find, items=answering([]), create=review)
     plane = SimpleNamespace(client=client, namespace=SYSTEM_NAMESPACE, fleet_info=None)
+    plane.find_config = answering(None)
     plane.for_anyone = answering(plane)
     root = write_chart(tmp_path, [config_map("{{ .Release.Name }}")])
     helm, manifests = str(await binaries.helm(print)), Manifests()

@@ -59,7 +59,7 @@ async def test_only_a_member_that_has_not_answered_is_asked_again(monkeypatch):
     ],
 )
 async def test_where_a_run_looks(monkeypatch, spec, expected):
-    monkeypatch.setattr(loader, "may_create", AsyncMock(side_effect=lambda *a: a[2] == "open"))
+    monkeypatch.setattr(loader, "may", AsyncMock(side_effect=lambda *a: a[-1].namespace == "open"))
     inputs = SimpleNamespace(owner=DeliveryKey(HELM_RELEASES.kind, Key("shop", "web")))
     parsed = HelmReleaseSpec.parse({"chart": {}, "placement": {}, **spec})
     unused = dict.fromkeys(("members", "history", "records"))
