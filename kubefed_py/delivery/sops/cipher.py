@@ -8,9 +8,6 @@ from contextlib import suppress
 from decimal import Decimal
 
 import re2
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
 from kubefed_py.api.model import InvalidError, field_path
 from kubefed_py.delivery.sops import keys
 from kubefed_py.delivery.sops.formats import CIPHERTEXT, RESTORE, EncryptedFile, Leaf, Part, type_of
@@ -95,6 +92,10 @@ def _context(path: Sequence[str]) -> str:
 
 def _opened(ciphertext: str, key: bytes, contexts: Iterable[str]) -> bytes | None:
     """Return the plaintext, or None unless it was encrypted with this key in one of `contexts`."""
+    # It takes memory and time to import, and most builds decrypt nothing.
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
     if found := CIPHERTEXT.fullmatch(ciphertext):
         for context in contexts:
             with suppress(InvalidTag, ValueError):

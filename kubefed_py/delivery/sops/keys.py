@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import xor
-
-import pyrage
-from pyrage.x25519 import Identity
+from typing import TYPE_CHECKING
 
 from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, dig
+
+if TYPE_CHECKING:  # pyrage is imported where it is used, as most builds decrypt nothing
+    from pyrage.x25519 import Identity
 
 FIELD = "spec.decryption.secretRef"
 _SUFFIX = ".agekey"
@@ -65,6 +66,8 @@ def check_kinds(metadata: Json) -> None:
 
 def data_key(metadata: Json, identities: Sequence[str]) -> bytes:
     """Return the key of a file's values. Raises InvalidError."""
+    from pyrage.x25519 import Identity
+
     held = list(map(Identity.from_str, identities))
     groups = _groups(metadata)
     opened = [next(_shares(group, held), None) for group in groups]
@@ -85,8 +88,10 @@ def data_key(metadata: Json, identities: Sequence[str]) -> bytes:
 
 
 def _check_identity(line: str, where: str) -> None:
+    import pyrage
+
     try:
-        Identity.from_str(line)
+        pyrage.x25519.Identity.from_str(line)
     except pyrage.IdentityError:
         kinds = (kind for start, kind in _OTHER_IDENTITIES.items() if line.startswith(start))
         what = f"{kind}, which is not supported" if (kind := next(kinds, "")) else "no age identity"
@@ -108,7 +113,9 @@ def _threshold(metadata: Json) -> int:
     return next((n for n in range(2, count) if str(n) == given), count)
 
 
-def _shares(group: object, identities: list[Identity]) -> Iterator[bytes]:
+def _shares(group: object, identities: list["Identity"]) -> Iterator[bytes]:
+    import pyrage
+
     for entry in _items(dig(group, "age")):
         with suppress(pyrage.DecryptError):
             yield pyrage.decrypt(str(dig(entry, "enc")).encode(), identities)
