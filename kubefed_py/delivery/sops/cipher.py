@@ -8,6 +8,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 import re2
+
 from kubefed_py.api.model import InvalidError, field_path
 from kubefed_py.delivery.sops import keys
 from kubefed_py.delivery.sops.formats import CIPHERTEXT, RESTORE, EncryptedFile, Leaf, Part, type_of
