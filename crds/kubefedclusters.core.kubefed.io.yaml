@@ -70,6 +70,10 @@ spec:
               proxyURL:
                 description: An http, https or socks5 proxy for this member.
                 type: string
+              values:
+                description: 'Up to 16 KiB of any JSON, for ${cluster.values.KEY}. It is not secret: tenants read it.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - apiEndpoint
             - secretRef

@@ -1,19 +1,21 @@
 """KubeFedCluster: one member, and how to reach it."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
 from kubefed_py.api import names
 from kubefed_py.api.model import Model, Subdomain, Time
-from kubefed_py.objects import Resource
+from kubefed_py.objects import Json, Resource, dig, packed
 
 CLUSTERS = Resource(names.CORE_GROUP, names.VERSION, "kubefedclusters", "KubeFedCluster")
 READ_ONLY = "ReadOnly"
 DUPLICATE = "Duplicate"
 """The condition that is present while nothing is written to the member."""
+NO_VALUES = b"{}"
+MOST_VALUE_BYTES = 16 * 1024
 
 
 def _check_url(url: str, schemes: tuple[str, ...]) -> None:
@@ -35,6 +37,12 @@ def _check_url(url: str, schemes: tuple[str, ...]) -> None:
 def server_url(endpoint: str) -> str:
     """Return the URL for an `apiEndpoint`, which may be only a host."""
     return (endpoint if "://" in endpoint else f"https://{endpoint}").rstrip("/")
+
+
+def packed_values(cluster: Json) -> bytes:
+    """Return a KubeFedCluster's `spec.values` as canonical JSON."""
+    values = dig(cluster, "spec", "values")
+    return packed(values, sort_keys=True) if values else NO_VALUES
 
 
 class SecretRef(Model):
@@ -60,6 +68,8 @@ class ClusterSpec(Model):
     """Certificate checks to skip. `*` skips all, and stands alone."""
     proxy_url: str = Field(default="", alias="proxyURL")
     """An http, https or socks5 proxy for this member."""
+    values: dict[str, Any] | None = None
+    """Up to 16 KiB of any JSON, for ${cluster.values.KEY}. It is not secret: tenants read it."""
 
     @field_validator("api_endpoint")
     @classmethod

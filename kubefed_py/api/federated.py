@@ -16,6 +16,7 @@ READY = "Ready"
 STALLED = "Stalled"
 MOST_DEPENDENCIES = 1000
 MOST_IGNORED_FIELDS = 100
+MOST_IMAGES = 100
 
 SERVICE_STATUSES = Resource(
     names.CORE_GROUP, "v1alpha1", "federatedservicestatuses", "FederatedServiceStatus"
@@ -43,10 +44,25 @@ class PatchOperation(Model):
     op: Literal["", "add", "remove", "replace"] | None = None
     """The default is replace, which also adds a missing key."""
     path: str
-    """A JSON Pointer into the template. Negative indexes count from the end."""
+    """A JSON Pointer into the template. A step into a list is an index, or like name=web."""
     value: Any = None
     value_template: str | None = None
-    """In place of value: a string with ${cluster.name} or ${cluster.labels.KEY}. $$ is a $."""
+    """In place of value: text with ${cluster.name}, ${cluster.labels.KEY} or ${cluster.values.KEY}.
+
+    A value that stands alone keeps its type. $$ is a $.
+    """
+
+
+class ImageOverride(Model):
+    """A change to one image, in every container. Each field may hold ${cluster...} variables."""
+
+    name: Annotated[str, Field(min_length=1)]
+    """The image as containers have it, such as nginx. * stands for all."""
+    new_name: str | None = None
+    """With the name *, a mirror, which takes the place of each image's registry."""
+    new_tag: str | None = None
+    digest: str | None = None
+    """Such as sha256:..., in place of the tag unless newTag is given too."""
 
 
 class Override(Model):
@@ -57,6 +73,8 @@ class Override(Model):
     """In place of clusterName. Such entries apply in order, before the one that names a member."""
     cluster_overrides: list[PatchOperation] | None = None
     """Applied in order, as one JSON Patch."""
+    images: Annotated[list[ImageOverride], Field(max_length=MOST_IMAGES)] | None = None
+    """Applied in order, after the clusterOverrides of all entries."""
 
 
 class Dependency(Model):

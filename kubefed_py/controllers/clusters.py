@@ -25,6 +25,7 @@ from kubefed_py.members.member import MemberCluster
 from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.members.session import Session
 from kubefed_py.objects import Json, Key, dig
+from kubefed_py.plan.placement import Member
 from kubefed_py.redact import publishable
 from kubefed_py.status import apis
 from kubefed_py.status.cluster import Probe, cluster_status, is_ready, why_read_only
@@ -137,8 +138,7 @@ class ClusterController:
 
     def _enrol(self, key: Key) -> None:
         if cluster := self._clusters.items.get(key):
-            labels = cluster["metadata"].get("labels") or {}
-            self.registry.put(key.name, labels, self._access(cluster))
+            self.registry.put(Member.of(key.name, cluster), self._access(cluster))
         else:
             self.registry.remove(key.name)
             log.info("member left", member=key.name)

@@ -1,7 +1,7 @@
 """All members, and the types that are served to them."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.flowcontrol import TokenBucket
@@ -34,15 +34,16 @@ class MemberRegistry:
         self._tasks = Tasks()
         self._running: dict[str, asyncio.Task[None]] = {}
 
-    def put(self, name: str, labels: Mapping[str, str], access: Connection | Probe) -> None:
+    def put(self, member: Member, access: Connection | Probe) -> None:
         """Add or update a member. A new `access` starts it afresh."""
+        name = member.name
         if name not in self.clusters or self.clusters[name].access != access:
             self._stop(name)
             self.clusters[name] = MemberCluster(
                 name, access, self.host, self._types, self._openings
             )
             self._running[name] = self._tasks.start(self.clusters[name].run())
-        if (member := Member(name, labels)) != (before := self.fleet.get(name)):
+        if member != (before := self.fleet.get(name)):
             self._publish({**self.fleet, name: member}, MemberChange(before, member))
         self.clusters[name].refresh()
 

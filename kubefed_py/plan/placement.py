@@ -4,17 +4,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from kubefed_py.api.cluster import NO_VALUES, packed_values
 from kubefed_py.api.federated import PlacementSpec
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.selectors import Selector
+from kubefed_py.objects import Json, dig
 
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """A member's name and labels. A plan knows no more, so readiness never affects placement."""
+    """What users have said of a member. A plan knows no more, so readiness never affects it."""
 
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
+    values: bytes = field(default=NO_VALUES, kw_only=True)
+    """Its `spec.values` as canonical JSON, in which 1 and true differ as they do not in Python."""
+
+    @classmethod
+    def of(cls, name: str, cluster: Json) -> "Member":
+        """Return the member that a KubeFedCluster describes."""
+        return cls(name, dig(cluster, "metadata", "labels") or {}, values=packed_values(cluster))
 
 
 Fleet = Mapping[str, Member]

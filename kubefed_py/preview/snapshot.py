@@ -19,7 +19,7 @@ from kubefed_py.features.scheduling.preference import Preference, ReplicaSchedul
 from kubefed_py.features.sources import eligibility
 from kubefed_py.features.sources.adjustment import SourceAdjustment
 from kubefed_py.kube.builtin import SECRETS
-from kubefed_py.objects import Json, Key, dig
+from kubefed_py.objects import Json, Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Fleet, Member
 from kubefed_py.plan.planner import (
@@ -127,10 +127,7 @@ class HostSnapshot:
 
     @cached_property
     def fleet(self) -> Fleet:
-        return {
-            name: Member(name, dig(self.clusters[name], "metadata", "labels") or {})
-            for name in sorted(self.clusters)
-        }
+        return {name: Member.of(name, self.clusters[name]) for name in sorted(self.clusters)}
 
     @cached_property
     def namespace_type(self) -> FederatedType | None:

@@ -17,6 +17,7 @@ from kubefed_py.api.shards import Shard
 from kubefed_py.kube.connection import Connection
 from kubefed_py.members import nodes
 from kubefed_py.members.registry import MemberRegistry
+from kubefed_py.plan.placement import Member
 
 NODES, STAMP = "/api/v1/nodes", "/api/v1/namespaces/kube-system/configmaps/"
 
@@ -52,7 +53,7 @@ async def member(pages):
     )
     registry = MemberRegistry(host)
     async with RawTestServer(answer) as server:
-        registry.put("a", {}, Connection(str(server.make_url("")), verify=False))
+        registry.put(Member("a"), Connection(str(server.make_url("")), verify=False))
         try:
             yield registry.clusters["a"]
         finally:

@@ -145,16 +145,41 @@ spec:
                             - replace
                             type: string
                           path:
-                            description: A JSON Pointer into the template. Negative indexes count from the end.
+                            description: A JSON Pointer into the template. A step into a list is an index, or like name=web.
                             type: string
                           value:
                             x-kubernetes-preserve-unknown-fields: true
                           valueTemplate:
-                            description: 'In place of value: a string with ${cluster.name} or ${cluster.labels.KEY}. $$ is a $.'
+                            description: |-
+                              In place of value: text with ${cluster.name}, ${cluster.labels.KEY} or ${cluster.values.KEY}.
+
+                              A value that stands alone keeps its type. $$ is a $.
                             type: string
                         required:
                         - path
                         type: object
+                      type: array
+                    images:
+                      description: Applied in order, after the clusterOverrides of all entries.
+                      items:
+                        description: A change to one image, in every container. Each field may hold ${cluster...} variables.
+                        properties:
+                          name:
+                            description: The image as containers have it, such as nginx. * stands for all.
+                            minLength: 1
+                            type: string
+                          newName:
+                            description: With the name *, a mirror, which takes the place of each image's registry.
+                            type: string
+                          newTag:
+                            type: string
+                          digest:
+                            description: Such as sha256:..., in place of the tag unless newTag is given too.
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      maxItems: 100
                       type: array
                   type: object
                 type: array
