@@ -8,8 +8,8 @@ from e2e.harness.federated import KINDS
 from e2e.harness.fleet import EVERYWHERE
 from e2e.harness.removals import CLAIM
 from e2e.harness.templates import job, nowhere, slow, workload
-from e2e.harness.waiting import consistently, eventually
-from kubefed_py.kube.builtin import CLAIMS, NODES, PODS
+from e2e.harness.waiting import eventually
+from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, EVENTS, NODES, PODS
 from kubefed_py.objects import Key, Resource, dig
 from kubefed_py.sandbox.pods import DELAY_ANNOTATION, NODE_NAME
 from kubefed_py.sandbox.volumes import DEFAULT_CLASS, SELECTED_NODE, VOLUMES, WAITING_CLASS
@@ -82,22 +82,43 @@ async def test_a_delay_holds_a_pod_until_it_has_passed(member, key):
     await member.has(JOBS, key, {"status/succeeded": 1})
 
 
-async def test_a_pod_that_does_not_fit_is_left_alone_until_it_does(member, key):
+async def test_a_pod_that_does_not_fit_is_unschedulable_until_it_does(member, key):
     async def label(value):
         labels = {"example.com/nowhere": value}
         await member.patch(NODES, Key("", NODE_NAME), {"metadata": {"labels": labels}})
 
-    async def untouched():
-        assert dig(await member.get(PODS, pod), "spec", "nodeName") is None
-
     await member.create(JOBS, JOBS.manifest(key, **nowhere(job())))
     pod = await only_pod(member, key)
-    await consistently(untouched, 1)
+    await member.has(PODS, pod, {"status/conditions/0/reason": "Unschedulable"})
     await label("true")
     try:
         await member.has(JOBS, key, {"status/succeeded": 1})
     finally:
         await label(None)
+
+
+async def test_a_pod_waits_for_its_config_maps(member, key):
+    spec = workload(envFrom=[{"configMapRef": {"name": "env"}}])["spec"]["template"]["spec"]
+    spec["volumes"] = [{"name": "files", "configMap": {"name": "files"}}]
+    await member.create(PODS, PODS.manifest(key, spec=spec))
+    await member.has(PODS, key, {WAITING: "ContainerCreating"})
+    (event,) = await member.items(EVENTS, key.namespace)
+    assert (event["reason"], event["involvedObject"]["name"]) == ("FailedMount", key.name)
+    await member.create(CONFIG_MAPS, CONFIG_MAPS.manifest(Key(key.namespace, "files")))
+    await member.has(PODS, key, {WAITING: "CreateContainerConfigError"})
+    await member.create(CONFIG_MAPS, CONFIG_MAPS.manifest(Key(key.namespace, "env")))
+    await member.has(PODS, key, {"status/phase": "Running"})
+
+
+async def test_a_secret_that_a_job_would_have_made_can_be_mounted(member, key):
+    maker = job()["spec"]["template"]["spec"]
+    maker["containers"][0]["args"] = ["create", "--secret-name=tls"]
+    await member.create(PODS, PODS.manifest(Key(key.namespace, "maker"), spec=maker))
+    await member.has(PODS, Key(key.namespace, "maker"), {"status/phase": "Succeeded"})
+    spec = workload()["spec"]["template"]["spec"]
+    spec["volumes"] = [{"name": "tls", "secret": {"secretName": "tls"}}]
+    await member.create(PODS, PODS.manifest(key, spec=spec))
+    await member.has(PODS, key, {"status/phase": "Running"})
 
 
 async def test_claims_get_volumes_and_pods_wait_for_them(member, namespace):

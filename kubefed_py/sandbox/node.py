@@ -5,15 +5,15 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kubefed_py.kube.builtin import CLAIMS, NODES, PODS
+from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.kube.store import Store, whole
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.objects import Json, Key, Resource, dig, timestamp
-from kubefed_py.sandbox import volumes
-from kubefed_py.sandbox.pods import NODE_NAME, advance, fits
+from kubefed_py.sandbox import pods, volumes
+from kubefed_py.sandbox.pods import NODE_NAME
 from kubefed_py.sandbox.volumes import STORAGE_CLASSES, VOLUMES
 from kubefed_py.telemetry import logs
 
@@ -29,6 +29,8 @@ class SimulatedNode:
 
     def __init__(self, cluster: str, client: Client) -> None:
         self._client = client
+        self._presumed_secrets: set[Key] = set()
+        """Charts have a Job make a certificate. No Job runs here, so its word is taken for it."""
         self._registration = WorkQueue(f"node/{cluster}", self._register, workers=1)
         self._pod_queue = WorkQueue(f"pods/{cluster}", self._tend, workers=_WORKERS)
         self._claim_queue = WorkQueue(f"claims/{cluster}", self._provision, workers=_WORKERS)
@@ -89,28 +91,55 @@ class SimulatedNode:
 
     async def _bind(self, pod: Json) -> None:
         node, metadata = self._nodes.items.get(_NODE), pod["metadata"]
-        if not node or not fits(pod, node) or metadata.get("deletionTimestamp"):
+        if not node or not pods.is_due(pod):
             return
-        claims = [self._claims.items.get(key) for key in volumes.claims_of(pod)]
-        for claim in claims:
+        claims = {key: self._claims.items.get(key) for key in volumes.claims_of(pod)}
+        hindrances = (
+            volumes.hindrance(key.name, claim, claim and self._class_of(claim))
+            for key, claim in claims.items()
+        )
+        if why := next(filter(None, hindrances), None) or pods.misfit(pod, node):
+            await self._report(pod, pods.unschedulable(pod, why, datetime.now(UTC)))
+            return
+        for claim in claims.values():
             if claim and volumes.awaits_consumer(claim, self._class_of(claim)):
                 selected = {"metadata": {"annotations": {volumes.SELECTED_NODE: NODE_NAME}}}
                 self._claims.wrote(await self._client.patch(CLAIMS, Key.of(claim), selected))
-        if all(map(volumes.is_usable, claims)):
+        if all(map(volumes.is_usable, claims.values())):
             target = {"kind": NODES.kind, "name": NODE_NAME}
             binding = _BINDINGS.manifest(Key.of(pod), {"uid": metadata["uid"]}, target=target)
             await self._client.create(_BINDINGS, binding)
 
     async def _run(self, pod: Json) -> RequeueAfter | None:
         key, metadata = Key.of(pod), pod["metadata"]
-        step = advance(pod, datetime.now(UTC))
+        step = pods.advance(pod, datetime.now(UTC), await self._look_up(pod))
+        if step.failed_mount:
+            await self._client.apply(EVENTS, _failed_mount(pod, step.failed_mount))
+        if dig(step.status, "phase") == "Succeeded":
+            self._presumed_secrets |= {Key(key.namespace, n) for n in pods.named_in_arguments(pod)}
         if step.status:
-            patch = _locked(pod, status=step.status)
-            self._pods.wrote(await self._client.patch(PODS, key, patch, "status"))
+            await self._report(pod, step.status)
         elif metadata.get("deletionGracePeriodSeconds"):
             same = {"uid": metadata["uid"]}
             await self._client.delete(PODS, key, gracePeriodSeconds=0, preconditions=same)
         return RequeueAfter(step.wait) if step.wait else None
+
+    async def _report(self, pod: Json, status: Json | None) -> None:
+        if status:
+            patch = _locked(pod, status=status)
+            self._pods.wrote(await self._client.patch(PODS, Key.of(pod), patch, "status"))
+
+    async def _look_up(self, pod: Json) -> pods.Keys:
+        """Return the keys of the ConfigMaps and Secrets that a Pod needs, of those that exist."""
+        keys = {}
+        for each in pods.references(pod):
+            resource = SECRETS if each.kind == SECRETS.kind else CONFIG_MAPS
+            key = Key(pod["metadata"]["namespace"], each.name)
+            if found := await self._client.find(resource, key):
+                keys[each] = {*found.get("data", ()), *found.get("binaryData", ())}
+            elif resource is SECRETS and key in self._presumed_secrets:
+                keys[each] = set()
+        return keys
 
     async def _provision(self, key: Key) -> None:
         if not self._volumes.current or (claim := self._claims.items.get(key)) is None:
@@ -137,6 +166,23 @@ def _new_node() -> Json:
         "lastTransitionTime": timestamp(datetime.now(UTC)),
     }
     return NODES.manifest(_NODE, {"labels": _LABELS}, status={"conditions": [ready]})
+
+
+def _failed_mount(pod: Json, message: str) -> Json:
+    """Return a Pod's FailedMount event. It has one, so writing it again changes nothing."""
+    metadata = pod["metadata"]
+    involved = {field: metadata[field] for field in ("namespace", "name", "uid")}
+    return EVENTS.manifest(
+        Key(metadata["namespace"], f"{metadata['name'][:200]}.{metadata['uid']}"),
+        involvedObject={"apiVersion": "v1", "kind": PODS.kind, **involved},
+        type="Warning",
+        reason="FailedMount",
+        message=message,
+        source={"component": "kubelet", "host": NODE_NAME},
+        count=1,
+        firstTimestamp=metadata["creationTimestamp"],
+        lastTimestamp=metadata["creationTimestamp"],
+    )
 
 
 def _locked(obj: Json, **fields: Json) -> Json:

@@ -43,6 +43,17 @@ def is_usable(claim: Json | None) -> bool:
     return dig(claim, "status", "phase") == "Bound" and not _is_deleted(claim)
 
 
+def hindrance(name: str, claim: Json | None, storage_class: Json | None) -> str | None:
+    """Return why a Pod with this claim cannot be scheduled, in the scheduler's words."""
+    if claim is None:
+        return f'persistentvolumeclaim "{name}" not found'
+    if _is_deleted(claim):
+        return f'persistentvolumeclaim "{name}" is being deleted'
+    if not is_usable(claim) and dig(storage_class, "volumeBindingMode") != _WAITING_MODE:
+        return "pod has unbound immediate PersistentVolumeClaims"
+    return None
+
+
 def awaits_consumer(claim: Json, storage_class: Json | None) -> bool:
     """Whether the claim gets no volume until a node is selected for it."""
     return (
