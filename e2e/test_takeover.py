@@ -26,7 +26,6 @@ from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.crds import CRDS, TargetTraits, federated_crd
 from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
-from kubefed_py.controllers.kubefed_lock import LOCK_TYPES
 from kubefed_py.kube.builtin import (
     CONFIG_MAPS,
     ENDPOINTS,
@@ -36,6 +35,7 @@ from kubefed_py.kube.builtin import (
     VALIDATING_WEBHOOKS,
 )
 from kubefed_py.kube.errors import RequestError
+from kubefed_py.kube.locks import LOCK_TYPES
 from kubefed_py.objects import Key, Resource
 from kubefed_py.preview.abridging import abridged
 from kubefed_py.preview.difference import differences

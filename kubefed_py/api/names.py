@@ -20,6 +20,8 @@ KUBEFED_FIELD_MANAGER = "controller-manager"
 # Marks an object that we have orphaned.
 ORPHAN_MANAGER = "kubefed-orphan"
 LEASE_NAME = "kubefed-controller"
+# Renewed by a controller that runs without leader election.
+HEARTBEAT_LEASE_NAME = "kubefed-controller-heartbeat"
 KUBEFED_LOCK = "kubefed-controller-manager"
 KUBEFED_WEBHOOK_SERVICE = "kubefed-admission-webhook"
 

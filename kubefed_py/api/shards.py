@@ -1,6 +1,7 @@
 """Which controller process serves which namespace."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 
 from kubefed_py.api import names
@@ -45,3 +46,14 @@ class Shard:
 def split(count: int, system_namespace: str) -> list[Shard]:
     """Return all the shards, if there are `count`."""
     return [Shard(index, count, system_namespace) for index in range(count)]
+
+
+def joint_identity(count: int) -> str:
+    """Return the name under which the leaders of `count` shards hold one Lease together."""
+    return f"{count}-shards"
+
+
+def count_held_by(identity: str) -> int:
+    """Return the count that `joint_identity` was given, or 1 for any other holder."""
+    match = re.fullmatch(r"([0-9]{1,2})-shards", identity)
+    return int(match[1]) if match else 1

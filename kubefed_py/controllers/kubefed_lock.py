@@ -5,18 +5,14 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from kubefed_py.api import names
-from kubefed_py.kube.builtin import CONFIG_MAPS, ENDPOINTS, LEASES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import AUTH_ERRORS, TypeNotServedError
 from kubefed_py.kube.informer import Informer
-from kubefed_py.kube.locks import LeaderRecord, read_claim, seconds_held
+from kubefed_py.kube.locks import LOCK_TYPES, LeaderRecord, read_claim, seconds_held
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.tasks import Toggle
 from kubefed_py.objects import Json, Key, Resource
 from kubefed_py.telemetry.logs import log
-
-# Which of them holds the lock depends on KubeFed's release and on its settings.
-LOCK_TYPES = (CONFIG_MAPS, ENDPOINTS, LEASES)
 
 
 class KubeFedLock:

@@ -4,6 +4,8 @@ import copy
 import random
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 import orjson
@@ -72,6 +74,15 @@ class Client:
         reply = self._decode(await self.transport.send(request, _LARGEST_PAGE), _LARGEST_PAGE)
         self._check(replies.shape_at(path), reply)
         return reply
+
+    async def now(self) -> datetime:
+        """Return the time by the server's clock, to the second."""
+        request = Request("GET", "/version")
+        await self.transport.send(request)
+        try:
+            return parsedate_to_datetime(request.date or "").replace(tzinfo=UTC)
+        except ValueError:
+            raise InvalidReplyError(self.transport.server) from None
 
     async def get(self, resource: Resource, key: Key) -> Json:
         reply = await self._send(resource, Request("GET", resource.path(key)))

@@ -5,10 +5,13 @@ from datetime import datetime, timedelta
 
 import orjson
 
+from kubefed_py.kube.builtin import CONFIG_MAPS, ENDPOINTS, LEASES
 from kubefed_py.kube.wire import decode
 from kubefed_py.objects import Json, dig
 
 LEADER_ANNOTATION = "control-plane.alpha.kubernetes.io/leader"
+# Which of them holds a lock depends on client-go's release and on its settings.
+LOCK_TYPES = (CONFIG_MAPS, ENDPOINTS, LEASES)
 _USUAL_DURATION = 15
 # Clocks that differ by more than this cost one renewal's worth of overlap, and no more.
 _MOST_SKEW = timedelta(minutes=10)

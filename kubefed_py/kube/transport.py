@@ -76,6 +76,8 @@ class Request:
     """Gains the `Warning` headers of each answer."""
     etag: str | None = None
     """Gains the `ETag` header of the answer."""
+    date: str | None = None
+    """Gains its `Date` header."""
 
 
 class Transport:
@@ -253,6 +255,7 @@ class Transport:
             )
             request.warnings += response.headers.getall("Warning", ())
             request.etag = response.headers.get("ETag")
+            request.date = response.headers.get("Date")
             if response.status < 300:
                 return response
             async with response:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from kubefed_py.api import names
-from kubefed_py.api.shards import Shard
+from kubefed_py.api.shards import Shard, joint_identity
 from kubefed_py.kube.builtin import LEASES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
@@ -31,7 +31,7 @@ class Leadership:
         self._shards = {Key(namespace, shard.lease_name): shard for shard in shards}
         self._fleet_key = Key(namespace, names.LEASE_NAME)
         self._shard = election(list(self._shards))
-        self._fleet = election([self._fleet_key], identity=f"{len(shards)}-shards", shared=True)
+        self._fleet = election([self._fleet_key], identity=joint_identity(len(shards)), shared=True)
 
     @property
     def standing_by(self) -> bool:

@@ -1,0 +1,61 @@
+"""Asking the host whether a controller is alive."""
+
+import asyncio
+from collections.abc import Iterable
+from datetime import datetime
+
+from kubefed_py.api import names
+from kubefed_py.api.shards import Shard
+from kubefed_py.api.typeconfig import TYPE_CONFIGS
+from kubefed_py.controlplane.plane import ControlPlane
+from kubefed_py.kube.builtin import LEASES
+from kubefed_py.kube.errors import ForbiddenError
+from kubefed_py.kube.locks import LOCK_TYPES, read_claim, seconds_held
+from kubefed_py.objects import Json, dig
+from kubefed_py.status.liveness import Liveness, Outage, judge, shards_of
+
+
+async def read_liveness(plane: ControlPlane, now: datetime | None = None) -> Liveness:
+    """Return which shards have no controller. `now` is the host's time, if it was just read."""
+    # The time comes first, so that a slow answer cannot make a Lease look old.
+    now = now or await plane.client.now()
+    try:
+        leases = await _leases(plane, [names.LEASE_NAME, names.HEARTBEAT_LEASE_NAME])
+        shards = shards_of(leases.get(names.LEASE_NAME), plane.namespace)
+        leases |= await _leases(plane, (shard.lease_name for shard in shards))
+    except ForbiddenError:
+        return Liveness(unknown=f"you may not get Leases in namespace {plane.namespace}")
+    found = judge(leases, plane.namespace, now)
+    if not leases and await _has_never_run(plane):
+        whole = Shard(system_namespace=plane.namespace)
+        found = Liveness((Outage(whole, "", "none has ever run on this host"),))
+    if found.outages and await _kubefed_leads(plane, now):
+        return Liveness(unknown="KubeFed's controller holds its leader lock")
+    return found
+
+
+async def _leases(plane: ControlPlane, wanted: Iterable[str]) -> dict[str, Json]:
+    found = await asyncio.gather(*(plane.client.find(LEASES, plane.key(name)) for name in wanted))
+    return {lease["metadata"]["name"]: lease for lease in found if lease}
+
+
+async def _has_never_run(plane: ControlPlane) -> bool:
+    """Whether no type has a status, which every release and KubeFed write at their start."""
+    try:
+        configs = await plane.client.items(TYPE_CONFIGS, plane.namespace)
+    except ForbiddenError:
+        return False
+    reported = (dig(config, "status", "propagationController") for config in configs)
+    return bool(configs) and not any(reported)
+
+
+async def _kubefed_leads(plane: ControlPlane, now: datetime) -> bool:
+    for resource in LOCK_TYPES:
+        try:
+            lock = await plane.client.find(resource, plane.key(names.KUBEFED_LOCK))
+        except ForbiddenError:
+            continue
+        claim = read_claim(lock) if lock else None
+        if claim and seconds_held(claim, now, saw_it_written=False):
+            return True
+    return False

@@ -1,0 +1,458 @@
+"""Finding the problems in a `HostView`.
+
+Causes are looked at before their effects: the controller, members and types, then copies, then the
+rollouts and deliveries that those hold up. An effect joins the problem of its cause.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from kubefed_py.api import names
+from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.api.codes import Code, Reason, State, member_cause
+from kubefed_py.api.conditions import find_condition
+from kubefed_py.api.federated import PROPAGATION, READY
+from kubefed_py.api.model import InvalidError
+from kubefed_py.api.rollout import ROLLOUTS, MemberState, Phase
+from kubefed_py.api.scheduling import SCHEDULED
+from kubefed_py.api.target_names import real_name
+from kubefed_py.api.typeconfig import FederatedType, why_idle
+from kubefed_py.cleanup.status import TROUBLED
+from kubefed_py.delivery.apply.ownership import owner_of
+from kubefed_py.delivery.models import DeliveryKey, RunReason
+from kubefed_py.delivery.results import current_condition
+from kubefed_py.features.rollout.releases import rollout_key
+from kubefed_py.objects import Json, Key, dig, maps_in
+from kubefed_py.problems.commands import CommandLines, target
+from kubefed_py.problems.problem import FleetProblem, Severity
+from kubefed_py.problems.view import HostView, Ref
+from kubefed_py.status.cluster import is_ready, why_read_only
+from kubefed_py.status.readiness import UNREPORTED, readiness_of
+
+STUCK_AFTER = timedelta(minutes=5)
+"""How long something may be in progress."""
+UNREPORTED_AFTER = timedelta(minutes=1)
+"""How long a live controller may take to say anything of an edit."""
+
+_MEMBER_CODES = (Code.CLUSTER_NOT_READY, Code.PAUSED, Code.NOT_CLAIMED)
+# These are not failures, but neither are they progress.
+_BLOCKED_CODES = (
+    *_MEMBER_CODES,
+    Code.SUSPENDED,
+    Code.CACHED_RETRIEVAL_FAILED,
+    Code.CREATION_TIMED_OUT,
+    Code.UPDATE_TIMED_OUT,
+    Code.DELETION_TIMED_OUT,
+    Code.LABEL_REMOVAL_TIMED_OUT,
+)
+_DEPENDENCY_CODES = (Code.DEPENDENCY_FAILED, Code.WAITING_FOR_DEPENDENCY)
+# The reasons of Ready that only sum up the members' entries.
+_SUMMARIES = ("Failed", "Progressing")
+# The reasons of a delivery that only repeat what is wrong with its objects.
+_ECHOES = (
+    RunReason.HEALTH_CHECK_FAILED,
+    RunReason.ROLLOUT_STOPPED,
+    RunReason.PRUNE_FAILED,
+    RunReason.PROGRESSING,
+)
+_OLDER_REVISION = "; its older revision: "
+_AMOUNTS = re.compile(r"\b\d+ of \d+\b|(?<==)\d+\w*")
+
+
+def find_problems(view: HostView, flags: Sequence[str] = ()) -> list[FleetProblem]:
+    """Return the problems, worst first. `flags` are added to each command, to name the host."""
+    found = _Finder(view, CommandLines(view.system_namespace, flags)).find()
+    order = list(Severity)
+    return sorted(found, key=lambda p: (order.index(p.severity), p.reason != _DEAD, -p.count))
+
+
+_DEAD = "NoController"
+
+
+class _Finder:
+    """One pass over a view."""
+
+    def __init__(self, view: HostView, lines: CommandLines) -> None:
+        self._view, self._lines = view, lines
+        self._problems: dict[Hashable, FleetProblem] = {}
+        self._of_member: dict[str, FleetProblem] = {}
+        self._of_object: dict[Ref, list[FleetProblem]] = defaultdict(list)
+        self._of_copy: dict[tuple[Ref, str], FleetProblem] = {}
+        self._unserved: set[Ref] = set()
+        """The objects that no controller reports on."""
+
+    def find(self) -> list[FleetProblem]:
+        view = self._view
+        self._controllers()
+        for name, member in view.members.items():
+            self._member(name, member)
+        for ref, config in view.type_configs.items():
+            self._type(ref, config)
+        waiting = [
+            (ref, entry) for ref, obj in view.federated.items() for entry in self._object(ref, obj)
+        ]
+        self._dependants(waiting)
+        self._rollouts()
+        self._deliveries()
+        for ref, policy in view.policies.items():
+            self._policy(ref, policy)
+        for ref, preference in view.preferences.items():
+            self._preference(ref, preference)
+        is_narrowed = view.selector or (view.namespace and view.config.scope == "Cluster")
+        found = self._problems.values()
+        return [p for p in found if p.objects or p.reason == _DEAD or not is_narrowed]
+
+    def _controllers(self) -> None:
+        view, home = self._view, ("-n", self._view.system_namespace)
+        served = [*view.federated, *view.deliveries, *view.policies, *view.preferences]
+        for outage in view.liveness.outages:
+            # Without an election there is no pod, and a tenant may not look at one.
+            if outage.lease == names.HEARTBEAT_LEASE_NAME or view.is_tenant:
+                command = self._lines.kubectl("get", "lease", outage.lease, *home, "-o", "yaml")
+            else:
+                command = self._lines.kubectl("get", "pods", *home)
+            problem = self._add(outage, Severity.CRITICAL, _DEAD, str(outage), command)
+            problem.effects.append("nothing is propagated or repaired, and status is out of date")
+            problem.objects.update(ref for ref in served if outage.shard.owns(ref[1].namespace))
+            self._unserved |= problem.objects
+
+    def _member(self, name: str, member: Json) -> None:
+        status = member["status"]
+        command = self._lines.kubefedctl("clusters")
+        if not self._view.is_tenant:
+            ref = CLUSTERS, Key(self._view.system_namespace, name)
+            command = self._lines.kubectl("describe", *target(ref))
+        if not status.get("conditions"):
+            if self._view.liveness.outages or not self._is_unreported(member):
+                return
+            severity, reason, cause = Severity.WARNING, "NotProbed", "has not been probed"
+        elif not is_ready(status):
+            first = status["conditions"][0]
+            severity, reason = Severity.CRITICAL, first.get("reason") or Code.CLUSTER_NOT_READY
+            cause = f"is not ready: {first.get('message') or reason}"
+        elif restriction := why_read_only(member):
+            severity, (reason, why) = Severity.WARNING, restriction
+            cause = f"is not written to: {why}"
+            if reason == Code.PAUSED and not self._view.is_tenant:
+                is_own = dig(member, "metadata", "annotations", names.PAUSED_ANNOTATION)
+                command = self._lines.kubefedctl("resume", *([name] if is_own else []))
+        else:
+            return
+        problem = self._add((CLUSTERS, reason), severity, reason, f"{name} {cause}", command)
+        problem.members.add(name)
+        self._of_member[name] = problem
+
+    def _type(self, ref: Ref, config: Json) -> None:
+        view, status = self._view, config["status"]
+        try:
+            kind = FederatedType.read(config)
+        except InvalidError as error:
+            objects, idle, why = {}, None, str(error)
+        else:
+            objects = view.of(kind.federated)
+            idle = why_idle(kind, view.config, has_namespaces_type=True)
+            is_stopped = status.get("propagationController") == "NotRunning"
+            why = idle or status.get("message") or ("it says NotRunning" if is_stopped else "")
+        if not why or (idle and not objects):
+            return
+        runs = not idle and status.get("propagationController") == "Running"
+        reason = "InvalidType" if runs else "TypeNotRunning"
+        command = self._lines.kubectl("describe", *target(ref))
+        if view.is_tenant and objects:
+            command = self._lines.kubefedctl("status", *target(next(iter(objects))))
+        severity = Severity.WARNING if idle else Severity.ERROR
+        cause = f"the type {ref[1].name} {'is invalid' if runs else 'does not run'}: {why}"
+        problem = self._add((reason, why), severity, reason, cause, command)
+        for each in objects:
+            self._affects(problem, each)
+        if not runs:
+            self._unserved.update(objects)
+
+    def _object(self, ref: Ref, obj: Json) -> list[Json]:
+        """Add an object's problems. Return the entries that wait for a dependency."""
+        readiness = readiness_of(obj)
+        if readiness.state is State.HEALTHY:
+            return []
+        if readiness is UNREPORTED:
+            self._unreported(ref, obj, "the controller has not reported on the latest edit")
+            # Until it does, what it said of the edit before is the best that is known.
+            if ref not in self._unserved:
+                return []
+        is_stuck = ref not in self._unserved and self._is_stuck(obj)
+        waiting = []
+        for entry in obj["status"].get("clusters") or []:
+            if entry.get("status") in _DEPENDENCY_CODES:
+                waiting.append(entry)
+            elif entry.get("health") != State.HEALTHY:
+                self._copy(ref, obj, entry, is_stuck=is_stuck)
+        reason, message = readiness.reason, readiness.message
+        status = self._lines.kubefedctl("status", *target(ref))
+        if "deletionTimestamp" in obj["metadata"]:
+            if is_stuck and not self._of_object[ref]:
+                cause = f"its deletion waits for {', '.join(obj['metadata'].get('finalizers', []))}"
+                self._affects(self._add(cause, Severity.WARNING, reason, cause, status), ref)
+        elif readiness is not UNREPORTED and not self._is_told_elsewhere(obj, reason):
+            severity = Severity.ERROR if readiness.state is State.FAILED else Severity.WARNING
+            explain = self._lines.kubefedctl("explain", *target(ref))
+            self._affects(self._add((reason, message), severity, reason, message, explain), ref)
+        return waiting
+
+    def _is_told_elsewhere(self, obj: Json, reason: str) -> bool:
+        """Whether the reason of Ready only repeats the members' entries, or the FleetRollout."""
+        if reason in _SUMMARIES or reason == f"Rollout{Phase.PROGRESSING}":
+            return True
+        is_phase = reason.removeprefix("Rollout") in list(Phase)
+        return is_phase and _rollout_of(obj) in self._view.objects
+
+    def _copy(self, ref: Ref, obj: Json, entry: Json, *, is_stuck: bool) -> None:
+        member, code = entry["name"], entry.get("status")
+        if code in _MEMBER_CODES and member in self._of_member:
+            self._affects(self._of_member[member], ref, member)
+            return
+        reason = code or entry.get("reason") or entry.get("health") or State.PROGRESSING
+        cause = member_cause(member, entry.get("message") or reason)
+        has_failed = entry.get("health") == State.FAILED
+        if code == Code.REMOVAL_HELD:
+            self._held(ref, entry, cause)
+            return
+        if code == Code.WAITING_FOR_ROLLOUT:
+            _, _, cause = cause.partition(_OLDER_REVISION)
+            if not cause:
+                return
+            reason, has_failed = State.FAILED, True
+        if not (has_failed or code in _BLOCKED_CODES or is_stuck):
+            return
+        severity = Severity.ERROR if has_failed else Severity.WARNING
+        # A quota or a webhook refuses each object by name, and counts differ among members.
+        alike = _AMOUNTS.sub("", cause.replace(f'"{real_name(obj)}"', ""))
+        verb = ("explain", "--cluster", member) if code else ("status",)
+        command = self._lines.kubefedctl(verb[0], *target(ref), *verb[1:])
+        self._affects(self._add((reason, alike), severity, reason, cause, command), ref, member)
+
+    def _held(self, ref: Ref, entry: Json, cause: str) -> None:
+        key, member = (Code.REMOVAL_HELD, entry.get("reason")), entry["name"]
+        if self._view.is_tenant:
+            command = self._lines.kubefedctl("status", *target(ref))
+        else:
+            home = ("-n", self._view.namespace) if self._view.namespace else ()
+            command = self._lines.kubefedctl("removals", "list", *home)
+        self._affects(
+            self._add(key, Severity.WARNING, Code.REMOVAL_HELD, cause, command), ref, member
+        )
+
+    def _dependants(self, waiting: list[tuple[Ref, Json]]) -> None:
+        """Add each waiting copy to the problem of what it waits for, however long the chain."""
+        federated = self._view.federated
+        by_name = {(resource.kind, key): (resource, key) for resource, key in federated}
+
+        def cause_of(ref: Ref, member: str) -> FleetProblem | None:
+            for each in maps_in(federated[ref]["spec"].get("dependsOn")):
+                key = Key(each.get("namespace", ref[1].namespace), each["name"])
+                needed = by_name.get((each["kind"], key))
+                if needed and (found := self._of_copy.get((needed, member))):
+                    return found
+            return None
+
+        while waiting:
+            left = []
+            for ref, entry in waiting:
+                if problem := cause_of(ref, entry["name"]):
+                    self._affects(problem, ref, entry["name"])
+                else:
+                    left.append((ref, entry))
+            if len(left) == len(waiting):
+                break
+            waiting = left
+        for ref, entry in waiting:
+            is_stuck = ref not in self._unserved and self._is_stuck(federated[ref])
+            self._copy(ref, federated[ref], entry, is_stuck=is_stuck)
+
+    def _rollouts(self) -> None:
+        view = self._view
+        released = defaultdict(list)
+        for ref, obj in view.federated.items():
+            released[_rollout_of(obj)].append(ref)
+        for owner in (*view.federated, *view.deliveries):
+            shown = ROLLOUTS, rollout_key(*owner, view.system_namespace)
+            if shown in view.objects:
+                self._rollout(owner, view.objects[shown]["status"], released[shown])
+
+    def _rollout(self, owner: Ref, status: Json, released: list[Ref]) -> None:
+        phase, wave = status.get("phase"), status.get("wave")
+        subject = f"the rollout of {_named(owner)}"
+
+        def command(verb: str) -> str:
+            return self._lines.kubefedctl("rollout", verb, *target(owner))
+
+        def causes_in(state: MemberState) -> list[FleetProblem]:
+            members = [m["name"] for m in status.get("members") or [] if m.get("state") == state]
+            copies = ((ref, member) for member in members for ref in released)
+            return _distinct(self._of_copy.get(copy) for copy in copies)
+
+        commands = [command("status")]
+        match phase:
+            case Phase.PROGRESSING:
+                for problem in causes_in(MemberState.BLOCKED):
+                    problem.effects.append(f"holds up {subject}")
+                return
+            case Phase.STOPPED:
+                if any(each.get("healthy") for each in (status.get("releases") or [])[:-1]):
+                    commands.insert(0, command("undo"))
+                if causes := causes_in(MemberState.FAILED):
+                    for problem in causes:
+                        if not problem.effects:
+                            problem.commands = commands
+                        problem.effects.append(f"stopped {subject} in wave {wave}")
+                        self._affects(problem, owner)
+                    return
+                severity, cause = Severity.ERROR, f"{subject} {status.get('message')}"
+            case Phase.AWAITING_APPROVAL:
+                commands.insert(0, command("approve"))
+                severity, cause = Severity.WARNING, f"{subject} awaits approval of wave {wave}"
+            case Phase.PAUSED:
+                commands.insert(0, command("resume"))
+                severity, cause = Severity.WARNING, f"{subject} is paused in wave {wave}"
+            case Phase.UNDONE:
+                severity = Severity.WARNING
+                cause = f"{subject} is undone, but the change is still there; revert or fix it"
+            case _:
+                return
+        problem = self._add((ROLLOUTS, owner), severity, f"Rollout{phase}", cause, *commands)
+        self._affects(problem, owner)
+
+    def _deliveries(self) -> None:
+        deliveries = self._view.deliveries
+        below: dict[Ref, list[FleetProblem]] = defaultdict(list)
+        for ref, obj in self._view.federated.items():
+            if self._of_object[ref] and (owner := owner_of(obj)):
+                below[owner.resource, owner.key] += self._of_object[ref]
+        done: set[Ref] = set()
+
+        def visit(ref: Ref) -> list[FleetProblem]:
+            """Return a delivery's problems, having added those of what it depends on first."""
+            if ref in deliveries and ref not in done:
+                done.add(ref)
+                obj = deliveries[ref]
+                needed = (
+                    DeliveryKey.needed_by(obj, e) for e in maps_in(obj["spec"].get("dependsOn"))
+                )
+                above = [problem for each in needed for problem in visit((each.resource, each.key))]
+                self._delivery(ref, obj, [*self._of_object[ref], *below[ref]], above)
+            return self._of_object[ref]
+
+        for ref in deliveries:
+            with suppress(RecursionError):  # the rest of so long a chain is told by itself
+                visit(ref)
+
+    def _delivery(
+        self, ref: Ref, obj: Json, own: list[FleetProblem], of_dependencies: list[FleetProblem]
+    ) -> None:
+        """Add a delivery to the problems of its objects or its dependencies, or give it its own."""
+        ready = current_condition(obj, READY)
+        if obj["spec"].get("suspend") or ready.get("status") == "True":
+            return
+        if not ready:
+            self._unreported(ref, obj, "no controller has run it; is --enable-delivery set?")
+            return
+        reason, message = ready.get("reason", ""), ready.get("message", "")
+        waits = reason == RunReason.DEPENDENCY_NOT_READY
+        if causes := of_dependencies if waits else own if reason in _ECHOES else []:
+            for problem in _distinct(causes):
+                self._affects(problem, ref)
+            return
+        if ready["status"] == "False" and not waits:
+            severity = Severity.ERROR
+        else:
+            shown = self._view.objects.get((ROLLOUTS, rollout_key(*ref, ref[1].namespace)))
+            rolls_out = dig(shown, "status", "phase") == Phase.PROGRESSING
+            if rolls_out or ref in self._unserved or not self._is_stuck(obj):
+                return
+            severity = Severity.WARNING
+        describe = self._lines.kubectl("describe", *target(ref))
+        again = self._lines.kubefedctl("reconcile", *target(ref))
+        self._affects(self._add((reason, message), severity, reason, message, describe, again), ref)
+
+    def _policy(self, ref: Ref, policy: Json) -> None:
+        ready = current_condition(policy, READY)
+        describe = self._lines.kubectl("describe", *target(ref))
+        if not ready:
+            self._unreported(ref, policy, "no controller has read it; is --enable-cleanup set?")
+        elif ready.get("reason") == Reason.CHECK_CLUSTERS:
+            for run in policy["status"].get("clusters") or []:
+                if run.get("state") not in TROUBLED:
+                    continue
+                problem = self._of_member.get(run["name"]) if run["state"] == "Retrying" else None
+                if problem is None:
+                    reason, cause = f"Cleanup{run['state']}", run.get("message") or run["state"]
+                    severity = Severity.WARNING if run["state"] == "Retrying" else Severity.ERROR
+                    problem = self._add((reason, ref), severity, reason, cause, describe)
+                problem.members.add(run["name"])
+                self._affects(problem, ref)
+        elif ready["status"] == "False":
+            why = ready.get("reason", ""), ready.get("message", "")
+            self._affects(self._add(why, Severity.ERROR, *why, describe), ref)
+
+    def _preference(self, ref: Ref, preference: Json) -> None:
+        scheduled = find_condition(preference["status"], SCHEDULED)
+        if scheduled.get("status") == "False":
+            why = scheduled.get("reason", ""), scheduled.get("message", "")
+            describe = self._lines.kubectl("describe", *target(ref))
+            self._affects(self._add(why, Severity.WARNING, *why, describe), ref)
+
+    def _unreported(self, ref: Ref, obj: Json, cause: str) -> None:
+        if ref not in self._unserved and self._is_unreported(obj):
+            command = self._lines.kubectl("describe", *target(ref))
+            self._affects(self._add(cause, Severity.WARNING, "NotReported", cause, command), ref)
+
+    def _is_unreported(self, obj: Json) -> bool:
+        edits = (entry["time"] for entry in obj["metadata"].get("managedFields") or [])
+        return self._is_past(UNREPORTED_AFTER, obj["metadata"].get("creationTimestamp"), *edits)
+
+    def _is_stuck(self, obj: Json) -> bool:
+        """Whether it has long been not Ready, with no edit and no new code in any member."""
+        return self._is_past(
+            STUCK_AFTER,
+            find_condition(obj["status"], READY).get("lastTransitionTime"),
+            find_condition(obj["status"], PROPAGATION).get("lastUpdateTime"),
+            obj["metadata"].get("deletionTimestamp"),
+        )
+
+    def _is_past(self, period: timedelta, *times: str | None) -> bool:
+        """Whether the latest of these times is more than `period` ago."""
+        latest = max(filter(None, times), default=None)
+        return latest is not None and self._view.now - datetime.fromisoformat(latest) > period
+
+    def _add(
+        self, key: Hashable, severity: Severity, reason: str, cause: str, *commands: str
+    ) -> FleetProblem:
+        """Return the problem with this key. The first of its kind gives it its words."""
+        if (severity, key) not in self._problems:
+            self._problems[severity, key] = FleetProblem(severity, str(reason), cause, [*commands])
+        return self._problems[severity, key]
+
+    def _affects(self, problem: FleetProblem, ref: Ref, member: str = "") -> None:
+        if ref not in problem.objects:
+            problem.objects.add(ref)
+            self._of_object[ref].append(problem)
+        if member:
+            problem.members.add(member)
+            problem.copies += 1
+            self._of_copy[ref, member] = problem
+
+
+def _rollout_of(obj: Json) -> Ref | None:
+    """Return the FleetRollout that releases a federated object."""
+    annotations = obj["metadata"].get("annotations") or {}
+    mark = annotations.get(names.RELEASED_BY_ANNOTATION) or annotations.get(names.RECORD_ANNOTATION)
+    return (ROLLOUTS, Key.parse(mark)) if mark else None
+
+
+def _named(ref: Ref) -> str:
+    return f"{ref[0].kind} {ref[1]}"
+
+
+def _distinct(problems: Iterable[FleetProblem | None]) -> list[FleetProblem]:
+    return list({id(problem): problem for problem in problems if problem}.values())
