@@ -7,6 +7,7 @@ from kubefed_py.cli import (
     cleanup,
     delivery,
     federate,
+    get,
     membership,
     migrate,
     orphaning,
@@ -19,17 +20,19 @@ from kubefed_py.cli import (
     types,
     validate,
 )
+from kubefed_py.cli.help import CommandsByTask
 from kubefed_py.cli.output import note, say
 from kubefed_py.cli.running import STYLE, run
 from kubefed_py.kube import warnings
 from kubefed_py.objects import Json, dig
 
-app = typer.Typer(help="Manage a fleet of clusters from one host.", **STYLE)
+app = typer.Typer(help="Manage a fleet of clusters from one host.", cls=CommandsByTask, **STYLE)
 app.add_typer(membership.app)
 app.add_typer(migrate.app)
 app.add_typer(types.app)
 app.add_typer(orphaning.app, name="orphaning-deletion")
 app.add_typer(overview.app)
+app.add_typer(get.app)
 app.add_typer(federate.app)
 app.add_typer(preview.app)
 app.add_typer(validate.app)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVa
 import typer
 
 from kubefed_py.api.names import SYSTEM_NAMESPACE
+from kubefed_py.cli.help import CommandGroup
 from kubefed_py.cli.output import Format, note
 
 if TYPE_CHECKING:
@@ -119,6 +120,9 @@ class HostOptions:
 
 class Commands(typer.Typer):
     """A group of commands, of which some work on a host."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(cls=CommandGroup, **settings)
 
     def host_command(
         self, name: str | None = None, *, with_dry_run: bool = False, **settings: Any

@@ -9,9 +9,10 @@ from typing import Annotated
 
 import typer
 
+from kubefed_py.cli.options import Commands
 from kubefed_py.cli.output import note, say
 
-app = typer.Typer(help="Real local clusters with the control plane running.")
+app = Commands(help="Real local clusters with the control plane running.")
 
 _Folder = Annotated[
     Path | None,

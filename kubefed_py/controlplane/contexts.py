@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from kubefed_py.api.cluster import CLUSTERS, server_url
 from kubefed_py.api.model import is_subdomain
@@ -70,12 +71,18 @@ async def identify(plane: ControlPlane, name: str, context: str | None) -> tuple
 
 def context_of(kubeconfig: Kubeconfig, cluster: Json) -> str | None:
     """Return the context that has a KubeFedCluster's name, or from which that name is derived."""
-    servers = {
-        context: server_url(str(kubeconfig.entries(context)[0].get("server")))
-        for context in kubeconfig.contexts
-        if context
-    }
-    return context_for(Key.of(cluster).name, _endpoint(cluster), servers)
+    return contexts_of(kubeconfig, [cluster]).get(Key.of(cluster).name)
+
+
+def contexts_of(kubeconfig: Kubeconfig, clusters: Iterable[Json]) -> dict[str, str]:
+    """Return the `context_of` each member that has one, in one pass over the kubeconfig."""
+    servers: dict[str, dict[str, str]] = defaultdict(dict)
+    for context in filter(None, kubeconfig.contexts):
+        server = server_url(str(kubeconfig.entries(context)[0].get("server")))
+        servers[name_for(context)][context] = server
+    endpoints = {Key.of(cluster).name: _endpoint(cluster) for cluster in clusters}
+    found = {name: context_for(name, url, servers[name]) for name, url in endpoints.items()}
+    return {name: context for name, context in found.items() if context}
 
 
 def account_of(

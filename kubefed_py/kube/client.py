@@ -11,7 +11,7 @@ from typing import Any, Self
 import orjson
 from kubernetes_asyncio.client import ApiClient
 
-from kubefed_py.kube import replies, warnings
+from kubefed_py.kube import replies, tables, warnings
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.errors import (
     ApiError,
@@ -69,9 +69,11 @@ class Client:
     async def read(
         self, path: str, params: Params | None = None, headers: Params | None = None
     ) -> Json:
-        """GET any path that answers with JSON."""
+        """GET any path that answers with JSON. A Table comes as `tables.as_list` gives it."""
         request = Request("GET", path, params, headers=headers)
         reply = self._decode(await self.transport.send(request, _LARGEST_PAGE), _LARGEST_PAGE)
+        if headers == tables.AS_TABLE and tables.is_table(reply):
+            return tables.as_list(reply, self.transport.server)
         self._check(replies.shape_at(path), reply)
         return reply
 
@@ -95,6 +97,16 @@ class Client:
         except NotFoundError:
             return None
 
+    async def view(self, resource: Resource, key: Key, *, as_table: bool = False) -> Json:
+        """Return one object as `pages` would. Unlike `get`, it takes one that is not stored."""
+        reply = await self.read(resource.path(key), headers=tables.AS_TABLE if as_table else None)
+        match reply:
+            case {"metadata": {"name": key.name}}:
+                return _typed(resource, reply)
+            case {"items": [{"metadata": {"name": key.name}} as row]}:
+                return _typed(resource, row)
+        raise InvalidReplyError(self.transport.server)
+
     async def pages(
         self,
         resource: Resource,
@@ -102,6 +114,7 @@ class Client:
         selector: str = "",
         *,
         metadata_only: bool = False,
+        as_table: bool = False,
         start_over: Callable[[], None] | None = None,
     ) -> AsyncIterator[Json]:
         """List a page at a time. Items get the `apiVersion` and `kind` that lists leave out.
@@ -109,9 +122,12 @@ class Client:
         If the continue token expires, the list is read again in one piece, as client-go's pager
         does, and only the items not yet given follow. A caller that needs the state at a single
         version passes `start_over`, which must forget the pages so far, and then gets every item.
+
+        With `as_table`, an item is only good for its metadata and for `tables.cells_of`.
         """
         path = resource.collection(namespace)
         headers = {"Accept": _METADATA_LIST} if metadata_only else None
+        headers = tables.AS_TABLE if as_table else headers
         given: set[Key] = set()
         limit, token, expiry = _PAGE_SIZE, "", None
         while True:

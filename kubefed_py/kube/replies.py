@@ -83,7 +83,9 @@ class StoredObject(Object):
     metadata: _StoredMetadata
 
 
-class _ListMetadata(Reply):
+class ListMetadata(Reply):
+    """The version of a list, and the token for its next page."""
+
     resource_version: Annotated[str, Field(max_length=1024)] = ""
     token: str = Field("", alias="continue")
 
@@ -92,7 +94,7 @@ class ObjectList(Reply):
     """One page of a list."""
 
     kind: str = ""
-    metadata: _ListMetadata
+    metadata: ListMetadata
     items: list[NamedObject] | None = None
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kubefed_py.api.cluster import CLUSTERS, ClusterSpec
 from kubefed_py.api.model import seconds
-from kubefed_py.controlplane.contexts import context_of
+from kubefed_py.controlplane.contexts import contexts_of
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.controlplane.targets import Members
 from kubefed_py.errors import KubeFedError
@@ -34,10 +34,7 @@ class MemberAccess:
         cls, plane: ControlPlane, snapshot: HostSnapshot, pairs: Iterable[str] = ()
     ) -> "MemberAccess":
         """Return access by the `MEMBER=CONTEXT` pairs, and else by contexts named as members."""
-        found = {
-            name: context_of(plane.kubeconfig, snapshot.clusters[name]) for name in snapshot.fleet
-        }
-        contexts = {name: context for name, context in found.items() if context}
+        contexts = contexts_of(plane.kubeconfig, snapshot.clusters.values())
         for pair in pairs:
             member, _, context = pair.partition("=")
             if not member or not context:
@@ -51,12 +48,12 @@ class MemberAccess:
         if member in self.contexts:
             return await self.plane.kubeconfig.connection(self.contexts[member])
         cure = f"add a context named {member}, or pass --member-context {member}=CONTEXT"
-        # Never the input's KubeFedCluster: a file must not choose where a stored token is sent.
-        cluster = await self.plane.client.find(CLUSTERS, self.plane.key(member))
-        if cluster is None:
-            raise KubeFedError(f"it has not joined yet; {cure}")
-        spec = ClusterSpec.parse(cluster.get("spec"))
         try:
+            # Never the input's KubeFedCluster: a file must not choose where a stored token is sent.
+            cluster = await self.plane.client.find(CLUSTERS, self.plane.key(member))
+            if cluster is None:
+                raise KubeFedError(f"it has not joined yet; {cure}")
+            spec = ClusterSpec.parse(cluster.get("spec"))
             secret = await self.plane.client.find(SECRETS, self.plane.key(spec.secret_ref.name))
         except ForbiddenError:
             raise KubeFedError(f"you may not read its Secret on the host; {cure}") from None
