@@ -9,7 +9,7 @@ E2E := e2e --ignore=e2e/addons --numprocesses=3 --dist=loadfile --no-loadscope-r
 ARGS ?= $(E2E) tests
 SEED ?= 1
 CORE := life_cycle copies deletion orphaning outages remote_status equality runs
-WITHOUT ?= Scheduler,Dependencies,Rollouts,Sources,RemovalGuard
+WITHOUT ?= Choices,Scheduler,Dependencies,Rollouts,Sources,RemovalGuard
 
 # With it, pytest would rewrite every test file and plugin anew in each worker and each run.
 unexport PYTHONDONTWRITEBYTECODE

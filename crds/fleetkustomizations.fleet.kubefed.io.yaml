@@ -164,6 +164,29 @@ spec:
                           type: object
                         type: array
                     type: object
+                  count:
+                    description: Only this many of those members. With no list or selector, it chooses among all.
+                    format: int64
+                    minimum: 1
+                    type: integer
+                  spreadBy:
+                    description: 'With count: a label of members, over whose values they are chosen as evenly as can be.'
+                    type: string
+                  failoverAfter:
+                    description: 'With count: replace a member that has been dead this long. The default is never.'
+                    type: string
+                  sameAs:
+                    description: 'Alone: the members that another object is placed on.'
+                    properties:
+                      kind:
+                        description: A Federated* kind, such as FederatedDeployment.
+                        type: string
+                      name:
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    type: object
                 type: object
               rollout:
                 description: Release each build to members wave by wave, and stop at the first failure.

@@ -22,6 +22,7 @@ from kubefed_py.controllers.kubefed_lock import KubeFedLock
 from kubefed_py.controllers.types import TypeController
 from kubefed_py.delivery.settings import Settings as DeliverySettings
 from kubefed_py.errors import KubeFedError
+from kubefed_py.features.choice.controller import Choices
 from kubefed_py.features.dependencies.controller import Dependencies
 from kubefed_py.features.removals.gate import RemovalGuard
 from kubefed_py.features.removals.guard import RemovalLimit
@@ -145,6 +146,7 @@ class Manager:
         shards = ShardCoordinator(clusters) if self.shards > 1 else None
         schedules = host.config.enables(SCHEDULER_PREFERENCES)
         features = [
+            Choices(host, clusters.registry, types),
             Scheduler(host, clusters.registry, types) if schedules else None,
             Dependencies(types.started, host.shard),
             Rollouts(host, clusters.registry, types.started),

@@ -6,7 +6,7 @@ from kubefed_py.manager import Manager
 
 VARIABLE = "E2E_WITHOUT_FEATURES"
 """The names of their classes, separated by commas."""
-ALL = ("Scheduler", "Dependencies", "Rollouts", "Sources", "RemovalGuard")
+ALL = ("Choices", "Scheduler", "Dependencies", "Rollouts", "Sources", "RemovalGuard")
 
 
 def leave_out():

@@ -10,6 +10,8 @@ class Reason(StrEnum):
     COMPUTE_PLACEMENT_FAILED = "ComputePlacementFailed"
     NAMESPACE_NOT_FEDERATED = "NamespaceNotFederated"
     INVALID_NAME = "InvalidName"
+    CHOOSE_MEMBERS_FAILED = "ChooseMembersFailed"
+    LEADER_NOT_PLACED = "LeaderNotPlaced"
 
 
 class Code(StrEnum):
@@ -80,6 +82,8 @@ class ClusterReason(StrEnum):
 
 # Reasons of the Ready condition.
 NO_MEMBER_SELECTED = "NoMemberSelected"
+TOO_FEW_MEMBERS = "TooFewMembers"
+CHOOSING = "ChoosingMembers"
 PLACEMENT_ONLY = "PlacementOnly"
 
 

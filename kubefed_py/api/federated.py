@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from kubefed_py.api import names
-from kubefed_py.api.model import Model, Subdomain, Time
+from kubefed_py.api.model import Count, Duration, Model, Subdomain, Time
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.selectors import LabelSelector
 from kubefed_py.api.typeconfig import HealthExpressions
@@ -29,6 +29,14 @@ class ClusterName(Model):
     name: str
 
 
+class SameAs(Model):
+    """A federated object in the same namespace."""
+
+    kind: str
+    """A Federated* kind, such as FederatedDeployment."""
+    name: str
+
+
 class PlacementSpec(Model):
     """Which members get a copy."""
 
@@ -36,6 +44,14 @@ class PlacementSpec(Model):
     """Members by name. If present it alone decides, and an empty list removes every copy."""
     cluster_selector: LabelSelector | None = None
     """Members by the labels of their KubeFedCluster. An empty selector takes all."""
+    count: Count | None = None
+    """Only this many of those members. With no list or selector, it chooses among all."""
+    spread_by: str | None = None
+    """With count: a label of members, over whose values they are chosen as evenly as can be."""
+    failover_after: Duration | None = None
+    """With count: replace a member that has been dead this long. The default is never."""
+    same_as: SameAs | None = None
+    """Alone: the members that another object is placed on."""
 
 
 class PatchOperation(Model):

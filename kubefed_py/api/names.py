@@ -40,6 +40,7 @@ MOVING_TO_ANNOTATION = "kubefed.io/moving-to"
 APPROVED_REMOVALS_ANNOTATION = "kubefed.io/approved-removals"
 KEPT_COPIES_ANNOTATION = "kubefed.io/kept-copies"
 RUNS_ANNOTATION = "kubefed.io/runs"
+CHOICE_ANNOTATION = "kubefed.io/chosen-members"
 # These are about one host's copies, and never come from a file.
 MEMBER_ANNOTATIONS = (
     MEMBERS_ANNOTATION,
@@ -47,6 +48,7 @@ MEMBER_ANNOTATIONS = (
     APPROVED_REMOVALS_ANNOTATION,
     KEPT_COPIES_ANNOTATION,
     RUNS_ANNOTATION,
+    CHOICE_ANNOTATION,
 )
 # Both name a FleetRollout: the object's own, and another owner's that it is released by.
 RECORD_ANNOTATION = "kubefed.io/rollout-record"
@@ -77,6 +79,8 @@ TARGET_ANNOTATION = "kubefed.io/target-type"
 
 # On a KubeFedCluster. A pause may also be on the KubeFedConfig, for all members.
 PAUSED_ANNOTATION = "kubefed.io/paused"
+CORDONED_ANNOTATION = "kubefed.io/cordoned"
+DRAINING_ANNOTATION = "kubefed.io/draining"
 CLAIM_ANNOTATION = "kubefed.io/claim"
 RECENT_REMOVALS_ANNOTATION = "kubefed.io/recent-removals"
 SHARD_NOTES_ANNOTATION = "kubefed.io/shard-notes"

@@ -20,7 +20,7 @@ from kubefed_py.cleanup.schedule import CronSchedule
 from kubefed_py.federate.offline_types import is_cluster_scoped
 from kubefed_py.fields.schema import Schema, Violation, ViolationType
 from kubefed_py.objects import Json, Key, nests_deeper
-from kubefed_py.plan.placement import Fleet, Placement
+from kubefed_py.plan.placement import Fleet, Placement, refuse_choice
 from kubefed_py.plan.planner import NamespacePlacement
 
 ROOTS = ("target", "request", "images")
@@ -59,6 +59,8 @@ class Policy:
         spec = PolicySpec.parse(given)
         if spec.host and spec.placement:
             raise FieldError("spec.placement", "a policy with `host: true` has none; remove one")
+        if spec.placement:
+            refuse_choice(spec.placement, "spec.placement", "list the members, or select them")
         placement = Placement.read(spec.placement) if spec.placement else None
         policy = cls(
             key,

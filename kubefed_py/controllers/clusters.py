@@ -28,6 +28,7 @@ from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.placement import Member
 from kubefed_py.redact import publishable
 from kubefed_py.status import apis
+from kubefed_py.status.availability import Cordon
 from kubefed_py.status.cluster import Probe, cluster_status, is_ready, why_read_only
 from kubefed_py.status.stamps import Stamp, is_paused, is_second_name
 from kubefed_py.telemetry import metrics
@@ -91,6 +92,10 @@ class ClusterController:
 
     def cluster_changed(self, member: str) -> None:
         self._reports.add(member)
+        if cluster := self.registry.clusters.get(member):
+            code = cluster.restriction.code if cluster.restriction else None
+            cordon = Cordon.of(self._stored_cluster(member))
+            self.registry.availability.put(member, cluster.readiness.verdict, code, cordon)
         for feature in self._features:
             feature.cluster_changed(member)
 

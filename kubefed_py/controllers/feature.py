@@ -97,6 +97,9 @@ class Feature:
     def members_changed(self, propagator: "Propagator") -> None:
         """Hear that a member's outcome for any object of this type may be different now."""
 
+    def namespace_changed(self, namespace: str) -> None:
+        """Hear that a FederatedNamespace has changed, whether or not its type runs."""
+
     def type_started(self, propagator: "Propagator") -> None:
         """Hear that all objects of the type have been listed and planned."""
 

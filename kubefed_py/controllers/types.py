@@ -52,6 +52,10 @@ class TypeController:
         wanted = {key.name for key in self._configs.items}
         return self._configs.synced.is_set() and wanted <= self._settled
 
+    @property
+    def namespaces(self) -> NamespacePlacements | None:
+        return self._namespaces
+
     async def run(self) -> None:
         host = self._host
         try:
@@ -153,6 +157,8 @@ class TypeController:
     def _namespace_changed(self, namespace: str) -> None:
         for propagator in self.namespaced():
             propagator.namespace_changed(namespace)
+        for feature in self._features:
+            feature.namespace_changed(namespace)
 
     async def _run_only(self, name: str, kind: FederatedType | None) -> Propagator | None:
         """Return the propagator of `kind`, having stopped any other that ran under this name."""

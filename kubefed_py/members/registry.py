@@ -1,6 +1,7 @@
 """All members, and the types that are served to them."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 
 from kubefed_py.kube.connection import Connection
@@ -13,6 +14,7 @@ from kubefed_py.objects import Key
 from kubefed_py.plan.affects import MemberChange, changes
 from kubefed_py.plan.placement import Fleet, Member
 from kubefed_py.plan.planner import Intent
+from kubefed_py.status.availability import AvailabilityTracker
 from kubefed_py.status.cluster import Probe
 from kubefed_py.status.outcome import Outcome
 
@@ -28,6 +30,7 @@ class MemberRegistry:
         self.clusters: dict[str, MemberCluster] = {}
         self.fleet: Fleet = {}
         """Never changed, only replaced, so that a plan can tell whether it is still current."""
+        self.availability = AvailabilityTracker(time.monotonic)
         self._types: dict[str, DesiredState] = {}
         self._last_compared: tuple[Fleet, list[MemberChange]] | None = None
         self._openings = TokenBucket(_OPENINGS_PER_SECOND, _OPENINGS_PER_SECOND)
@@ -50,6 +53,7 @@ class MemberRegistry:
     def remove(self, name: str) -> None:
         if name in self.clusters:
             self._stop(name)
+            self.availability.remove(name)
             rest = {other: member for other, member in self.fleet.items() if other != name}
             self._publish(rest, MemberChange(self.fleet[name], None))
 

@@ -98,7 +98,9 @@ def base_spec(host: HostSnapshot, planned: Planned, copies: Copies) -> Json:
             "remove that field, or those members from spec.placement"
         )
     # KubeFed would give any other member a template that a chart did not render for it.
-    if planned.plan.replicas is not None or obj.revision.rendered_for:
+    if isinstance(obj.placement, Placement) and obj.placement.chooses:
+        spec = _placed(spec | {"placement": None}, planned.plan.selected)
+    elif planned.plan.replicas is not None or obj.revision.rendered_for:
         spec = _placed(spec, planned.plan.selected)
     is_scaled = (_is_scaled(planned, *each) for each in copies.items())
     if planned.plan.replicas is None and obj.revision.scales and any(is_scaled):

@@ -17,7 +17,8 @@ class MemberChange(NamedTuple):
 
     def affects(self, obj: FederatedObject, namespace_placement: NamespacePlacement) -> bool:
         """Whether a plan without adjustments, or its status, is different in the new fleet."""
-        if obj.terminating or obj.rollout_revision:
+        # What status says of a choice depends on the members that were passed over too.
+        if obj.terminating or obj.rollout_revision or obj.has_choice:
             return True
         before = _role(self.before, obj, namespace_placement)
         return before != _role(self.after, obj, namespace_placement)

@@ -18,6 +18,21 @@ _DATA = (
     "volumesnapshotcontents.snapshot.storage.k8s.io",
     "volumegroupsnapshots.groupsnapshot.storage.k8s.io",
 )
+# The fields by which pods, StatefulSets and operators' kinds ask for volumes.
+_STORAGE_FIELDS = frozenset(
+    {
+        "persistentVolumeClaim",
+        "volumeClaimTemplate",
+        "volumeClaimTemplates",
+        "storage",
+        "storageClass",
+        "storageClassName",
+        "persistence",
+        "volume",
+    }
+)
+# An ephemeral volume goes with its pod, and labels are users' own words.
+_NO_STORAGE = ("ephemeral", "metadata", "selector", "nodeSelector", "matchLabels")
 SCALES_DATA = "correct or remove that entry, since a wrong count would delete claims"
 """The cure for a replica count that names no member, where scaling down deletes claims."""
 
@@ -25,6 +40,28 @@ SCALES_DATA = "correct or remove that entry, since a wrong count would delete cl
 def is_data(target: Resource) -> bool:
     """Whether objects of this type hold data, which the host cannot bring back."""
     return target.name in _DATA
+
+
+def holds_data(target: Resource, template: Json, overrides: list[Json] | None) -> bool:
+    """Whether such copies are data, or have a spec that asks for volumes that outlive a pod."""
+    if is_data(target) or is_definition(target):
+        return is_data(target)
+    operations = [op for entry in overrides or () for op in entry.get("clusterOverrides") or ()]
+    patched = [(op["path"].split("/"), op.get("value")) for op in operations]
+    return _names_storage(template.get("spec")) or any(
+        steps[1:2] == ["spec"] and (not _STORAGE_FIELDS.isdisjoint(steps) or _names_storage(value))
+        for steps, value in patched
+    )
+
+
+def _names_storage(node: object) -> bool:
+    if isinstance(node, list):
+        return any(map(_names_storage, node))
+    return isinstance(node, dict) and any(
+        (name in _STORAGE_FIELDS and bool(value)) or _names_storage(value)
+        for name, value in node.items()
+        if name not in _NO_STORAGE
+    )
 
 
 def is_namespace(target: Resource) -> bool:

@@ -1,13 +1,14 @@
 """A federated object, read once into the compact form that decisions use."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
 
 from kubefed_py.api import names
+from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import Code, HoldReason, Reason, State, member_cause
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.federated import PROPAGATION, Batch, FederatedSpec, PlacementSpec, RenderedFor
@@ -22,7 +23,7 @@ from kubefed_py.plan import kinds, pointers
 from kubefed_py.plan.data import deletes_its_claims
 from kubefed_py.plan.naming import read_naming
 from kubefed_py.plan.overrides import Overrides
-from kubefed_py.plan.placement import Placement, shared_set
+from kubefed_py.plan.placement import CHOICE_FIELDS, Leader, Placement, shared_set
 from kubefed_py.plan.pointers import Pointer
 from kubefed_py.plan.render import can_be_ignored
 from kubefed_py.plan.revisions import Rendered, Revision, digest_of, revision_content
@@ -92,6 +93,8 @@ class FederatedObject:
     spec_hash: int
     placement: Placement | Condition
     """The placement, or why it cannot be used."""
+    has_choice: bool
+    """Whether it stores a choice of members, be that of use or not."""
     revision: Revision | Condition
     """The template and overrides, or why they cannot be used."""
     order: Order
@@ -178,7 +181,8 @@ class FederatedObject:
             uid,
             generation,
             spec_hash,
-            placement,
+            _with_choice(placement, obj),
+            names.CHOICE_ANNOTATION in annotations,
             revision,
             order,
             health,
@@ -217,6 +221,16 @@ class FederatedObject:
     @property
     def has_finalizer(self) -> bool:
         return names.SYNC_FINALIZER in self.finalizers
+
+    @property
+    def choice(self) -> Choice | None:
+        """The members that were chosen for its placement, if that chooses any."""
+        return self.placement.choice if isinstance(self.placement, Placement) else None
+
+    @property
+    def leader(self) -> Leader | None:
+        """What its `sameAs` names."""
+        return self.placement.same_as if isinstance(self.placement, Placement) else None
 
     @property
     def source_name(self) -> str | None:
@@ -278,7 +292,7 @@ class FederatedObject:
         deletion = self.terminating and (self.has_finalizer, self.delete_options)
         pruned = self.pruned_from, self.pruned_where_absent
         decisions = self.recreates, self.disposable, self.approvals, self.kept, pruned
-        spec = self.generation, self.spec_hash
+        spec = self.generation, self.spec_hash, self.choice
         identity = self.uid, self.copy_key, self.name_failure
         return identity, spec, decisions, self.orphans, self.rollout_revision, deletion
 
@@ -330,9 +344,21 @@ def read_placement(obj: Json) -> Placement | Condition:
     if placement is None:
         return NO_PLACEMENT
     try:
-        return Placement.read(PlacementSpec.parse(placement, "spec.placement"))
+        read = Placement.read(PlacementSpec.parse(placement, "spec.placement"))
+        if read.same_as and obj.get("kind") == "FederatedNamespace":
+            why = "a namespace limits the objects in it, and cannot follow one; use count"
+            raise FieldError("spec.placement.sameAs", why)
     except InvalidError as error:
-        return Condition.of(Reason.COMPUTE_PLACEMENT_FAILED, Problem.of(error))
+        chooses = isinstance(placement, dict) and not CHOICE_FIELDS.isdisjoint(placement)
+        reason = Reason.CHOOSE_MEMBERS_FAILED if chooses else Reason.COMPUTE_PLACEMENT_FAILED
+        return Condition.of(reason, Problem.of(error))
+    return _with_choice(read, obj)
+
+
+def _with_choice(placement: Placement | Condition, obj: Json) -> Placement | Condition:
+    if isinstance(placement, Placement) and placement.count:
+        return replace(placement, choice=Choice.read(obj))
+    return placement
 
 
 def _read_health(spec: Any) -> HealthExpressions | None:

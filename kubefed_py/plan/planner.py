@@ -14,6 +14,7 @@ from kubefed_py.api.model import InvalidError, Problem
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, Key
+from kubefed_py.plan import choices
 from kubefed_py.plan.data import SCALES_DATA
 from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, read_placement, spec_failure
 from kubefed_py.plan.placement import Fleet, Member, Placement
@@ -95,7 +96,11 @@ class Plan:
     reports: bool = True
     """Whether propagation writes the object's status."""
     unplaced: Condition | None = None
-    """Why no member is selected, unless `clusters: []` asks for that."""
+    """Why no member is selected, unless `clusters: []` asks for that, or not those of `count`."""
+    staying: Mapping[str, Hold] = field(default_factory=dict)
+    """The members that are no longer selected, but that a choice of members has yet to let go."""
+    replaced: frozenset[str] = frozenset()
+    """The members that a drain or a failover has left for healthy ones."""
     placement_only: bool = False
     """It is a FederatedNamespace whose Namespace is never written or deleted."""
     replicas: Mapping[str, int] | None = None
@@ -139,7 +144,8 @@ class Plan:
             return Hold()
         if member in self.kept and member not in self.selected:
             return Orphan()
-        return self.selected.get(member) or self.dropped.get(member) or self.others
+        own = self.selected.get(member) or self.dropped.get(member) or self.staying.get(member)
+        return own or self.others
 
 
 class Adjustment:
@@ -151,6 +157,10 @@ class Adjustment:
     def fill(self, revision: Revision) -> Revision | Condition:
         """Return the revision with what it refers to filled in, or why that cannot be done."""
         return revision
+
+    def select(self, obj: FederatedObject) -> Placement | None:
+        """Return a placement to use in place of `spec.placement`, or None."""
+        return None
 
     def place(
         self,
@@ -204,7 +214,7 @@ def placement_only_plan(obj: FederatedObject) -> Plan:
         return replace(made, failure=obj.placement)
     if obj.placement.is_blank:
         return replace(made, unplaced=_stalled(NO_PLACEMENT.message))
-    return made
+    return replace(made, unplaced=choices.why_short(obj.placement))
 
 
 def plan(
@@ -230,7 +240,10 @@ def plan(
     fill = partial(filled, adjustments)
     if isinstance(obj.revision, Revision) and (revision := fill(obj.revision)) is not obj.revision:
         obj = replace(obj, revision=revision)
+    obj = selecting(adjustments, obj)
     wanted = _place(obj, namespace_placement, fleet, adjustments, previous and previous.wanted)
+    if wanted.reports and not (obj.terminating or wanted.failure):
+        wanted = _with_choices(wanted, obj, namespace_placement)
     if isinstance(obj.revision, Revision) and obj.revision.source:
         wanted = replace(wanted, source_version=obj.revision.source.version)
     if obj.kept:
@@ -240,6 +253,42 @@ def plan(
         if held_back := adjustment.hold_back(made, kind, obj, previous, fill):
             made = replace(_orphaning(held_back, obj), eventual=wanted)
     return made
+
+
+def selecting(adjustments: Sequence[Adjustment], obj: FederatedObject) -> FederatedObject:
+    """Return the object with the placement that it is planned by."""
+    for adjustment in adjustments:
+        if placement := adjustment.select(obj):
+            obj = replace(obj, placement=placement)
+    return obj
+
+
+def _with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) -> Plan:
+    """Return the plan with what the object's choice of members, and its namespace's, add to it."""
+    own = obj.placement if isinstance(obj.placement, Placement) else Placement()
+    limit = limit if isinstance(limit, Placement) else None
+    stored = [each.choice for each in (own, limit) if each and each.choice]
+    if not stored or (limit and limit.is_unchosen):
+        return made
+    fleet, staying = made.fleet, dict[str, Hold]()
+    for placement in (limit, own):
+        if placement and (choice := placement.choice):
+            # Until the next choice, nothing has taken the place of one that is no longer allowed.
+            kept = (fleet[m] for m in (*choice.members, *choice.leaving) if m in fleet)
+            waits = spared(choices.why_staying(placement))
+            staying |= {
+                member.name: waits
+                for member in kept
+                if member.name not in made.placed
+                and (placement is own or not placement.allows(member))
+            }
+    return replace(
+        made,
+        staying=staying,
+        replaced=frozenset[str]().union(*(choice.replaced for choice in stored)),
+        unplaced=choices.why_unsettled(own, limit, fleet) or made.unplaced,
+        warnings=(*made.warnings, *choices.spread_warnings(own, limit, fleet)),
+    )
 
 
 def _orphaning(made: Plan, obj: FederatedObject) -> Plan:
@@ -275,6 +324,8 @@ def _place(
         return _deletion(obj, fleet)
     if obj.name_failure:
         return Plan(fleet, failure=obj.name_failure)
+    if made := _unchosen(obj, namespace_placement, fleet):
+        return made
     for adjustment in adjustments:
         if made := adjustment.place(obj, namespace_placement, fleet, previous):
             is_rendered = isinstance(obj.revision, Revision) and obj.revision.rendered_for
@@ -293,6 +344,8 @@ def _place(
         return Plan(fleet, failure=placement)
     if placement.is_blank:
         return _blank(obj, fleet, NO_PLACEMENT)
+    if placement.is_unchosen:
+        return Plan(fleet, reports=False)  # no feature follows `sameAs`
     members = _taken(fleet, placement, namespace_placement)
     unknown = some_of(sorted((placement.names or frozenset()) - fleet.keys()))
     listed_at = ("spec", "placement", "clusters")
@@ -303,6 +356,22 @@ def _place(
         return replace(made, dropped=omitted(obj, revision, members))
     unplaced = _why_unplaced(placement, namespace_placement, fleet, obj.key.namespace)
     return replace(made, unplaced=unplaced)
+
+
+def _unchosen(obj: FederatedObject, limit: NamespacePlacement, fleet: Fleet) -> Plan | None:
+    """Return the plan while a `count` has no members. Not even a preference overrules that."""
+    own = obj.placement
+    if isinstance(own, Condition) and own.reason == Reason.CHOOSE_MEMBERS_FAILED:
+        return Plan(fleet, failure=own)
+    if isinstance(limit, Condition) or (limit and limit.is_blank):
+        return None
+    if limit and limit.is_unchosen:
+        why = _in_namespace(choices.UNCHOSEN, obj.key.namespace)
+    elif isinstance(own, Placement) and own.count and own.is_unchosen:
+        why = choices.UNCHOSEN
+    else:
+        return None
+    return Plan(fleet, others=Hold(Condition(Code.PENDING, why.message)), unplaced=why)
 
 
 def _taken(fleet: Fleet, *placements: NamespacePlacement) -> list[Member]:
@@ -342,7 +411,10 @@ def _why_unplaced(
     that the object neither names nor gets: they cause no new plan.
     """
     home = f"FederatedNamespace {namespace}"
-    if placement.names is not None:
+    if placement.same_as:
+        cause = f"spec.placement.sameAs: {home} is placed on no member of {placement.same_as}"
+        cure = "widen its placement"
+    elif placement.names is not None:
         if not (known := placement.names & fleet.keys()):
             unknown = some_of(sorted(placement.names))
             cause = f"spec.placement.clusters: no member is named {unknown}"
@@ -351,7 +423,9 @@ def _why_unplaced(
         cure = "add that to its placement, or name a member that it has"
     else:
         is_limited = namespace_placement and (
-            namespace_placement.names is not None or str(namespace_placement.selector)
+            namespace_placement.names is not None
+            or namespace_placement.chooses
+            or str(namespace_placement.selector)
         )
         among = f" that {home} is placed on" if is_limited else ""
         if query := str(placement.selector):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from kubefed_py.api.codes import Code
+from kubefed_py.api.codes import TOO_FEW_MEMBERS, Code, Reason
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import InvalidError, Problem
 from kubefed_py.api.rollout import RolloutSpec
@@ -76,11 +76,22 @@ def check_object(obj: Json, planned: Planned, fleet: Fleet | None) -> CheckResul
         result.failures += [
             Problem.at((*TEMPLATE, *f.path), f.problem) for f in ANY_KIND.violations(template)
         ]
+    result.warnings += _choice_warnings(planned, fleet)
     said = {failure.message for failure in (*result.failures, *result.unrendered.values())}
     for warning in planned.warnings if fleet else planned.plan.wanted.warnings:
         if warning.message not in said and (warning.path or ())[:2] not in _CHECKED_HERE:
             result.warnings.append(warning)
     return result
+
+
+def _choice_warnings(planned: Planned, fleet: Fleet | None) -> Iterator[Problem]:
+    plan = planned.plan.wanted
+    if plan.failure and _awaits_leader(planned) and fleet is not None:
+        yield plan.failure.problem
+    if fleet and plan.unplaced and plan.unplaced.reason == TOO_FEW_MEMBERS:
+        yield Problem(plan.unplaced.message, ("spec", "placement", "count"))
+    if fleet:
+        yield from (w for w in plan.warnings if w.path == ("spec", "placement", "spreadBy"))
 
 
 def _check_without_source(
@@ -135,7 +146,7 @@ def check_dependencies(planned: Planned, snapshot: HostSnapshot) -> Iterator[Pro
 
 def _check_placement(obj: Json, planned: Planned, fleet: Fleet | None) -> Iterator[Problem]:
     placement, failure = planned.obj.placement, planned.plan.wanted.failure
-    if failure and (fleet is not None or planned.schedule is None):
+    if failure and not _awaits_leader(planned) and (fleet is not None or planned.schedule is None):
         yield failure.problem
     if planned.schedule is None:
         if isinstance(placement, Condition):
@@ -149,13 +160,23 @@ def _check_placement(obj: Json, planned: Planned, fleet: Fleet | None) -> Iterat
             yield Problem.at(("spec", "placement", "clusters", at, "name"), _no_member(name, fleet))
 
 
+def _awaits_leader(planned: Planned) -> bool:
+    """Whether `sameAs` names what was not read, or has no members. Either may be yet to come."""
+    failure = planned.plan.wanted.failure
+    return failure is not None and failure.reason == Reason.LEADER_NOT_PLACED
+
+
 def _recipients(planned: Planned, fleet: Fleet, *, misplaced: bool) -> list[Member]:
     """Return the members to render for. If placement is wrong, it must hide no other error."""
+    placement, limit = planned.obj.placement, planned.namespace_placement
+    if isinstance(placement, Placement) and placement.count and not isinstance(limit, Condition):
+        # After a drain or a failover, any of them may be chosen.
+        allowed = (m for m in fleet.values() if placement.allows(m))
+        return [m for m in allowed if limit is None or limit.allows(m)]
     if planned.plan.wanted.selected or not misplaced:
         return [fleet[name] for name in planned.plan.wanted.selected]
-    placement = planned.obj.placement
     asked = [
-        m for m in fleet.values() if not isinstance(placement, Condition) and placement.takes(m)
+        m for m in fleet.values() if not isinstance(placement, Condition) and placement.allows(m)
     ]
     return asked or list(fleet.values())
 

@@ -89,7 +89,8 @@ async def _diff(
     result = DiffResult(notes=list(request.expansion.notes))
     for finding in request.expansion.findings:
         result.add(finding)
-    before = await stored.with_objects(plane, before, _lists_to_read(before, edits, drift_in))
+    lists = _lists_to_read(before, edits, drift_in)
+    before = await stored.with_objects(plane, before, lists, edits)
     before = await with_sources(plane, await stored.with_rollouts(plane, before))
     after = _with_strategies(edits.applied_to(before), request.expansion.strategies)
     after = await with_sources(plane, after)

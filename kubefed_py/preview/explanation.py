@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import Code, member_cause
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import InvalidError
+from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, dig
+from kubefed_py.plan import choices
 from kubefed_py.plan.placement import Member, Placement
-from kubefed_py.plan.planner import Apply, Hold, Orphan, Remove, gives_only_placement
+from kubefed_py.plan.planner import Apply, Hold, Orphan, Remove, gives_only_placement, selecting
 from kubefed_py.plan.render import trace
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.preview.difference import differences
@@ -71,7 +74,14 @@ def _reasons(snapshot: HostSnapshot, planned: Planned, member: Member) -> Iterat
         yield "placement cannot be computed"
     else:
         namespace = f"FederatedNamespace {obj.key.namespace}"
-        if schedule and (not isinstance(obj.revision, Revision) or obj.revision.scales):
+        own = selecting(planned.adjustments, obj).placement
+        limit = namespace_placement if isinstance(namespace_placement, Placement) else None
+        if isinstance(own, Placement) and own.chooses:
+            outer = None if planned.kind.is_namespace else limit
+            yield from (f"spec.placement: {x}" for x in _why_chosen(snapshot, own, outer, member))
+            if schedule:
+                yield f"ReplicaSchedulingPreference {obj.key.name} shares replicas among the chosen"
+        elif schedule and (not isinstance(obj.revision, Revision) or obj.revision.scales):
             yield f"ReplicaSchedulingPreference {obj.key.name} replaces spec.placement"
             for whose, placement in (
                 ("spec.placement", obj.placement),
@@ -82,8 +92,8 @@ def _reasons(snapshot: HostSnapshot, planned: Planned, member: Member) -> Iterat
                     yield f"intersected with {whose}: {by_labels}"
         elif isinstance(obj.placement, Placement):
             yield f"spec.placement: {_why_selected(obj.placement, member)}"
-        if namespace_placement and not isinstance(namespace_placement, Condition):
-            yield f"{namespace}: {_why_selected(namespace_placement, member)}"
+        if limit and not (limit.chooses and planned.kind.is_namespace):
+            yield from (f"{namespace}: {x}" for x in _why_chosen(snapshot, limit, None, member))
         if isinstance(obj.revision, Revision) and obj.revision.rendered_for:
             yield f"spec.renderedFor: {_how_rendered(obj.revision, member.name)}"
             if isinstance(planned.plan.wanted.intent(member.name), Orphan):
@@ -96,16 +106,50 @@ def _how_rendered(revision: Revision, member: str) -> str:
     return f"the chart {'does not make' if revision.omits(member) else 'makes'} this object for it"
 
 
+def _why_chosen(
+    snapshot: HostSnapshot, placement: Placement, limit: Placement | None, member: Member
+) -> Iterator[str]:
+    """Yield why the placement takes the member, or why it does not."""
+    if placement.same_as:
+        yield f"{placement.same_as} is {'' if placement.allows(member) else 'not '}placed on it"
+        return
+    yield _why_selected(placement, member)
+    choice, label = placement.choice, placement.spread_by
+    if choice is None:
+        return
+    if member.name in choice.leaving:
+        yield f"it is no longer chosen, and {choices.why_staying(placement)}"
+    elif choices.allowed(placement, limit, member):
+        domain = f"{label}={member.labels[label]}" if label and label in member.labels else None
+        if member.name in choice.members:
+            yield f"count: {placement.count} chose it{f', for {domain}' if domain else ''}"
+        else:
+            yield f"count: {placement.count} {_why_passed_over(snapshot, choice, label, member)}"
+
+
+def _why_passed_over(
+    snapshot: HostSnapshot, choice: Choice, label: str | None, member: Member
+) -> str:
+    if obstacle := snapshot.availability[member.name].obstacle:
+        return f"passed it over, as it is {obstacle}"
+    if label and label not in member.labels:
+        return f"passed it over, as it has no label {label}"
+    chosen = [snapshot.fleet[name] for name in sorted(choice.members & snapshot.fleet.keys())]
+    if label and (alike := [m.name for m in chosen if m.labels.get(label) == member.labels[label]]):
+        return f"is met, and {label}={member.labels[label]} has {some_of(alike)}"
+    return f"is met by {some_of(sorted(choice.members))}"
+
+
 def _why_selected(placement: Placement, member: Member) -> str:
-    """Return why the placement takes the member, or why it does not."""
+    """Return why the placement's list or selector has the member, or why it does not."""
     if placement.names is not None:
         ignored = "; clusterSelector is ignored beside it" if placement.selector else ""
-        return f"clusters {'names' if placement.takes(member) else 'does not name'} it{ignored}"
+        return f"clusters {'names' if placement.allows(member) else 'does not name'} it{ignored}"
     if placement.selector is None:
         return "has no clusterSelector"
     if not placement.selector.terms:
         return "the empty clusterSelector takes every member"
-    if placement.takes(member):
+    if placement.allows(member):
         return f"its labels match {placement.selector}"
     has = {key: f"{key}={value}" for key, value in member.labels.items()}
     return "; ".join(

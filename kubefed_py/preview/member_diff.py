@@ -314,9 +314,10 @@ class MemberDiff:
         awaited = min(moves.newcomers(obj, plan), default=None)
         return replace(
             removal.with_contents(found, leaving),
-            moves=bool(awaited),
+            moves=removal.moves or bool(awaited),
             awaited=awaited,
-            is_counted=obj.order.suspended,  # the gate does not see it yet
+            # The gate does not see a suspended object yet.
+            is_counted=removal.is_counted or obj.order.suspended,
         )
 
     async def _judge_removals(self) -> None:

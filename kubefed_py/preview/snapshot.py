@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from kubefed_py.api import names
@@ -11,6 +11,8 @@ from kubefed_py.api.config import SCHEDULER_PREFERENCES, ConfigSpec
 from kubefed_py.api.model import Problem
 from kubefed_py.api.typeconfig import FederatedType, why_idle
 from kubefed_py.errors import KubeFedError, some_of
+from kubefed_py.features.choice.choosing import stuck_warnings
+from kubefed_py.features.choice.following import Following, why_broken
 from kubefed_py.features.rollout import releases
 from kubefed_py.features.rollout.holdback import RolloutAdjustment, RolloutSnapshot
 from kubefed_py.features.rollout.waves import Strategy, Wave
@@ -21,7 +23,7 @@ from kubefed_py.features.sources.adjustment import SourceAdjustment
 from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.objects import Json, Key
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.placement import Fleet, Member
+from kubefed_py.plan.placement import Fleet, Leader, Member, Placement
 from kubefed_py.plan.planner import (
     Adjustment,
     Apply,
@@ -30,9 +32,12 @@ from kubefed_py.plan.planner import (
     filled,
     plan,
     read_namespace_placement,
+    selecting,
 )
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.plan.sources import SOURCE_TYPES, Source
+from kubefed_py.preview.choices import StoredGroups
+from kubefed_py.status.availability import Availability
 from kubefed_py.status.cluster import is_ready, why_read_only
 
 ObjectId = tuple[FederatedType, Key]
@@ -58,6 +63,8 @@ class Planned(NamedTuple):
     schedule_warnings: tuple[Problem, ...] = ()
     """What the object's preference would report in its status."""
     adjustments: Sequence[Adjustment] = ()
+    stuck: Mapping[str, str] = {}
+    """Why each member that its choice should leave stays chosen."""
 
     @property
     def revision(self) -> Revision | Condition:
@@ -68,7 +75,8 @@ class Planned(NamedTuple):
     @property
     def warnings(self) -> tuple[Problem, ...]:
         """What is amiss with the newest revision, its placement and its schedule."""
-        return (*self.plan.wanted.warnings, *self.schedule_warnings)
+        stuck = map(Problem, stuck_warnings(self.stuck))
+        return (*self.plan.wanted.warnings, *self.schedule_warnings, *stuck)
 
     @property
     def is_published(self) -> bool:
@@ -130,6 +138,14 @@ class HostSnapshot:
         return {name: Member.of(name, self.clusters[name]) for name in sorted(self.clusters)}
 
     @cached_property
+    def availability(self) -> Mapping[str, Availability]:
+        return {name: Availability.of(cluster) for name, cluster in self.clusters.items()}
+
+    @cached_property
+    def _groups(self) -> StoredGroups:
+        return StoredGroups(self.objects, self.fleet, self.availability)
+
+    @cached_property
     def namespace_type(self) -> FederatedType | None:
         return next((kind for kind in self.types if kind.is_namespace), None)
 
@@ -171,13 +187,21 @@ class HostSnapshot:
         """
         obj = FederatedObject.read(kind, self.objects[kind][key])
         namespace_placement = self._namespace_placement(kind, key)
+        decision = self._groups.decision(
+            kind, obj, None if kind.is_namespace else namespace_placement
+        )
+        if decision and isinstance(obj.placement, Placement):
+            obj = replace(obj, placement=replace(obj.placement, choice=decision.choice))
         record = releases.rollout_of(kind, obj, self.system_namespace)
         rollout = self.rollouts.get(record, RolloutSnapshot(record)) if record else None
         if idle := self.why_idle(kind, key):
             ignored = Plan({}, warnings=(Problem(f"is ignored: {idle}"),))
             return Planned(kind, obj, namespace_placement, None, rollout, ignored)
-        schedule, warnings = self._schedule(kind, obj, namespace_placement, live or {})
-        adjustments: list[Adjustment] = [schedule] if schedule else []
+        adjustments: list[Adjustment] = [self._following(obj, obj.leader)] if obj.leader else []
+        followed = selecting(adjustments, obj)
+        schedule, warnings = self._schedule(kind, followed, namespace_placement, live or {})
+        if schedule:
+            adjustments.append(schedule)
         if self.has_rollouts:
             adjustments.append(RolloutAdjustment(rollout))
         if kind.name in SOURCE_TYPES:
@@ -194,9 +218,20 @@ class HostSnapshot:
         warnings = tuple(each for each in warnings if each.message not in said)
         if any(isinstance(i, Apply) and i.copy.revision.source for i in made.selected.values()):
             obj = replace(obj, sensitive=True)  # it may be only an earlier release that has one
+        stuck = decision.stuck if decision else {}
         return Planned(
-            kind, obj, namespace_placement, schedule, rollout, made, warnings, adjustments
+            kind, obj, namespace_placement, schedule, rollout, made, warnings, adjustments, stuck
         )
+
+    def _following(self, obj: FederatedObject, leader: Leader) -> Following:
+        """Return the leader's members, as they are once it has left any others."""
+        find = partial(self._groups.find, obj.key.namespace)
+        if broken := why_broken(leader, lambda each: (it := find(each)) and it.obj):
+            return Following(broken)
+        found = find(leader)
+        assert found
+        planned = self.plan(found.kind, found.obj.key)
+        return Following.of(leader, planned.obj, planned.plan)
 
     def _sources_in(self, kind: FederatedType, namespace: str) -> SourceAdjustment:
         sources = {
@@ -214,7 +249,12 @@ class HostSnapshot:
             return None
         stored = self.federated_namespace(key.namespace)
         required = not (self.offline or self.served_namespace)
-        return read_namespace_placement(key.namespace, stored, required=required)
+        limit = read_namespace_placement(key.namespace, stored, required=required)
+        if stored and self.namespace_type and isinstance(limit, Placement) and limit.count:
+            namespace = FederatedObject.read(self.namespace_type, stored)
+            decision = self._groups.decision(self.namespace_type, namespace, None)
+            return replace(limit, choice=decision.choice) if decision else limit
+        return limit
 
     def _schedule(
         self,

@@ -1,7 +1,7 @@
 """Reading a `HostSnapshot` from the host, in steps, so that a command reads only what it needs."""
 
 import gzip
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from kubefed_py.api import names
@@ -19,6 +19,7 @@ from kubefed_py.kube.tasks import for_each
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.plan.revisions import digest_of, revision_content
+from kubefed_py.preview.choices import chooses
 from kubefed_py.preview.scenario import Edits, Scenario
 from kubefed_py.preview.snapshot import HostSnapshot, TypeInNamespace
 
@@ -35,9 +36,16 @@ async def control_plane(plane: ControlPlane, catalog: Catalog | None = None) -> 
 
 
 async def with_objects(
-    plane: ControlPlane, snapshot: HostSnapshot, lists: Iterable[TypeInNamespace]
+    plane: ControlPlane,
+    snapshot: HostSnapshot,
+    lists: Iterable[TypeInNamespace],
+    edits: Edits | None = None,
 ) -> HostSnapshot:
-    """Return the snapshot with these objects, their FederatedNamespaces and preferences."""
+    """Return the snapshot with these objects, and all that their placement is tied to.
+
+    That is their FederatedNamespaces and preferences, and the whole of any namespace in which a
+    `count` or a `sameAs` may matter, before or after the `edits`.
+    """
     wanted = {(kind, namespace or snapshot.served_namespace) for kind, namespace in lists}
     namespaces = {namespace for kind, namespace in wanted if kind.target.namespaced}
     namespaces = {""} if "" in namespaces else namespaces
@@ -63,7 +71,30 @@ async def with_objects(
     listings = [(kind.federated, namespace, objects[kind]) for kind, namespace in wanted]
     listings += [(PREFERENCES, namespace, preferences) for namespace in namespaces]
     await for_each(listings, read)
+    tied = _tied_namespaces(objects, edits)
+    rest = [
+        (kind.federated, namespace, objects.setdefault(kind, {}))
+        for namespace in tied
+        for kind in snapshot.types
+        if kind.federated.namespaced == bool(namespace)
+        and wanted.isdisjoint({(kind, namespace), (kind, "")})
+    ]
+    optional |= {resource for resource, _, _ in rest}
+    await for_each(rest, read)
     return replace(snapshot, objects=objects, preferences=preferences)
+
+
+def _tied_namespaces(
+    objects: Mapping[FederatedType, Mapping[Key, Json]], edits: Edits | None
+) -> set[str]:
+    """Return the namespaces with a choice, or with a new placement that others may follow."""
+    stored = ((key, obj) for of_kind in objects.values() for key, obj in of_kind.items())
+    tied = {key.namespace for key, obj in stored if chooses(obj)}
+    for (kind, key), document in edits.objects.items() if edits else ():
+        before = dig(objects.get(kind, {}).get(key), "spec", "placement")
+        if chooses(document.obj) or before not in (None, dig(document.obj, "spec", "placement")):
+            tied.add(key.namespace)
+    return tied
 
 
 async def scenario(plane: ControlPlane, manifests: Manifests, namespace: str | None) -> Scenario:
@@ -71,7 +102,7 @@ async def scenario(plane: ControlPlane, manifests: Manifests, namespace: str | N
     plane = await plane.for_anyone()
     snapshot = await control_plane(plane)
     edits = Edits.read(manifests, snapshot, lambda: namespace or plane.default_namespace)
-    return Scenario.of(edits, await with_objects(plane, snapshot, edits.lists()))
+    return Scenario.of(edits, await with_objects(plane, snapshot, edits.lists(), edits))
 
 
 async def with_rollouts(plane: ControlPlane, snapshot: HostSnapshot) -> HostSnapshot:

@@ -29,7 +29,7 @@ async def validate(
     snapshot = await stored.control_plane(plane)
     edits = Edits.read(manifests, snapshot, lambda: namespace or plane.default_namespace)
     lists = edits.lists() | edits.driven_lists(snapshot)
-    scenario = Scenario.of(edits, await stored.with_objects(plane, snapshot, lists))
+    scenario = Scenario.of(edits, await stored.with_objects(plane, snapshot, lists, edits))
     scenario = Scenario(edits, await with_sources(plane, scenario.snapshot))
     access = MemberAccess.as_caller(plane, scenario.snapshot, member_contexts)
     validation = Validation.of(scenario)

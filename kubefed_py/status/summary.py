@@ -32,7 +32,10 @@ _TRANSIENT_CODES = (
     Code.WAITING_FOR_SOURCE,
     Code.WAITING_FOR_RENDER,
 )
-
+# In one `kubectl apply`, the FederatedNamespace or the leader may well come second.
+_MAY_COME_SECOND = (Reason.NAMESPACE_NOT_FEDERATED, Reason.LEADER_NOT_PLACED)
+# Of a member that a healthy one has replaced. Its copy goes in time, and Ready does not wait.
+_BEING_REMOVED = (Code.CLUSTER_NOT_READY, Code.WAITING_FOR_REMOVAL)
 
 # The fields that KubeFed's CRDs keep.
 _KUBEFED_CONDITION = ("type", "status", "reason", "lastTransitionTime", "lastUpdateTime")
@@ -201,6 +204,8 @@ def _ready_conditions(
 ) -> list[Json]:
     """Return Ready, and Stalled if it will not become so without a person. kstatus reads both."""
     condition = partial(new_condition, obj.status, now=now, generation=obj.generation)
+    replaced = plan.replaced.difference(plan.selected)
+    clusters = [e for e in clusters if not (e["name"] in replaced and _is_being_removed(e))]
     if why := _why_not_ready(plan, clusters):
         stalled = [condition(STALLED, True, why.reason, why.message)] if why.stalled else []
         return [condition(READY, False, why.reason, why.message), *stalled]
@@ -208,6 +213,10 @@ def _ready_conditions(
         return [condition(READY, True, PLACEMENT_ONLY, "only gives placement, and has no copies")]
     count = f"{len(clusters)} of {len(clusters)} members are healthy"
     return [condition(READY, True, "Healthy", count if clusters else "no member is selected")]
+
+
+def _is_being_removed(entry: Json) -> bool:
+    return entry.get("status") in _BEING_REMOVED
 
 
 def _why_not_propagated(plan: Plan, clusters: list[Json]) -> Condition | None:
@@ -219,11 +228,10 @@ def _why_not_propagated(plan: Plan, clusters: list[Json]) -> Condition | None:
 
 def _why_not_ready(plan: Plan, clusters: list[Json]) -> Condition | None:
     if failure := plan.failure:
-        # In one `kubectl apply`, the FederatedNamespace may well come second.
-        return failure._replace(stalled=failure.reason != Reason.NAMESPACE_NOT_FEDERATED)
+        return failure._replace(stalled=failure.reason not in _MAY_COME_SECOND)
+    if stalled := next((why for why in (plan.unplaced, plan.rollout) if why and why.stalled), None):
+        return stalled
     pending = plan.unplaced or plan.rollout
-    if pending and pending.stalled:
-        return pending
     if failed := [entry for entry in clusters if entry.get("health") == State.FAILED]:
         return Condition("Failed", _first_of(failed), stalled=True)
     behind = [entry for entry in clusters if entry.get("health") != State.HEALTHY]

@@ -293,9 +293,8 @@ class RemovalGate:
         awaited = guard.awaited(
             cached.plan.selected, cached.newcomers, is_healthy, has_copy, works=works
         )
-        return replace(
-            removal, moves=bool(cached.newcomers), awaited=awaited, is_workload=seen.is_workload
-        )
+        moves = removal.moves or bool(cached.newcomers)
+        return replace(removal, moves=moves, awaited=awaited, is_workload=seen.is_workload)
 
     async def _wanted(self) -> dict[CopyId, _Wanted]:
         """Return the removals that have yet to pass, with every object planned anew."""

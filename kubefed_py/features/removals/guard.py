@@ -110,6 +110,11 @@ class Removal:
             removal = replace(removal, mistake=Condition(HoldReason.NOT_RECORDED, why))
         if removal.deleted:
             return removal
+        if member in plan.replaced:
+            # A drain or a failover has put a healthy copy in its place, however many there are.
+            removal = replace(removal, moves=True, is_counted=True)
+        if obj.leader and not (plan.placed or plan.unplaced):  # its leader asks for no member
+            return replace(removal, explicit=True)
         own = obj.placement if plan.replicas is None else None
         against = {
             whose: placement

@@ -3,7 +3,7 @@
 Replicas move make-before-break: a member keeps its own until they are ready elsewhere.
 """
 
-from collections.abc import Container, Iterator, Mapping, Sequence, Set
+from collections.abc import Container, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Fleet, Member, Placement
 from kubefed_py.plan.render import render
 from kubefed_py.plan.revisions import Revision
+from kubefed_py.status.availability import outage_is_ours
 
 MOVING = "ReplicasMoving"
 REFUSED = "ReplicasRefused"
@@ -258,11 +259,6 @@ def _refusal(entry: Json) -> str | None:
     # FailedCreate is the reason of a ReplicaFailure, as for a quota on pods.
     has_failed = entry.get("health") == State.FAILED or reason == "FailedCreate"
     return str(reason or State.FAILED) if has_failed else None
-
-
-def outage_is_ours(readiness: Sequence[bool | None]) -> bool:
-    """Whether most members seem dead, so that the fault is more likely the host's."""
-    return 2 * readiness.count(False) > len(readiness)
 
 
 def _capacity(known: MemberReplicas, share: Share | None) -> int | None:

@@ -19,7 +19,6 @@ from kubefed_py.features.scheduling.allotment import (
     Allotment,
     MemberReplicas,
     allot,
-    outage_is_ours,
 )
 from kubefed_py.features.scheduling.capacity import CapacityGauge
 from kubefed_py.features.scheduling.preference import Preference, ReplicaSchedule
@@ -31,6 +30,8 @@ from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.members.session import Session
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.planner import selecting
+from kubefed_py.status.availability import outage_is_ours
 from kubefed_py.status.observed import Observed
 
 _CRD_RECHECK = 30.0
@@ -160,9 +161,10 @@ class Scheduler(Feature):
             name: _observe(each, self._gauges.get(name), target, outage_ended)
             for name, each in self._registry.clusters.items()
         }
-        placement = target.propagator.plans.namespace_placement(preference.key)
+        inputs = target.propagator.plans.replan(target.obj).inputs
+        obj, placement = selecting(inputs.adjustments, target.obj), inputs.namespace_placement
         delays = self._host.config.controller_duration
-        return allot(preference, target.obj, placement, self._registry.fleet, observed, delays)
+        return allot(preference, obj, placement, self._registry.fleet, observed, delays)
 
     def _outage_ended_at(self) -> float:
         """Return when the host's own outage last ended, on the monotonic clock.

@@ -25,6 +25,8 @@ from kubefed_py.plan.planner import (
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.redact import publishable
 
+_BAD_CHOICE = Reason.CHOOSE_MEMBERS_FAILED
+
 
 @dataclass(frozen=True)
 class ReplicaSchedule(Adjustment):
@@ -159,17 +161,21 @@ def candidates(
     members = [
         member
         for member in fleet.values()
-        if namespace_placement is None or namespace_placement.takes(member)
+        if namespace_placement is None or namespace_placement.keeps(member)
     ]
+    own = obj.placement if isinstance(obj.placement, Placement) else Placement()
     if isinstance(revision := obj.revision, Revision) and revision.rendered_for:
         # A chart is rendered only for the members that its own placement takes.
-        own = obj.placement if isinstance(obj.placement, Placement) else Placement()
         made = (m for m in members if not revision.omits(m.name))
         members = [m for m in made if own.takes(m) or not revision.awaits_render(m.name)]
         if not members:
             why = "spec.renderedFor: leaves no member to share replicas among"
             return Condition(Reason.COMPUTE_PLACEMENT_FAILED, f"{why}, so copies stay as they are")
-    if not intersects:
+    if isinstance(obj.placement, Condition) and obj.placement.reason == _BAD_CHOICE:
+        return obj.placement
+    if own.chooses:
+        cause, members = "no member is chosen", [m for m in members if own.keeps(m)]
+    elif not intersects:
         cause = "the namespace is placed on no member"
     elif isinstance(obj.placement, Condition):
         return obj.placement

@@ -1,0 +1,58 @@
+"""The members that were chosen for a placement with a `count`, as its object stores them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import orjson
+
+from kubefed_py.api import names
+from kubefed_py.api.model import InvalidError, Model
+from kubefed_py.objects import Json, dig
+
+
+class _StoredChoice(Model):
+    members: list[str]
+    leaving: dict[str, str] | None = None
+    replaced: list[str] | None = None
+    spread_by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """Which members were chosen. Like a pod's `nodeName`, it stands until it is rewritten."""
+
+    members: frozenset[str]
+    leaving: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The members that keep their copies until the chosen ones are healthy.
+
+    Each maps to the member that takes its place, or to an empty string.
+    """
+    replaced: frozenset[str] = frozenset()
+    """The members that a drain or a failover has left, while they may still hold a copy."""
+    spread_by: str | None = None
+    """The label over whose values it was spread."""
+
+    @classmethod
+    def read(cls, obj: Json) -> "Choice | None":
+        """Return the choice that an object stores. One that cannot be read counts as none."""
+        text = dig(obj, "metadata", "annotations", names.CHOICE_ANNOTATION)
+        try:
+            stored = _StoredChoice.parse(orjson.loads(text))
+        except (orjson.JSONDecodeError, InvalidError):
+            return None
+        replaced = frozenset(stored.replaced or ())
+        return cls(frozenset(stored.members), stored.leaving or {}, replaced, stored.spread_by)
+
+    def write(self) -> str:
+        """Return the annotation that `read` reads."""
+        stored = _StoredChoice(
+            members=sorted(self.members),
+            leaving=dict(sorted(self.leaving.items())) or None,
+            replaced=sorted(self.replaced) or None,
+            spread_by=self.spread_by,
+        )
+        return orjson.dumps(stored.to_json()).decode()
+
+    def __contains__(self, member: str) -> bool:
+        """Whether the member is to hold a copy for now."""
+        return member in self.members or member in self.leaving

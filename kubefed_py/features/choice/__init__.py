@@ -1,0 +1,7 @@
+"""Choosing members: `count`, `spreadBy`, `failoverAfter` and `sameAs` in a placement.
+
+- `choosing` makes the next choice from the stored one and from the state of the members.
+- `group` is all that goes with one choice: whether it may move, and whether it has arrived.
+- `following` gives an object with `sameAs` the members of its leader.
+- `controller` stores each choice on its object, where the planner reads it (`plan/choices.py`).
+"""

@@ -1,0 +1,85 @@
+"""`sameAs`: an object is placed wherever its leader is."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from kubefed_py.api.choice import Choice
+from kubefed_py.api.codes import Reason
+from kubefed_py.api.conditions import Condition
+from kubefed_py.api.model import Problem
+from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.placement import Fleet, Leader, Placement
+from kubefed_py.plan.planner import Adjustment, NamespacePlacement, Plan
+
+LONGEST_CHAIN = 10
+_FIELD = ("spec", "placement", "sameAs")
+_STAY = "so copies stay as they are"
+
+
+@dataclass(frozen=True)
+class Following(Adjustment):
+    """The leader's members, as the placement of an object with `sameAs`."""
+
+    placement: Placement | Condition | None
+    """A Condition says why the leader gives none. None means that it is not known yet."""
+
+    @classmethod
+    def of(
+        cls, leader: Leader, obj: FederatedObject, plan: Plan, lingering: Collection[str] = ()
+    ) -> "Following":
+        """Follow `obj`, whose plan this is. The `lingering` members still hold its copy."""
+        wanted, own = plan.wanted, obj.placement
+        asks_for_none = isinstance(own, Placement) and own.names == frozenset()
+        if obj.terminating:
+            return cls(_waiting(f"{leader} is being deleted, {_STAY}"))
+        if not (wanted.selected or asks_for_none):
+            return cls(_waiting(f"{leader} is placed on no member, {_STAY}; see its status"))
+        selected = frozenset(wanted.selected)
+        moving = own.choice.leaving if isinstance(own, Placement) and own.choice else {}
+        members = selected.difference(moving)
+        leaving = dict.fromkeys(sorted(selected.union(lingering) - members), "")
+        choice = Choice(members, leaving, wanted.replaced)
+        return cls(Placement(selected, same_as=leader, choice=choice))
+
+    def select(self, obj: FederatedObject) -> Placement | None:
+        return self.placement if isinstance(self.placement, Placement) else None
+
+    def place(
+        self,
+        obj: FederatedObject,
+        namespace_placement: NamespacePlacement,
+        fleet: Fleet,
+        previous: Plan | None,
+    ) -> Plan | None:
+        if isinstance(self.placement, Placement):
+            return None
+        held = Plan(fleet, failure=self.placement)
+        return held if self.placement else replace(held, reports=False)
+
+
+def why_broken(
+    leader: Leader, find: Callable[[Leader], FederatedObject | None]
+) -> Condition | None:
+    """Return why following `leader` leads to no placement. `find` looks in the same namespace."""
+    chain: list[Leader] = []
+    step: Leader | None = leader
+    while step:
+        if step in chain:
+            path = " -> ".join(map(str, (*chain[chain.index(step) :], step)))
+            return _invalid(f"goes in a cycle, {path}; give one of them a placement of its own")
+        if len(chain) == LONGEST_CHAIN:
+            return _invalid(f"leads through over {LONGEST_CHAIN} objects; name the last of them")
+        if (found := find(step)) is None:
+            cure = "create it, or correct the name"
+            return _waiting(f"there is no {step} in this namespace, {_STAY}; {cure}")
+        chain.append(step)
+        step = found.leader
+    return None
+
+
+def _waiting(why: str) -> Condition:
+    return Condition.of(Reason.LEADER_NOT_PLACED, Problem.at(_FIELD, why))
+
+
+def _invalid(why: str) -> Condition:
+    return Condition.of(Reason.CHOOSE_MEMBERS_FAILED, Problem.at(_FIELD, why))

@@ -1,0 +1,115 @@
+"""The objects that go with one choice of members: may they leave a member, and have they?"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import orjson
+
+from kubefed_py.api import names
+from kubefed_py.api.codes import State
+from kubefed_py.api.conditions import Condition
+from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.plan.data import holds_data
+from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.placement import Placement
+from kubefed_py.plan.revisions import Revision
+
+
+class Part(NamedTuple):
+    """One federated object of a group, and how its copies are doing."""
+
+    kind: FederatedType
+    obj: FederatedObject
+    states: Mapping[str, State | None]
+    """By each member that is selected or may hold a copy. None unless it has the right one."""
+    selected: Collection[str] = ()
+    needed_in: Collection[str] = ()
+    """The members that its share of replicas, or a choice of its own, has yet to leave."""
+
+    @classmethod
+    def reported(cls, kind: FederatedType, obj: FederatedObject) -> "Part":
+        """Return the part as the object's stored status shows it."""
+        healths = {member: entry.get("health") for member, entry in obj.confirmed.items()}
+        states = {member: State(health) for member, health in healths.items() if health}
+        return cls(kind, obj, dict.fromkeys(obj.recorded) | states, obj.recorded)
+
+    def __str__(self) -> str:
+        return f"{self.kind.federated.kind} {self.obj.real_key}"
+
+    @property
+    def holds_data(self) -> bool:
+        """Whether its copies hold data, or keep it in claims, and nobody has written that off."""
+        revision = self.obj.revision
+        if self.obj.disposable or not isinstance(revision, Revision):
+            return False
+        template, overrides = map(orjson.loads, (revision.template, revision.given_overrides))
+        return holds_data(self.kind.target, template, overrides)
+
+    def can_spare(self, member: str, chosen: Collection[str]) -> bool:
+        """Whether the chosen members do the work of this member's copy.
+
+        If that copy does not work either, theirs need only exist.
+        """
+        if member not in self.states:
+            return True
+        theirs = [self.states.get(each) for each in chosen if each in self.selected]
+        if member in self.needed_in or (member in self.selected and not theirs):
+            return False
+        is_broken = self.states[member] not in (State.HEALTHY, None)
+        return all(state is State.HEALTHY or (state and is_broken) for state in theirs)
+
+
+@dataclass(frozen=True)
+class Group:
+    """An object and those that follow it, or all that is in a namespace or a delivery."""
+
+    parts: Sequence[Part] = ()
+    finished: Collection[str] = field(default_factory=frozenset)
+    """The members in which the group's leader has run to its end, as a Job does."""
+    disposable: bool = False
+    """The namespace or the delivery is marked as disposable, data and all."""
+
+    @classmethod
+    def led_by(cls, leader: FederatedObject, parts: Iterable[Part]) -> "Group":
+        """Return the group of an object and its followers. `parts` has them all."""
+        return cls(list(parts), {member for member, run in leader.runs.items() if run.is_finished})
+
+    @cached_property
+    def holders(self) -> frozenset[str]:
+        """The members that may hold a copy of any part."""
+        return frozenset(member for part in self.parts for member in part.states)
+
+    def is_healthy(self, member: str) -> bool:
+        states = [part.states.get(member) for part in self.parts if member in part.selected]
+        return bool(states) and all(state is State.HEALTHY for state in states)
+
+    def can_spare(self, member: str, chosen: Collection[str]) -> bool:
+        return all(part.can_spare(member, chosen) for part in self.parts)
+
+    def why_pinned(self, member: str | None) -> str | None:
+        """Return why only an edit takes the group out of a member, with the cure.
+
+        None stands for a member that has been unjoined, of whose copies nothing is known.
+        """
+        return next((why for part, why in self._pins if not member or member in part.states), None)
+
+    @cached_property
+    def _pins(self) -> list[tuple[Part, str]]:
+        return [(part, why) for part in self.parts for why in self._pins_of(part)]
+
+    def _pins_of(self, part: Part) -> Iterator[str]:
+        if part.obj.order.suspended:
+            yield f"{part} is suspended; unset spec.suspend"
+        elif isinstance(revision := part.obj.revision, Condition):
+            yield f"{part} is invalid: {revision.message}"
+        elif isinstance(own := part.obj.placement, Placement) and _names_one(own):
+            yield f"{part} is placed nowhere else; widen its spec.placement"
+        elif part.holds_data and not self.disposable:
+            mark = f"{names.DISPOSABLE_ANNOTATION}=true"
+            yield f"{part} holds data; move that yourself, or annotate it {mark}"
+
+
+def _names_one(placement: Placement) -> bool:
+    return not placement.chooses and len(placement.names or ()) == 1
