@@ -35,8 +35,9 @@ from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.events import Events
 from kubefed_py.kube.flowcontrol import TokenBucket
-from kubefed_py.kube.lease import LeaseLostError, Timings
+from kubefed_py.kube.lease import LeaseLostError, Timings, heartbeat
 from kubefed_py.kube.tasks import CRASHED, Tasks
+from kubefed_py.objects import Key
 from kubefed_py.telemetry import logs, metrics
 from kubefed_py.telemetry.endpoints import check, metrics_page, serving
 from kubefed_py.telemetry.logs import log
@@ -117,7 +118,7 @@ class Manager:
             log.info("starting", version=__version__, namespace=self.namespace, scope=config.scope)
             if self.shards > 1 and config.scope == "Namespaced":
                 raise KubeFedError("--shards: the scope Namespaced has one namespace; leave it out")
-            work = partial(self._lead, client, config, shards[0])
+            work = partial(self._lead_unelected, client, config, shards[0])
             if self.leader_elect:
                 self._leadership = Leadership(self.connection, _timings(config), shards)
                 work = partial(self._leadership.lead, partial(self._lead, client, config))
@@ -125,6 +126,12 @@ class Manager:
                 await kubefed_lock.gone.run_while_on(work)
             except* LeaseLostError as lost:
                 raise _first_of(lost) from None
+
+    async def _lead_unelected(self, client: Client, config: ConfigSpec, shard: Shard) -> None:
+        """Lead without an election, and still let `kubefedctl status` see that we are alive."""
+        key = Key(self.namespace, names.HEARTBEAT_LEASE_NAME)
+        async with heartbeat(self.connection, names.FIELD_MANAGER, key, _timings(config)):
+            await self._lead(client, config, shard)
 
     async def _lead(self, client: Client, config: ConfigSpec, shard: Shard) -> None:
         """Run all that writes. Cancelling it leaves nothing behind, so it can start again."""

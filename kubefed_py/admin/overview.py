@@ -1,25 +1,32 @@
 """`clusters` and `status`: the members, and each federated object's state in them."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from itertools import chain
+from operator import attrgetter
 
 from kubefed_py.api.cluster import CLUSTERS
-from kubefed_py.api.codes import NO_MEMBER_SELECTED, PLACEMENT_ONLY, Code
+from kubefed_py.api.codes import NO_MEMBER_SELECTED, PLACEMENT_ONLY, Code, State
+from kubefed_py.api.federated import READY
 from kubefed_py.api.target_names import answers_to, real_key
-from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
+from kubefed_py.controlplane.liveness import LivenessWatch
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.controlplane.watching import watch_objects
+from kubefed_py.delivery.models import DELIVERIES
+from kubefed_py.delivery.results import current_condition
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.errors import ApiError, ForbiddenError
-from kubefed_py.objects import Json, Key, dig
+from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.status.cluster import is_ready, why_read_only
+from kubefed_py.status.liveness import NO_CONTROLLER, Liveness, Outage
 from kubefed_py.status.readiness import readiness_of
 from kubefed_py.status.summary import propagation
 
 PROPAGATED = "Propagated"
+UNKNOWN = "Unknown"
 
 
 async def clusters(plane: ControlPlane, selector: str = "") -> list[Json]:
@@ -33,81 +40,116 @@ async def statuses(
 ) -> list[Json]:
     """Return a row for each federated object, with its state in each member.
 
-    `target` is `KIND` or `KIND/NAME`. An empty `namespace` means all.
+    `target` is `KIND` or `KIND/NAME`. Without one, each failing delivery has a row too. An empty
+    `namespace` means all.
     """
-    kinds, name = await _parse_target(plane, target, namespace, selector)
-    rows, _ = await _read(plane, kinds, name, namespace, selector)
-    return rows
+    query = await _Query.parse(plane, target, namespace, selector)
+    objects, _ = await query.read(plane)
+    async with LivenessWatch(plane, query.namespaces(objects)) as liveness:
+        return query.rows(objects, liveness.current)
 
 
 async def watch_statuses(
     plane: ControlPlane, target: str | None = None, namespace: str = "", selector: str = ""
 ) -> AsyncGenerator[list[Json]]:
     """Yield what `statuses` returns, at first and whenever that changes."""
-    kinds, name = await _parse_target(plane, target, namespace, selector)
-    shown, allowed = await _read(plane, kinds, name, namespace, selector)
-    yield shown
-    watched = shown[0]["namespace"] if name and namespace else namespace
-    collections = {(kind.federated, watched) for kind in allowed}
-    async with aclosing(watch_objects(plane, collections, selector)) as stream:
-        async for view in stream:
-            rows = _object_rows(view.values(), name)
+    query = await _Query.parse(plane, target, namespace, selector)
+    objects, allowed = await query.read(plane)
+    watched = Key.of(objects[0]).namespace if query.name and namespace else namespace
+    collections = {(resource, watched) for resource in allowed}
+    liveness = LivenessWatch(plane, query.namespaces(objects))
+    views = watch_objects(plane, collections, selector, changed=liveness.changed)
+    async with liveness, aclosing(views):
+        shown = query.rows(objects, liveness.current)
+        yield shown
+        async for view in views:
+            rows = query.rows(view.values(), liveness.current)
             if rows != shown:
                 shown = rows
                 yield rows
 
 
-async def _parse_target(
-    plane: ControlPlane, target: str | None, namespace: str, selector: str
-) -> tuple[list[FederatedType], str]:
-    """Return the types that `target` stands for, and the name in it, if any."""
-    catalog = await Catalog.for_anyone(plane)
-    kind_name, _, name = (target or "").partition("/")
-    if target and not kind_name:
-        raise KubeFedError(f"{target!r} names no kind; write KIND or KIND/NAME")
-    if name and selector:
-        raise KubeFedError("give a name or a selector, not both")
-    if kind_name:
-        return [catalog.find(kind_name)], name
-    return catalog.installed(namespace), name
+@dataclass(frozen=True)
+class _Query:
+    """The objects that `status` was asked for."""
 
+    resources: list[Resource]
+    name: str
+    namespace: str
+    selector: str
+    extras: Sequence[Resource] = ()
+    """The kinds of delivery, if they were not asked for. Only their failures are shown."""
+    is_namespace: bool = False
 
-async def _read(
-    plane: ControlPlane, kinds: list[FederatedType], name: str, namespace: str, selector: str
-) -> tuple[list[Json], list[FederatedType]]:
-    """Return the rows, and the types that the caller may read."""
+    @classmethod
+    async def parse(
+        cls, plane: ControlPlane, target: str | None, namespace: str, selector: str
+    ) -> "_Query":
+        catalog = await Catalog.for_anyone(plane)
+        kind_name, _, name = (target or "").partition("/")
+        if target and not kind_name:
+            raise KubeFedError(f"{target!r} names no kind; write KIND or KIND/NAME")
+        if name and selector:
+            raise KubeFedError("give a name or a selector, not both")
+        deliveries = [r for r in catalog.fleet_resources(kind_name or None) if r.kind in DELIVERIES]
+        if not kind_name:
+            federated = [kind.federated for kind in catalog.installed(namespace)]
+            return cls(federated, name, namespace, selector, deliveries)
+        if deliveries:
+            return cls(deliveries, name, namespace, selector)
+        kind = catalog.find(kind_name)
+        return cls([kind.federated], name, namespace, selector, is_namespace=kind.is_namespace)
 
-    async def of_kind(kind: FederatedType) -> list[Json]:
-        if not (name and namespace):
-            return await plane.client.items(kind.federated, namespace, selector)
-        obj = await HostObjectRef.at(kind.federated, namespace, name).find(plane)
-        if obj is None and kind.is_namespace:
-            obj = await plane.client.find(kind.federated, Key(name, name))
+    async def read(self, plane: ControlPlane) -> tuple[list[Json], list[Resource]]:
+        """Return the objects, and the types that the caller may read."""
+        refused: dict[Resource, ApiError] = {}
+
+        async def if_allowed(resource: Resource) -> list[Json]:
+            try:
+                return await self._read_kind(plane, resource)
+            except ForbiddenError as error:
+                refused[resource] = error
+                return []
+
+        every = [*self.resources, *self.extras]
+        found = chain(*await asyncio.gather(*map(if_allowed, every)))
+        objects = [obj for obj in found if self._has_name(obj)]
+        if missed := sorted(refused.keys() & self.resources, key=attrgetter("kind")):
+            if len(missed) == len(set(self.resources)):
+                raise refused[missed[0]]
+            kinds = ", ".join(each.kind for each in missed)
+            plane.report(f"left out, as you may not list them: {kinds}")
+        if self.name and not objects:
+            raise HostObjectRef.at(self.resources[0], self.namespace, self.name).not_found()
+        return objects, [each for each in every if each not in refused]
+
+    def namespaces(self, objects: list[Json]) -> set[str] | None:
+        """Return the namespaces whose controllers matter, or None for all."""
+        if self.name:
+            return {Key.of(obj).namespace for obj in objects}
+        return {self.namespace} if self.namespace else None
+
+    def rows(self, objects: Iterable[Json], liveness: Liveness) -> list[Json]:
+        rows = []
+        for obj in filter(self._has_name, objects):
+            is_delivery = obj["kind"] in DELIVERIES
+            row = _delivery_row(obj) if is_delivery else _object_row(obj)
+            if is_delivery and self.extras and row["health"] != State.FAILED:
+                continue
+            outage = liveness.outage_in(row["namespace"])
+            rows.append(_out_of_date(row, outage) if outage else row)
+        return sorted(rows, key=lambda row: (row["namespace"], row["kind"], row["name"]))
+
+    def _has_name(self, obj: Json) -> bool:
+        return not self.name or answers_to(obj, self.name)
+
+    async def _read_kind(self, plane: ControlPlane, resource: Resource) -> list[Json]:
+        if not (self.name and self.namespace):
+            return await plane.client.items(resource, self.namespace, self.selector)
+        obj = await HostObjectRef.at(resource, self.namespace, self.name).find(plane)
+        if obj is None and self.is_namespace:
+            obj = await plane.client.find(resource, Key(self.name, self.name))
         return [obj] if obj else []
-
-    refused: dict[str, ApiError] = {}
-
-    async def if_allowed(kind: FederatedType) -> list[Json]:
-        try:
-            return await of_kind(kind)
-        except ForbiddenError as error:
-            refused[kind.federated.kind] = error
-            return []
-
-    rows = _object_rows(chain(*await asyncio.gather(*map(if_allowed, kinds))), name)
-    if refused:
-        if len(refused) == len({kind.federated.kind for kind in kinds}):
-            raise refused[min(refused)]
-        plane.report(f"left out, as you may not list them: {', '.join(sorted(refused))}")
-    if name and not rows:
-        raise HostObjectRef.at(kinds[0].federated, namespace, name).not_found()
-    return rows, [kind for kind in kinds if kind.federated.kind not in refused]
-
-
-def _object_rows(objects: Iterable[Json], name: str) -> list[Json]:
-    """Return the sorted rows of the objects, or of only those with a `name`."""
-    rows = (_object_row(obj) for obj in objects if not name or answers_to(obj, name))
-    return sorted(rows, key=lambda row: (row["namespace"], row["kind"], row["name"]))
 
 
 def _member_row(cluster: Json) -> Json:
@@ -162,3 +204,35 @@ def _object_row(obj: Json) -> Json:
         ],
         "warnings": status.get("warnings") or [],
     }
+
+
+def _delivery_row(obj: Json) -> Json:
+    ready = current_condition(obj, READY)
+    by_status = {"True": State.HEALTHY, "False": State.FAILED}
+    health = by_status.get(ready.get("status", ""), State.PROGRESSING)
+    reason, message = ready.get("reason", Code.PENDING.value), ready.get("message", "")
+    return {
+        "kind": obj["kind"],
+        **Key.of(obj)._asdict(),
+        "state": reason,
+        "message": "" if health is State.HEALTHY else message,
+        "health": health.value,
+        "healthReason": reason,
+        "healthMessage": message,
+        "clusters": [],
+        "warnings": dig(obj, "status", "warnings") or [],
+    }
+
+
+def _out_of_date(row: Json, outage: Outage) -> Json:
+    """Return the row without its claims of health, which no controller keeps true."""
+    unknown = {"health": UNKNOWN, "readyReplicas": None, "desiredReplicas": None}
+    entries = [
+        entry | unknown if entry["health"] in (None, State.HEALTHY) else entry
+        for entry in row["clusters"]
+    ]
+    state = UNKNOWN if row["state"] == PROPAGATED else row["state"]
+    row = row | {"clusters": entries, "state": state}
+    if row["health"] != State.HEALTHY:
+        return row
+    return row | {"health": UNKNOWN, "healthReason": NO_CONTROLLER, "healthMessage": str(outage)}

@@ -7,7 +7,7 @@ from kubefed_py.api.model import Scope
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.controlplane.plane import ControlPlane
-from kubefed_py.kube.builtin import CLUSTER_ROLES, ROLE_BINDINGS, ROLES
+from kubefed_py.kube.builtin import CLUSTER_ROLES, LEASES, ROLE_BINDINGS, ROLES
 from kubefed_py.objects import Json, Key, Resource
 
 _READ = ["get", "list", "watch"]
@@ -51,13 +51,15 @@ def chart_file() -> Json:
 
 
 def manifests(scope: Scope, namespace: str) -> list[tuple[Resource, Json]]:
-    """Return the two roles, and a Role and binding that let tenants read the fleet's ConfigMap."""
+    """Return the two roles, and a Role and binding for the fleet's ConfigMap and the Leases."""
     resource, key = CLUSTER_ROLES if scope == "Cluster" else ROLES, Key(namespace, _READERS)
     roles = [
         resource.manifest(Key(namespace, f"kubefed-py-tenant-{role}"), rules=rules(role, scope))
         for role in ("edit", "view")
     ]
     reading = _rule("", ["configmaps"], ["get"]) | {"resourceNames": [names.FLEET_INFO_NAME]}
+    # Not by name, since those of the shards' Leases change with their number.
+    liveness = _rule(LEASES.group, [LEASES.plural], ["get"])
     binding = ROLE_BINDINGS.manifest(
         key,
         roleRef={"apiGroup": _RBAC, "kind": ROLES.kind, "name": _READERS},
@@ -65,7 +67,7 @@ def manifests(scope: Scope, namespace: str) -> list[tuple[Resource, Json]]:
     )
     return [
         *((resource, role) for role in roles),
-        (ROLES, ROLES.manifest(key, rules=[reading])),
+        (ROLES, ROLES.manifest(key, rules=[reading, liveness])),
         (ROLE_BINDINGS, binding),
     ]
 

@@ -10,6 +10,7 @@ from kubefed_py.api.model import FieldError
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.api.target_names import answers_to, real_name
 from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
+from kubefed_py.controlplane.liveness import LivenessWatch
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.controlplane.watching import View, watch_objects
 from kubefed_py.errors import KubeFedError
@@ -18,10 +19,12 @@ from kubefed_py.kube.errors import ForbiddenError
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, Key, dig, group_of
 from kubefed_py.plan.sources import SOURCE_TYPES, source_name
+from kubefed_py.status.liveness import Liveness
 from kubefed_py.status.readiness import Readiness, readiness_of
 
 _UNREAD = Readiness(State.PROGRESSING, "", "the host has not answered")
 _ROTATED = Readiness(State.PROGRESSING, "", "the controller has not reported on its changed source")
+_UNWATCHED = Readiness(State.PROGRESSING, "", "no controller is alive to report on it")
 _DELETED = Readiness(State.FAILED, "", "was deleted")
 
 
@@ -32,7 +35,10 @@ async def wait(
     namespace: str | None = None,
     timeout: float = 600,
 ) -> list[HostObjectRef]:
-    """Return the objects once all are Ready at one time. Each of `targets` is `KIND/NAME`."""
+    """Return the objects once all are Ready at one time. Each of `targets` is `KIND/NAME`.
+
+    Ready does not count while no controller is alive to keep it true.
+    """
     catalog = await Catalog.for_anyone(plane)
     wanted = [HostObjectRef.parse(plane, catalog, target, namespace) for target in targets]
     if manifests:
@@ -46,11 +52,13 @@ async def wait(
     sources = _Sources(plane, catalog)
     progress = _Progress(plane, wanted, sources)
     collections = {(each.resource, each.key.namespace) for each in wanted}
+    liveness = LivenessWatch(plane, (each.key.namespace for each in wanted))
+    views = watch_objects(plane, collections, changed=liveness.changed)
     try:
-        async with asyncio.timeout(timeout), aclosing(watch_objects(plane, collections)) as stream:
+        async with asyncio.timeout(timeout), liveness, aclosing(views) as stream:
             async for view in stream:
                 await sources.read(wanted, view)
-                if progress.update(view):
+                if progress.update(view, liveness.current):
                     break
     except TimeoutError:
         behind = progress.listed(State.PROGRESSING)
@@ -104,10 +112,13 @@ class _Progress:
         self._readiness = dict.fromkeys(wanted, _UNREAD)
         self._uids: dict[HostObjectRef, str] = {}
 
-    def update(self, view: View) -> bool:
+    def update(self, view: View, liveness: Liveness) -> bool:
         """Report what has changed, and return whether all are ready. Raise if one has failed."""
         for ref, before in self._readiness.items():
-            now = self._readiness[ref] = self._assess(ref, view)
+            now = self._assess(ref, view)
+            if now.state is not State.FAILED and liveness.outage_in(ref.key.namespace):
+                now = _UNWATCHED
+            self._readiness[ref] = now
             if now != before and now.state is not State.FAILED:
                 self._plane.report(f"{ref}: {now.message}")
         if failed := self.listed(State.FAILED):

@@ -5,6 +5,7 @@ import secrets
 from kubefed_py.api.model import positive_duration, seconds
 from kubefed_py.cleanup.models import CLUSTER_POLICIES, POLICIES, RUN_ANNOTATION, MemberRun
 from kubefed_py.cleanup.status import StoredPolicy
+from kubefed_py.controlplane.liveness import LivenessWatch
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.errors import ForbiddenError
@@ -34,7 +35,8 @@ async def run_now(
         return None if latest.is_asked or latest.status.running_since else latest
 
     cure = f"see `kubectl describe {resource.plural} {name}`. Is --enable-cleanup set?"
-    status = (await until(answered, wait, f"the run has not ended; {cure}")).status
+    async with LivenessWatch(plane, [key.namespace]):
+        status = (await until(answered, wait, f"the run has not ended; {cure}")).status
     if status.runs == asked.status.runs:
         why = "; ".join(each.message or each.reason or "" for each in status.conditions or [])
         raise KubeFedError(f"{resource.kind} {key} was not run: {why}")

@@ -91,6 +91,12 @@ class HostOptions:
     allowed_plugins: list[str] | None = None
     """Set by the commands that take `AllowedPlugins`."""
 
+    @property
+    def naming_flags(self) -> list[str]:
+        """The flags that were given to name the host, for a command that we suggest."""
+        given = {"--kubeconfig": self.kubeconfig, "--context": self.context}
+        return [f"{flag}={value}" for flag, value in given.items() if value]
+
     def run(
         self,
         operation: Callable[Concatenate["ControlPlane", P], Awaitable[T]],

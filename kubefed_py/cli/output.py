@@ -43,7 +43,7 @@ def shell_word(text: str) -> str:
 
 def say(text: str, colour: str | None = None) -> None:
     """Print a line of results to stdout."""
-    sys.stdout.write(f"{_coloured(plain(text), colour)}\n")
+    sys.stdout.write(f"{coloured(plain(text), colour)}\n")
 
 
 def note(text: str) -> None:
@@ -92,12 +92,12 @@ def aligned(
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (
-            _coloured(cell, colour_of(cell)) + " " * (width - len(cell))
+            coloured(cell, colour_of(cell)) + " " * (width - len(cell))
             for cell, width in zip(line, widths, strict=True)
         )
         yield "   ".join(cells).rstrip()
 
 
-def _coloured(text: str, colour: str | None) -> str:
+def coloured(text: str, colour: str | None) -> str:
     wanted = colour and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     return typer.style(text, fg=colour) if wanted else text

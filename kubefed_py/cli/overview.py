@@ -4,10 +4,13 @@ from typing import Annotated
 
 import typer
 
-from kubefed_py.cli import files, options, output, statuses
+from kubefed_py.cli import files, options, output, problems, statuses
 from kubefed_py.cli.options import Commands, HostOptions
+from kubefed_py.errors import KubeFedError
 
 app = Commands()
+
+_HAS_PROBLEMS = 2
 
 
 @app.host_command()
@@ -53,15 +56,37 @@ def status(
     all_namespaces: options.AllNamespaces = False,
     selector: options.LabelQuery = "",
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
+    only_problems: Annotated[
+        bool,
+        typer.Option(
+            "--problems",
+            help="List only what needs attention, by cause, in every namespace that you may read.",
+        ),
+    ] = False,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help="With --problems, exit with 2 if there are any.")
+    ] = False,
     form: options.Output = None,
 ) -> None:
     """Show federated objects by member, with their health and the cause of each failure."""
     from kubefed_py.admin import overview
     from kubefed_py.controlplane.plane import ControlPlane
 
+    target = f"{target}/{name}" if name else target
+    if exit_code and (watch or not only_problems):
+        raise KubeFedError("--exit-code goes with --problems, and not with --watch")
+    if only_problems:
+        only_in = "" if all_namespaces else namespace or ""
+        query = problems.ProblemQuery(target, only_in, selector, host.naming_flags)
+        if watch:
+            host.run(problems.follow, query, form)
+        elif host.run(problems.show, query, form) and exit_code:
+            raise typer.Exit(_HAS_PROBLEMS)
+        return
+
     async def show(plane: ControlPlane) -> None:
         where = "" if all_namespaces else namespace or plane.default_namespace
-        asked = (plane, f"{target}/{name}" if name else target, where, selector)
+        asked = (plane, target, where, selector)
         if watch:
             await statuses.follow(overview.watch_statuses(*asked), form, all_namespaces)
             return

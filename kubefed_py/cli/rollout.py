@@ -114,10 +114,13 @@ def _run(
     host: HostOptions, target: str, namespace: str | None, act: Callable[["Rollout"], Awaitable[T]]
 ) -> T:
     """Find the rollout that `target` names, and return the result of `act` on it."""
+    from kubefed_py.controlplane.liveness import LivenessWatch
     from kubefed_py.features.rollout.commands import Rollout
 
     async def operation(plane: "ControlPlane") -> T:
-        return await act(await Rollout.find(plane, target, namespace))
+        rollout = await Rollout.find(plane, target, namespace)
+        async with LivenessWatch(plane, [rollout.key.namespace]):
+            return await act(rollout)
 
     return host.run(operation)
 

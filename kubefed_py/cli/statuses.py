@@ -12,6 +12,8 @@ from kubefed_py.objects import Json
 # With more members than this, one column counts them.
 _MOST_COLUMNS = 8
 _MOST_CAUSES = 5
+# A cause that more objects than this have is told once, for them all.
+_MOST_REPEATS = 3
 _WAITING = (
     Code.WAITING_FOR_REMOVAL,
     Code.WAITING_FOR_ROLLOUT,
@@ -21,7 +23,7 @@ _WAITING = (
 )
 _COLOURS = {
     **dict.fromkeys((*Code, *Reason, State.FAILED, "NoMemberSelected", "False"), "red"),
-    **dict.fromkeys((*_WAITING, Code.PENDING, State.PROGRESSING, "Deleting"), "yellow"),
+    **dict.fromkeys((*_WAITING, Code.PENDING, State.PROGRESSING, "Deleting", "Unknown"), "yellow"),
     **dict.fromkeys(("ok", "Propagated", State.HEALTHY, "True"), "green"),
 }
 _Updates = AsyncIterator[list[Json]]
@@ -86,11 +88,24 @@ def _report(objects: list[Json], with_namespace: bool) -> Iterator[str]:
     columns = members if len(members) <= _MOST_COLUMNS else None
     header, *body = _rows(objects, columns, with_namespace)
     yield from output.aligned(header, body, colour_of)
-    for obj in objects:
+    causes = [_members_by_cause(obj) for obj in objects]
+    counts = Counter(cause for own in causes for cause in own)
+    shared = [cause for cause, count in counts.most_common() if count > _MOST_REPEATS]
+    for obj, own in zip(objects, causes, strict=True):
+        rare = {cause: own[cause] for cause in own if counts[cause] <= _MOST_REPEATS}
         warnings = (each for each in obj["warnings"] if not obj["message"].startswith(each))
-        if lines := [*_causes(obj), *(f"warning: {warning}" for warning in warnings)]:
+        if lines := [*_causes(rare), *(f"warning: {warning}" for warning in warnings)]:
             place = f" in {obj['namespace']}" if obj["namespace"] else ""
-            yield output.plain("\n  ".join([f"\n{_name(obj)}{place}", *lines]))
+            yield _paragraph(f"{_name(obj)}{place}", lines)
+    for cause in shared[:_MOST_CAUSES]:
+        members = sorted({member for own in causes for member in own.get(cause, ())})
+        yield _paragraph(f"{counts[cause]} objects", [_told(members, cause)])
+    if len(shared) > _MOST_CAUSES:
+        yield f"\n{len(shared) - _MOST_CAUSES} more causes are shared; see --problems"
+
+
+def _paragraph(heading: str, lines: list[str]) -> str:
+    return "\n  ".join([f"\n{heading}", *map(output.one_line, lines)])
 
 
 def _rows(objects: list[Json], columns: list[str] | None, with_namespace: bool) -> list[list[str]]:
@@ -130,17 +145,24 @@ def _replicas(entries: list[Json]) -> str:
     return f"{ready}/{sum(entry['desiredReplicas'] for entry in counted)}" if counted else ""
 
 
-def _causes(obj: Json) -> Iterator[str]:
-    """Yield why an object is not healthy. Members with one cause share a line, failures first."""
+def _members_by_cause(obj: Json) -> dict[str, list[str]]:
+    """Return why an object is not healthy, failures first. A cause of its own has no members."""
     alike = defaultdict(list)
     for entry in sorted(obj["clusters"], key=lambda entry: entry["health"] != State.FAILED):
         if entry["message"]:
             alike[member_cause(entry["name"], entry["message"])].append(entry["name"])
-    if obj["healthReason"].startswith("Rollout"):
-        yield f"rollout: {obj['healthMessage']}"
-    if obj["message"] and not alike:
-        yield obj["message"]
-    for cause, members in list(alike.items())[:_MOST_CAUSES]:
-        yield f"{some_of(members)}: {cause}"
-    if len(alike) > _MOST_CAUSES:
-        yield f"and {len(alike) - _MOST_CAUSES} more causes; see -o yaml"
+    own = [obj["message"]] if obj["message"] and not alike else []
+    if obj["healthReason"].startswith("Rollout") and obj["healthMessage"] not in own:
+        own.insert(0, f"rollout: {obj['healthMessage']}")
+    return {cause: [] for cause in own} | alike
+
+
+def _causes(members_by_cause: dict[str, list[str]]) -> Iterator[str]:
+    for cause, members in list(members_by_cause.items())[:_MOST_CAUSES]:
+        yield _told(members, cause)
+    if len(members_by_cause) > _MOST_CAUSES:
+        yield f"and {len(members_by_cause) - _MOST_CAUSES} more causes; see -o yaml"
+
+
+def _told(members: list[str], cause: str) -> str:
+    return f"{some_of(members)}: {cause}" if members else cause

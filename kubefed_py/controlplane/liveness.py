@@ -2,17 +2,23 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
+from typing import Self
 
 from kubefed_py.api import names
 from kubefed_py.api.shards import Shard
 from kubefed_py.api.typeconfig import TYPE_CONFIGS
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.kube.builtin import LEASES
-from kubefed_py.kube.errors import ForbiddenError
+from kubefed_py.kube.errors import ForbiddenError, RequestError
 from kubefed_py.kube.locks import LOCK_TYPES, read_claim, seconds_held
+from kubefed_py.kube.tasks import Tasks
 from kubefed_py.objects import Json, dig
 from kubefed_py.status.liveness import Liveness, Outage, judge, shards_of
+
+POLL_SECONDS = 2.0
+"""Tenants may get the Leases, but not watch them."""
 
 
 async def read_liveness(plane: ControlPlane, now: datetime | None = None) -> Liveness:
@@ -29,9 +35,47 @@ async def read_liveness(plane: ControlPlane, now: datetime | None = None) -> Liv
     if not leases and await _has_never_run(plane):
         whole = Shard(system_namespace=plane.namespace)
         found = Liveness((Outage(whole, "", "none has ever run on this host"),))
-    if found.outages and await _kubefed_leads(plane, now):
+    if found.outages and await _kubefed_leads(plane, found.outages[0].last_renewed, now):
         return Liveness(unknown="KubeFed's controller holds its leader lock")
     return found
+
+
+class LivenessWatch:
+    """Follows the controllers of some namespaces while a command runs, and warns of an outage."""
+
+    def __init__(self, plane: ControlPlane, namespaces: Iterable[str] | None = None) -> None:
+        """Without `namespaces`, it follows every shard. "" is the cluster scope."""
+        self.current = Liveness()
+        self.changed = asyncio.Event()
+        self._plane = plane
+        self._namespaces = None if namespaces is None else set(namespaces)
+        self._tasks = Tasks()
+
+    async def __aenter__(self) -> Self:
+        await self._read()
+        self._tasks.start(self._keep_reading())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._tasks.stop()
+
+    async def _keep_reading(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            with suppress(RequestError):  # the command's own requests report it
+                await self._read()
+
+    async def _read(self) -> None:
+        before, now = self.current, await read_liveness(self._plane)
+        self.current = now if self._namespaces is None else now.within(self._namespaces)
+        if self.current.outages == before.outages:
+            return
+        for outage in self.current.outages:
+            if outage not in before.outages:
+                self._plane.report(f"warning: {outage}; status is out of date")
+        if not self.current.outages:
+            self._plane.report("a controller is alive again")
+        self.changed.set()
 
 
 async def _leases(plane: ControlPlane, wanted: Iterable[str]) -> dict[str, Json]:
@@ -49,13 +93,16 @@ async def _has_never_run(plane: ControlPlane) -> bool:
     return bool(configs) and not any(reported)
 
 
-async def _kubefed_leads(plane: ControlPlane, now: datetime) -> bool:
+async def _kubefed_leads(plane: ControlPlane, ours: datetime | None, now: datetime) -> bool:
+    """Whether KubeFed holds its lock, and has renewed it since our controller's last renewal."""
     for resource in LOCK_TYPES:
         try:
             lock = await plane.client.find(resource, plane.key(names.KUBEFED_LOCK))
         except ForbiddenError:
             continue
         claim = read_claim(lock) if lock else None
-        if claim and seconds_held(claim, now, saw_it_written=False):
+        if claim is None or (ours and claim.renewed and claim.renewed < ours):
+            continue
+        if seconds_held(claim, now, saw_it_written=False):
             return True
     return False

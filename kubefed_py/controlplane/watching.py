@@ -18,13 +18,17 @@ _DEBOUNCE = 0.2
 
 
 async def watch_objects(
-    plane: ControlPlane, collections: Iterable[tuple[Resource, str]], selector: str = ""
+    plane: ControlPlane,
+    collections: Iterable[tuple[Resource, str]],
+    selector: str = "",
+    *,
+    changed: asyncio.Event | None = None,
 ) -> AsyncGenerator[View]:
     """Yield the objects in `collections`, at first and after changes, through any outage.
 
-    A collection is a resource and a namespace.
+    A collection is a resource and a namespace. Whoever sets `changed` gets another view.
     """
-    changed = asyncio.Event()
+    changed = changed or asyncio.Event()
     tasks = Tasks()
     was_failing = False
     stores: dict[tuple[Resource, str], Store[Json]] = {

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from kubefed_py.api.federated import READY
+from kubefed_py.controlplane.liveness import LivenessWatch
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.models import DELIVERIES, REQUEST_ANNOTATION, DeliveryKey
 from kubefed_py.delivery.results import current_condition
@@ -41,7 +42,8 @@ async def reconcile(plane: ControlPlane, kinds: Sequence[str], key: Key, timeout
         return ready if handled else None
 
     try:
-        ready = await poll(result, timeout)
+        async with LivenessWatch(plane, [key.namespace]):
+            ready = await poll(result, timeout)
     except TimeoutError:
         raise KubeFedError(f"after {timeout:g}s, {delivery} is not ready: {news}") from None
     if ready["status"] != "True":

@@ -3,7 +3,7 @@
 import copy
 import random
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
@@ -16,6 +16,7 @@ from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.errors import (
     ApiError,
     ExpiredError,
+    ForbiddenError,
     InvalidReplyError,
     NotFoundError,
     TooLargeError,
@@ -80,7 +81,8 @@ class Client:
     async def now(self) -> datetime:
         """Return the time by the server's clock, to the second."""
         request = Request("GET", "/version")
-        await self.transport.send(request)
+        with suppress(ForbiddenError):  # a refusal has a date too
+            await self.transport.send(request)
         try:
             return parsedate_to_datetime(request.date or "").replace(tzinfo=UTC)
         except ValueError:

@@ -6,9 +6,9 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -22,7 +22,7 @@ from kubefed_py.kube.errors import ConflictError, InvalidObjectError, NotFoundEr
 from kubefed_py.kube.fence import may_write
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.store import Store, whole
-from kubefed_py.kube.tasks import Toggle
+from kubefed_py.kube.tasks import Tasks, Toggle
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.telemetry.logs import log
 
@@ -161,7 +161,7 @@ class LeaseTerm:
             with suppress(asyncio.CancelledError):
                 await holding
             if self._has_claimed and not self._election.shared:
-                await self._release(client)
+                await _release(client, self.key, self._identity)
 
     async def hold(self, client: Client, announce: Callable[[], object]) -> None:
         """Wait for the Lease, call `announce`, and renew it until LeaseLostError is raised."""
@@ -235,7 +235,9 @@ class LeaseTerm:
         sent, self._has_claimed = self._clock(), True
         spec = claim(lease, self._identity, self._timings.lease, datetime.now(UTC))
         if lease and joint:  # naming a version would make its holders conflict with each other
-            written = await self._set_if_ours(client, "renewTime", spec["renewTime"])
+            written = await _set_if_held(
+                client, self.key, self._identity, "renewTime", spec["renewTime"]
+            )
         elif lease:
             written = await client.replace(LEASES, {**lease, "spec": spec})
         else:
@@ -243,23 +245,65 @@ class LeaseTerm:
         self._deadline = sent + self._timings.renew
         return written
 
-    async def _set_if_ours(self, client: Client, name: str, value: str) -> Json:
-        patch: list[Json] = [
-            {"op": "test", "path": "/spec/holderIdentity", "value": self._identity},
-            {"op": "replace", "path": f"/spec/{name}", "value": value},
-        ]
-        return await client.patch(LEASES, self.key, patch)
-
-    async def _release(self, client: Client) -> None:
-        try:
-            async with asyncio.timeout(RELEASE_TIMEOUT):
-                await self._set_if_ours(client, "holderIdentity", "")
-        except (RequestError, TimeoutError) as error:
-            if not isinstance(error, NotFoundError | InvalidObjectError):  # it is not ours
-                log.warning("cannot release the lease", lease=str(self.key), error=why(error))
-
     def _lost(self, cause: str) -> LeaseLostError:
         return LeaseLostError(f"lost the Lease {self.key}: {cause}")
+
+
+@asynccontextmanager
+async def heartbeat(
+    connection: Connection, manager: str, key: Key, timings: Timings
+) -> AsyncIterator[None]:
+    """Keep a Lease renewed, only to show that this process is alive. It excludes nobody.
+
+    A failure to renew it stops nothing.
+    """
+    identity, tasks = new_identity(), Tasks()
+    is_failing = has_renewed = False
+
+    async def renew() -> None:
+        nonlocal is_failing, has_renewed
+        spec = claim(None, identity, timings.lease, datetime.now(UTC))
+        try:
+            async with asyncio.timeout(timings.renew):
+                await client.apply(LEASES, LEASES.manifest(key, spec=spec))
+            is_failing, has_renewed = False, True
+        except (RequestError, TimeoutError) as error:
+            if not is_failing:
+                log.warning("cannot renew the lease", lease=str(key), error=why(error))
+            is_failing = True
+
+    async def keep_renewing() -> None:
+        while True:
+            await asyncio.sleep(timings.retry)
+            await renew()
+
+    # With its own client, it does not wait behind the work's requests.
+    async with Client(connection, manager) as client:
+        try:
+            await renew()
+            tasks.start(keep_renewing())
+            yield
+        finally:
+            await tasks.stop()
+            if has_renewed:
+                await _release(client, key, identity)
+
+
+async def _set_if_held(client: Client, key: Key, identity: str, name: str, value: str) -> Json:
+    patch: list[Json] = [
+        {"op": "test", "path": "/spec/holderIdentity", "value": identity},
+        {"op": "replace", "path": f"/spec/{name}", "value": value},
+    ]
+    return await client.patch(LEASES, key, patch)
+
+
+async def _release(client: Client, key: Key, identity: str) -> None:
+    try:
+        async with asyncio.timeout(RELEASE_TIMEOUT):
+            await _set_if_held(client, key, identity, "holderIdentity", "")
+    except (RequestError, TimeoutError) as error:
+        if not isinstance(error, NotFoundError | InvalidObjectError):  # it is not ours
+            log.warning("cannot release the lease", lease=str(key), error=why(error))
 
 
 def why(error: Exception) -> str:

@@ -13,7 +13,7 @@ from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.api.typeconfig import TYPE_CONFIGS
 from kubefed_py.cleanup.models import CLUSTER_POLICIES, POLICIES
 from kubefed_py.controlplane.catalog import Catalog, configured_types
-from kubefed_py.controlplane.liveness import read_liveness
+from kubefed_py.controlplane.liveness import POLL_SECONDS, read_liveness
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.models import DELIVERIES
 from kubefed_py.errors import KubeFedError
@@ -27,8 +27,6 @@ from kubefed_py.problems.view import HostView, Ref, trimmed
 
 _OWN_KINDS = (ROLLOUTS, *DELIVERIES.values(), POLICIES, CLUSTER_POLICIES, PREFERENCES)
 _PUBLISHED = (CLUSTERS, TYPE_CONFIGS)
-# Tenants may only get the Leases and the fleet's ConfigMap, so those are polled.
-_POLL = 2.0
 _PATIENCE = 10.0
 _DEBOUNCE = 0.2
 
@@ -134,7 +132,7 @@ class _Follower:
 
     async def _keep_polling(self) -> None:
         while True:
-            await asyncio.sleep(_POLL)
+            await asyncio.sleep(POLL_SECONDS)
             try:
                 async with asyncio.timeout(_PATIENCE):
                     await self._poll()
@@ -232,7 +230,9 @@ async def _may_list(plane: ControlPlane, kinds: list[Resource], namespace: str) 
 async def _polled(plane: ControlPlane, blank: HostView) -> HostView:
     """Return the view with all that is not listed: the time, the liveness and a tenant's fleet."""
     now = await plane.client.now()
-    liveness = (await read_liveness(plane, now)).within(blank.namespace)
+    liveness = await read_liveness(plane, now)
+    if blank.namespace:
+        liveness = liveness.within([blank.namespace])
     published = {
         (resource, Key.of(obj)): trimmed(obj)
         for resource in (_PUBLISHED if plane.fleet_info else ())

@@ -30,6 +30,7 @@ from kubefed_py.problems.commands import CommandLines, target
 from kubefed_py.problems.problem import FleetProblem, Severity
 from kubefed_py.problems.view import HostView, Ref
 from kubefed_py.status.cluster import is_ready, why_read_only
+from kubefed_py.status.liveness import NO_CONTROLLER
 from kubefed_py.status.readiness import UNREPORTED, readiness_of
 
 STUCK_AFTER = timedelta(minutes=5)
@@ -66,10 +67,9 @@ def find_problems(view: HostView, flags: Sequence[str] = ()) -> list[FleetProble
     """Return the problems, worst first. `flags` are added to each command, to name the host."""
     found = _Finder(view, CommandLines(view.system_namespace, flags)).find()
     order = list(Severity)
-    return sorted(found, key=lambda p: (order.index(p.severity), p.reason != _DEAD, -p.count))
-
-
-_DEAD = "NoController"
+    return sorted(
+        found, key=lambda p: (order.index(p.severity), p.reason != NO_CONTROLLER, -p.count)
+    )
 
 
 class _Finder:
@@ -103,7 +103,7 @@ class _Finder:
             self._preference(ref, preference)
         is_narrowed = view.selector or (view.namespace and view.config.scope == "Cluster")
         found = self._problems.values()
-        return [p for p in found if p.objects or p.reason == _DEAD or not is_narrowed]
+        return [p for p in found if p.objects or p.reason == NO_CONTROLLER or not is_narrowed]
 
     def _controllers(self) -> None:
         view, home = self._view, ("-n", self._view.system_namespace)
@@ -114,7 +114,7 @@ class _Finder:
                 command = self._lines.kubectl("get", "lease", outage.lease, *home, "-o", "yaml")
             else:
                 command = self._lines.kubectl("get", "pods", *home)
-            problem = self._add(outage, Severity.CRITICAL, _DEAD, str(outage), command)
+            problem = self._add(outage, Severity.CRITICAL, NO_CONTROLLER, str(outage), command)
             problem.effects.append("nothing is propagated or repaired, and status is out of date")
             problem.objects.update(ref for ref in served if outage.shard.owns(ref[1].namespace))
             self._unserved |= problem.objects

@@ -3,13 +3,16 @@
 All times are the host's API server's, so neither the caller's clock nor the controller's matters.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
 from kubefed_py.api import names
 from kubefed_py.api.shards import Shard, count_held_by, split
 from kubefed_py.objects import Json, dig, maps_in, timestamp
+
+NO_CONTROLLER = "NoController"
+"""The reason that commands give for an outage."""
 
 
 class Outage(NamedTuple):
@@ -19,15 +22,12 @@ class Outage(NamedTuple):
     lease: str
     """The name of the Lease that shows it, or "" if no controller has ever run."""
     cause: str
-
-    @property
-    def summary(self) -> str:
-        index, count = self.shard.index, self.shard.count
-        whose = f" for shard {index + 1} of {count}" if count > 1 else ""
-        return f"no controller is alive{whose}"
+    last_renewed: datetime | None = None
 
     def __str__(self) -> str:
-        return f"{self.summary}: {self.cause}"
+        index, count = self.shard.index, self.shard.count
+        whose = f" for shard {index + 1} of {count}" if count > 1 else ""
+        return f"no controller is alive{whose}: {self.cause}"
 
 
 class Liveness(NamedTuple):
@@ -41,11 +41,10 @@ class Liveness(NamedTuple):
         """Return the outage of the shard that serves a namespace. "" is the cluster scope."""
         return next((each for each in self.outages if each.shard.owns(namespace)), None)
 
-    def within(self, namespace: str) -> "Liveness":
-        """Return what concerns one namespace, or all if it is ""."""
-        if not namespace:
-            return self
-        return self._replace(outages=tuple(filter(None, [self.outage_in(namespace)])))
+    def within(self, namespaces: Collection[str]) -> "Liveness":
+        """Return only what concerns these namespaces."""
+        outages = (each for each in self.outages if any(map(each.shard.owns, namespaces)))
+        return self._replace(outages=tuple(outages))
 
 
 def shards_of(lease: Json | None, system_namespace: str) -> list[Shard]:
@@ -63,7 +62,7 @@ def judge(leases: Mapping[str, Json], system_namespace: str, now: datetime) -> L
     if all(causes.values()):
         last = max(own, key=lambda name: _renewed(leases[name]))
         whole = Shard(system_namespace=system_namespace)
-        return Liveness((Outage(whole, last, causes[last]),))
+        return Liveness((Outage(whole, last, causes[last], _renewed(leases[last])),))
     if causes.get(names.HEARTBEAT_LEASE_NAME) == "":
         return Liveness()
     outages = (

@@ -6,6 +6,7 @@ from kubefed_py.admin.waiting import _Progress, _Sources
 from kubefed_py.controlplane.catalog import HostObjectRef
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Key
+from kubefed_py.status.liveness import Liveness
 from tests.builders import TYPES, federated
 
 KIND = TYPES["Secret"]
@@ -38,5 +39,5 @@ async def test_ready_counts_only_for_the_hosts_version_of_the_source(source, is_
     sources = _Sources(plane, SimpleNamespace(find=lambda _: KIND))
     view = {REF: federated({"templateFrom": {"name": "tls"}}, STATUS)}
     await sources.read([REF], view)
-    assert _Progress(plane, [REF], sources).update(view) == is_ready
+    assert _Progress(plane, [REF], sources).update(view, Liveness()) == is_ready
     assert words in "".join(said)

@@ -48,6 +48,10 @@ rules:
     resources: [configmaps]
     resourceNames: [kubefed-fleet-info]
     verbs: [get]
+  # To tell whether a controller is alive. The names of the shards' Leases change with their number.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
