@@ -6,7 +6,7 @@ from e2e.harness.federated import message, on, override
 from e2e.harness.fleet import EVERYWHERE, system
 from e2e.harness.templates import data
 from kubefed_py.api.cluster import CLUSTERS
-from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES, SERVICE_ACCOUNTS
+from kubefed_py.kube.builtin import CLUSTER_ROLES, CONFIG_MAPS, NAMESPACES, SERVICE_ACCOUNTS
 from kubefed_py.objects import Key, Resource
 
 QUOTAS = Resource("", "v1", "resourcequotas", "ResourceQuota")
@@ -64,6 +64,21 @@ async def test_a_member_that_forbids_the_stamp_works_with_a_warning(fleet, names
     await fleet.host.has(CLUSTERS, system(member.name), {"status/conditions/1": None})
 
 
+async def test_a_member_that_forbids_writes_says_so_until_it_allows_them(fleet, namespace):
+    member, cluster = fleet.members[0], system(fleet.members[0].name)
+    changes = await Changes.prepare(fleet, member, namespace, "Secret")
+    reading = allow("*", verbs=("get", "list", "watch"))
+    async with limited(fleet, member, reading) as account:
+        await changes.make()
+        await fleet.host.has(CLUSTERS, cluster, {"status/conditions/1/type": "WriteForbidden"})
+        shown = (await fleet.kubefedctl("clusters")).out
+        assert "True,WriteForbidden" in shown
+        assert "forbids us to write secrets" in shown
+        await member.patch(CLUSTER_ROLES, Key("", account.name), {"rules": [allow("*")]})
+        await fleet.host.has(CLUSTERS, cluster, {"status/conditions/1": None})
+        await changes.arrived()
+
+
 async def test_a_member_that_allows_no_watch_is_not_ready(fleet, namespace):
     member = fleet.members[0]
     changes = await Changes.prepare(fleet, member, namespace)
@@ -100,6 +115,7 @@ async def test_a_copy_over_quota_arrives_once_there_is_room(fleet, namespace):
     await changes.make()
     status = await changes.objects["created"].reports({member: "CreationFailed"})
     assert "exceeded quota" in message(status, member)
+    await fleet.host.has(CLUSTERS, system(member.name), {"status/conditions/1": None})
     await member.has(*changes.edited.copy, NEW)
     await member.delete(QUOTAS, quota)
     await changes.arrived()

@@ -151,7 +151,7 @@ async def test_pods_that_never_start_are_not_healthy_on_delete(fleet, namespace,
     )
     await second.has(*obj.copy, {"status/replicas": 1})
     await first.has(*obj.copy, {"status/readyReplicas": 1})
-    await verdicts(obj, "Healthy", "Progressing ReplicasNotReady")
+    await verdicts(obj, "Healthy", "Progressing ImagePullBackOff")
 
 
 async def test_what_is_meant_to_wait_blocks_nothing(fleet, namespace, enabled):
@@ -189,17 +189,19 @@ async def test_each_member_has_its_health_and_a_failure_stalls(fleet, namespace)
             )
         ],
     )
-    assert second.name in (await obj.stalled("Failed"))["message"]
+    # The first news of the failure, at which `wait` ends, has the cause.
+    said = (await obj.stalled("Failed"))["message"]
+    assert said.startswith(f'{second.name}: cannot pull image "nginx:broken"')
     expected = {"status/clusters/0/health": "Healthy"}
     status = (await fleet.host.has(obj.kind.federated, obj.key, expected))["status"]
     gist = ("health", "reason", "readyReplicas", "desiredReplicas")
     assert [[entry.get(field) for field in gist] for entry in status["clusters"]] == [
         ["Healthy", None, 2, 2],
-        ["Failed", "ProgressDeadlineExceeded", 0, 2],
+        ["Failed", "ImagePullBackOff", 0, 2],
     ]
     table = await fleet.host.kubectl("-n", namespace, "get", "federateddeployments")
     assert table.out.split()[:5] == ["NAME", "PROPAGATED", "REASON", "READY", "STATUS"]
-    assert "has timed out progressing" in table.out
+    assert "it has failed with ProgressDeadlineExceeded" in table.out
 
     await obj.edit(overrides=None)
     await obj.ready()

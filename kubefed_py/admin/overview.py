@@ -20,7 +20,7 @@ from kubefed_py.delivery.results import current_condition
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.errors import ApiError, ForbiddenError
 from kubefed_py.objects import Json, Key, Resource, dig
-from kubefed_py.status.cluster import is_ready, why_read_only
+from kubefed_py.status.cluster import is_ready, why_restricted
 from kubefed_py.status.liveness import NO_CONTROLLER, Liveness, Outage
 from kubefed_py.status.readiness import readiness_of
 from kubefed_py.status.summary import propagation
@@ -155,7 +155,7 @@ class _Query:
 def _member_row(cluster: Json) -> Json:
     status = cluster.get("status") or {}
     condition: Json = next(iter(status.get("conditions") or []), {})
-    restriction, why = why_read_only(cluster) or ("", "")
+    restriction, why = why_restricted(cluster) or ("", "")
     return {
         "name": cluster["metadata"]["name"],
         "ready": is_ready(status),

@@ -12,6 +12,7 @@ from kubefed_py.objects import Json, Resource, dig, packed
 
 CLUSTERS = Resource(names.CORE_GROUP, names.VERSION, "kubefedclusters", "KubeFedCluster")
 READ_ONLY = "ReadOnly"
+WRITE_FORBIDDEN = "WriteForbidden"
 DUPLICATE = "Duplicate"
 """The condition that is present while nothing is written to the member."""
 NO_VALUES = b"{}"

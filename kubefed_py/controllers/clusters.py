@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from kubefed_py.api import names
-from kubefed_py.api.cluster import CLUSTERS, DUPLICATE, READ_ONLY, ClusterSpec
+from kubefed_py.api.cluster import CLUSTERS, DUPLICATE, READ_ONLY, WRITE_FORBIDDEN, ClusterSpec
 from kubefed_py.api.codes import ClusterReason, Code
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.config import CONFIGS
@@ -233,6 +233,8 @@ def _abnormal_conditions(member: MemberCluster) -> dict[str, Condition]:
     if found and is_second_name(ours, found, member.host.joined):
         message = f"{member.name}: is the same cluster as the member {found.member}"
         abnormal[DUPLICATE] = Condition("SameCluster", message)
+    if member.session and (refusal := member.session.permissions.refusal):
+        abnormal[WRITE_FORBIDDEN] = Condition(WRITE_FORBIDDEN, f"{member.name}: {refusal}")
     if member.stamp_refusal:
         risk = "a second host or name could write to it unnoticed"
         message = f"{member.name}: {member.stamp_refusal}, so {risk}"

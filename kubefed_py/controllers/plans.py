@@ -247,7 +247,8 @@ class PlanCache:
             return copies.orphaning(key, insists=member in obj.kept) if copies else None
         outcome = self.registry.outcome(member, self.kind.name, key, intent)
         if obj.sensitive and outcome.health.message:  # the copy's conditions can quote its spec
-            said = f"{outcome.health.reason}; see the copy's status"
+            where = "pods and events" if outcome.is_explained else "status"
+            said = f"{outcome.health.reason}; see the copy's {where}"
             outcome = outcome._replace(health=outcome.health._replace(message=said))
         if outcome.awaiting is Awaiting.ANSWER and cached.finalizer_error:
             outcome = Outcome(Code.PENDING, cached.finalizer_error)

@@ -13,6 +13,8 @@ from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.models import HEALTHY, RECONCILING, DeliveryKey, RunReason, source_fields
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, Key, dig
+from kubefed_py.status.causes import FAILED_CREATE
+from kubefed_py.status.causes import REASONS as POD_REASONS
 
 
 class RunResult(NamedTuple):
@@ -130,12 +132,32 @@ def health(objects: Mapping[str, Json | None], *, overdue: bool) -> RunResult | 
         elif not is_healthy(obj):
             stalled = current_condition(obj, STALLED).get("status") == "True"
             (failed if stalled else waiting).append(f"{what} ({_trouble(obj)})")
+    cause = _pod_cause(objects)
     if failed or (waiting and overdue):
-        message = f"unhealthy: {some_of(failed or waiting)}; see `kubefedctl status`"
+        message = f"unhealthy: {some_of(failed or waiting)}{cause}; see `kubefedctl status`"
         return RunResult(RunReason.HEALTH_CHECK_FAILED, message, checked=True)
     if waiting:
-        return RunResult(RunReason.PROGRESSING, f"waiting for {some_of(waiting)}", checked=True)
+        message = f"waiting for {some_of(waiting)}{cause}"
+        return RunResult(RunReason.PROGRESSING, message, checked=True)
     return None
+
+
+def _pod_cause(objects: Mapping[str, Json | None]) -> str:
+    """Return the words on the first copy whose pods say why they do not run, a failed one first."""
+    found = [
+        (what, entry)
+        for what, obj in objects.items()
+        if obj and current_condition(obj, READY)
+        for entry in obj["status"].get("clusters") or []
+        if entry.get("reason") in POD_REASONS
+    ]
+    if not found:
+        return ""
+    what, entry = min(found, key=lambda each: each[1].get("health") != State.FAILED)
+    # Only a refusal has a member's own words, which may quote a secret.
+    is_refusal = entry["reason"] == FAILED_CREATE
+    said = f"{entry['name']}: {FAILED_CREATE}" if is_refusal else entry.get("message")
+    return f"; {what} in {said}"
 
 
 def obstacles(release: Mapping[str, Json | None], members: Collection[str]) -> dict[str, Obstacle]:

@@ -17,6 +17,7 @@ from kubefed_py.fields.ownership import REPLICAS
 from kubefed_py.kube.errors import (
     ConflictError,
     InvalidObjectError,
+    MissingPermissionError,
     NamespaceNotFoundError,
     RequestError,
     TypeNotServedError,
@@ -34,6 +35,7 @@ from kubefed_py.members.writer import BlockedError, CopyWriter, Put
 from kubefed_py.objects import Json, Key
 from kubefed_py.plan import kinds
 from kubefed_py.plan.planner import Apply, Hold, Intent, Orphan, Remove
+from kubefed_py.status import causes
 from kubefed_py.status.health import Health, progressing
 from kubefed_py.status.health.checker import HealthChecker
 from kubefed_py.status.observed import Observed, observe
@@ -226,6 +228,7 @@ class CopyReconciler:
         new = self._seen.get(key)
         if self._runs and old and new is None:
             self._runs.deleted(key, old)
+        is_told_later = self.session.diagnoser.follow(self, key, old)
         if not self.cache.current:
             return  # `resync` follows
         intent = self.intent(key)
@@ -240,7 +243,8 @@ class CopyReconciler:
                 attempt.outcome = None
                 attempt.conflict = (attempt.conflict or ConflictBackoff()).after_drift(now)
             self.session.enqueue(self, key, urgent=True)
-        self.desired.copy_changed(key, self._member)
+        if not is_told_later:
+            self.desired.copy_changed(key, self._member)
 
     def _autoscaler_gone(self, key: Key) -> None:
         """Let another count than the template's be drift again, until an autoscaler is found."""
@@ -409,7 +413,7 @@ class CopyReconciler:
             # What differs right after our write is the member's doing, and no drift.
             attempt.excused = seen.drift
             seen = self._observe(key, put.live, intent)
-        self.cache.record(key, seen)
+        self._record(key, seen)
         attempt.outcome = None
         if put.adopted_from is not None:
             self.desired.adopted(key, self._member, put.adopted_from)
@@ -461,6 +465,8 @@ class CopyReconciler:
         """Make a failed write the attempt's outcome. Return when to try again, or raise."""
         if isinstance(error, NamespaceNotFoundError):
             self.session.wake_with_namespace(self, key)
+        elif isinstance(error, MissingPermissionError):
+            self.session.permissions.denied(self._writer.target, key.namespace)
         is_race = isinstance(error, NamespaceNotFoundError | ConflictError)
         if is_race and attempt.grace_left(time.monotonic()):
             raise UnfinishedError("the write lost a race") from error
@@ -484,8 +490,13 @@ class CopyReconciler:
         if seen is None or seen.version != live["metadata"].get("resourceVersion"):
             return
         if (report := self._observe(key, live).report) != seen.report:
-            self.cache.record(key, replace(seen, report=report))
+            self._record(key, replace(seen, report=report))
             self.desired.copy_changed(key, self._member)
+
+    def _record(self, key: Key, seen: Observed) -> None:
+        old = self._seen.get(key)
+        self.cache.record(key, seen)
+        self.session.diagnoser.follow(self, key, old)
 
     def _observe(self, key: Key, live: Json, intent: Intent | None = None) -> Observed:
         """Return a live copy's drift from its intent, and its health."""
@@ -505,7 +516,7 @@ class CopyReconciler:
         health = self._seen[key].report.health.at(time.time())
         if self._has_stale_health(key):
             return _NOT_JUDGED.counting(health.ready, health.desired)
-        return health
+        return causes.explained(health, self.session.diagnoser.cause(self, key, health))
 
     def _has_stale_health(self, key: Key) -> bool:
         """Whether its federated object's `spec.health` has changed since the copy was judged."""

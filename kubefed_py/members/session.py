@@ -17,8 +17,10 @@ from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.tasks import Tasks, poll
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.members.autoscalers import AutoscalerWatch
+from kubefed_py.members.diagnosis import Diagnoser
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.lookups import HealthLookups
+from kubefed_py.members.permissions import WritePermissions
 from kubefed_py.members.reconciler import CopyReconciler
 from kubefed_py.members.writer import CopyWriter
 from kubefed_py.objects import Json, Key, Resource, maps_in
@@ -61,6 +63,10 @@ class Session:
         self.restriction: Outcome | None = None
         """Why nothing may be written to the member."""
         self.autoscalers = AutoscalerWatch(client, host.served_namespace, tasks)
+        self.diagnoser = Diagnoser(name, client)
+        self.permissions = WritePermissions(
+            client, tasks, self._namespaces_in_use, lambda: host.cluster_changed(name)
+        )
         self.crd_written = asyncio.Event()
         """Set when a CRD may have been written, for whoever follows the member's APIs."""
         self._host = host
@@ -114,11 +120,15 @@ class Session:
 
     def detach(self, type_name: str) -> None:
         self._watches.pop(type_name).cancel()
-        self.copies.pop(type_name).cache.stop()
+        copies = self.copies.pop(type_name)
+        copies.cache.stop()
+        self.diagnoser.forget(copies)
+        self.permissions.forget(type_name)
 
     def close(self) -> None:
         self.tasks.cancel()
         self._queue.close()
+        self.diagnoser.close()
 
     def enqueue(self, copies: CopyReconciler, key: Key, *, urgent: bool) -> None:
         self._queue.add((copies, key), urgent=urgent)
@@ -154,6 +164,9 @@ class Session:
         if definitions is None or not isinstance(intent := definitions.intent(key), Apply):
             return False
         return definitions.outcome(key, intent).awaiting is Awaiting.ANSWER
+
+    def _namespaces_in_use(self) -> set[str]:
+        return {key.namespace for copies in self.copies.values() for key in copies.cache.seen}
 
     def _definition_written(self, type_name: str) -> None:
         copies = self.copies.get(type_name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from kubefed_py.api.cluster import READ_ONLY
+from kubefed_py.api.cluster import READ_ONLY, WRITE_FORBIDDEN
 from kubefed_py.api.codes import ClusterReason
 from kubefed_py.api.conditions import Condition, find_condition, new_condition
 from kubefed_py.api.config import ClusterHealthCheck
@@ -79,8 +79,17 @@ def is_ready(status: Json) -> bool:
 
 def why_read_only(cluster: Json) -> tuple[str, str] | None:
     """Return the reason and message of a KubeFedCluster's ReadOnly condition, if it has one."""
-    if condition := find_condition(cluster.get("status") or {}, READ_ONLY):
-        return condition.get("reason", READ_ONLY), condition.get("message", "")
+    return _why(cluster, READ_ONLY)
+
+
+def why_restricted(cluster: Json) -> tuple[str, str] | None:
+    """Return why we write nothing to a member, or else why it lets us write less than we must."""
+    return why_read_only(cluster) or _why(cluster, WRITE_FORBIDDEN)
+
+
+def _why(cluster: Json, kind: str) -> tuple[str, str] | None:
+    if condition := find_condition(cluster.get("status") or {}, kind):
+        return condition.get("reason", kind), condition.get("message", "")
     return None
 
 

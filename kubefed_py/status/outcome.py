@@ -7,6 +7,7 @@ from kubefed_py.api.codes import Code, State
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.holds import HeldRemoval
 from kubefed_py.objects import Json
+from kubefed_py.status import causes
 from kubefed_py.status.health import HEALTHY, Health
 
 # The member, or we, have refused the copy. Any other code may well pass by itself.
@@ -70,6 +71,11 @@ class Outcome(NamedTuple):
     def cause(self) -> str:
         """Why it is not healthy."""
         return self.message if self.code else self.health.message
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether `cause` says why the copy's pods do not run, and not only that they do not."""
+        return self.code is None and self.health.reason in causes.REASONS
 
 
 DONE = Outcome()

@@ -17,6 +17,7 @@ from kubefed_py.objects import Json, timestamp
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.planner import Plan
 from kubefed_py.redact import publishable
+from kubefed_py.status import causes
 from kubefed_py.status.outcome import FAILURE_CODES, Awaiting, Outcome
 
 _MOST_WARNINGS = 100
@@ -237,6 +238,7 @@ def _why_not_ready(plan: Plan, clusters: list[Json]) -> Condition | None:
     behind = [entry for entry in clusters if entry.get("health") != State.HEALTHY]
     if pending or not behind:
         return pending
+    behind.sort(key=lambda entry: entry.get("reason") not in causes.REASONS)
     count = f"{len(clusters) - len(behind)} of {len(clusters)} members are healthy"
     return Condition("Progressing", f"{count}; {_first_of(behind)}")
 

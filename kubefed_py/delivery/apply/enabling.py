@@ -22,16 +22,14 @@ from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.discovery import discover
 from kubefed_py.kube.errors import AlreadyExistsError
+from kubefed_py.kube.reviews import may
 from kubefed_py.kube.tasks import poll
 from kubefed_py.members.access import connection_to
-from kubefed_py.objects import Json, Key, Resource, dig
+from kubefed_py.objects import Json, Key, dig
 from kubefed_py.status.cluster import is_ready
 
 PENDING_FIELD = "pendingTypes"
 """Where status names the types that a run has begun to enable."""
-_REVIEWS = "authorization.k8s.io"
-_OWN = Resource(_REVIEWS, "v1", "selfsubjectaccessreviews", "SelfSubjectAccessReview", False)
-_ANOTHERS = Resource(_REVIEWS, "v1", "subjectaccessreviews", "SubjectAccessReview", False)
 _START_TIMEOUT = 30
 
 
@@ -41,20 +39,6 @@ async def may_enable(client: Client, system_namespace: str, account: Key | None 
         if not await may(client, account, "create", resource, Key(namespace, "")):
             return False
     return True
-
-
-async def may(client: Client, account: Key | None, verb: str, resource: Resource, key: Key) -> bool:
-    """Whether a ServiceAccount, or else the client, has this right."""
-    review, subject = _OWN, Json()
-    if account:
-        group = "system:serviceaccounts"
-        groups = [group, f"{group}:{account.namespace}", "system:authenticated"]
-        user = f"system:serviceaccount:{account.namespace}:{account.name}"
-        review, subject = _ANOTHERS, {"user": user, "groups": groups}
-    asked = {"verb": verb, "group": resource.group, "resource": resource.plural}
-    spec = subject | {"resourceAttributes": asked | {"namespace": key.namespace, "name": key.name}}
-    answer = await client.create(review, review.manifest(Key("", ""), spec=spec))
-    return bool(dig(answer, "status", "allowed"))
 
 
 async def member_connection(host: Host, member: str) -> Connection:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from kubefed_py.delivery.apply.enabling import may, member_connection
+from kubefed_py.delivery.apply.enabling import member_connection
 from kubefed_py.delivery.apply.inventory import Objects
 from kubefed_py.delivery.builder import SourceRevision
 from kubefed_py.delivery.helm import fleet, releases
@@ -20,6 +20,7 @@ from kubefed_py.delivery.models import RunReason, StepError, failing_as
 from kubefed_py.delivery.source.charts import ChartRepository
 from kubefed_py.errors import some_of
 from kubefed_py.kube.builtin import CONFIG_MAPS, SECRETS
+from kubefed_py.kube.reviews import may
 from kubefed_py.objects import Json, Key
 
 _REVEALING = ("secrets", "jobs.batch", "pods")

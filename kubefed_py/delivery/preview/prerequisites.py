@@ -9,12 +9,13 @@ from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.apply.compiling import enabled_type
-from kubefed_py.delivery.apply.enabling import may, may_enable, names_of, plan_types
+from kubefed_py.delivery.apply.enabling import may_enable, names_of, plan_types
 from kubefed_py.delivery.apply.inventory import Address, Objects
 from kubefed_py.delivery.apply.namespaces import NamespaceNeeds, NamespacePlanner
 from kubefed_py.errors import KubeFedError
 from kubefed_py.federate.offline_types import kinds_lacking
 from kubefed_py.kube.errors import ForbiddenError
+from kubefed_py.kube.reviews import may
 from kubefed_py.objects import Json, Key, Resource
 from kubefed_py.plan.placement import Member
 from kubefed_py.preview.member_access import members_of

@@ -349,8 +349,10 @@ def _timer_name(wave: str) -> str:
 
 def _waits_for(unfinished: list[RolloutMember], size: int) -> str:
     text = f"{size - len(unfinished)} of {size} members are healthy"
-    if busy := [member.name for member in unfinished if member.state == MemberState.PROGRESSING]:
-        text += f"; in progress: {some_of(busy)}"
+    if busy := [member for member in unfinished if member.state == MemberState.PROGRESSING]:
+        text += f"; in progress: {some_of(member.name for member in busy)}"
+    if stuck := next((member for member in busy if member.is_explained), None):
+        text += f"; {stuck.name}: {stuck.cause}"
     if blocked := [member for member in unfinished if member.state == MemberState.BLOCKED]:
         who = some_of(member.name for member in blocked)
         text += f"; held by {who} until `kubefedctl rollout skip`: {blocked[0].cause}"

@@ -50,6 +50,8 @@ class ObservedMember(NamedTuple):
     """The one of those whose copy is written and is not healthy, if that is the cause."""
     unwritten: Outcome | None = None
     """Why its copies are not yet those of the release that it is given."""
+    is_explained: bool = False
+    """The cause says why pods do not run."""
 
 
 class Observation(NamedTuple):
@@ -83,13 +85,15 @@ def started(member: Member, objects: Mapping[str, ObjectOutcome]) -> ObservedMem
     runs = _running(objects)
     if not outcomes:
         return ObservedMember(member, MemberState.HEALTHY)
-    worst = min(outcomes, key=lambda name: _WORST_FIRST.index(state_of(outcomes[name])))
+    explained_first = sorted(outcomes, key=lambda name: not outcomes[name].is_explained)
+    worst = min(explained_first, key=lambda name: _WORST_FIRST.index(state_of(outcomes[name])))
     state = state_of(outcomes[worst])
     cause = objects[worst].subject + outcomes[worst].cause
     written = (name for name in sorted(runs) if outcomes[name].code is None)
     unhealthy = (name for name in written if outcomes[name].state is not State.HEALTHY)
     failed_object = next((name for name in unhealthy if state_of(outcomes[name]) is state), None)
-    return ObservedMember(member, state, cause, runs=runs, failed_object=failed_object)
+    found = ObservedMember(member, state, cause, runs=runs, failed_object=failed_object)
+    return found._replace(is_explained=outcomes[worst].is_explained)
 
 
 def waiting(member: Member, objects: Mapping[str, ObjectOutcome]) -> ObservedMember:
@@ -138,6 +142,7 @@ class RolloutMember:
     previous_release: int | None = None
     state: str | None = None
     cause: str = ""
+    is_explained: bool = False
     timer: TimerStatus | None = None
     """The timer of its deadline."""
     failure: Failure | None = None
@@ -202,6 +207,7 @@ class MemberTracker:
         name, state = observed.member.name, observed.state
         wave = self.strategy.wave_of(observed.member)
         member = RolloutMember(name, wave, state=state, cause=observed.cause, runs=observed.runs)
+        member.is_explained = observed.is_explained
         member.is_new = stored is None
         member.is_observed = state is not None
         stored = stored or RolloutMemberStatus(name=name, wave=wave.name)

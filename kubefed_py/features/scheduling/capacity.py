@@ -7,24 +7,16 @@ from typing import Annotated
 from pydantic import AwareDatetime, Field
 
 from kubefed_py.api.model import InvalidError
-from kubefed_py.api.selectors import LabelSelector, Selector
 from kubefed_py.kube.builtin import PODS
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.replies import Reply, check
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.members.host import DesiredState
 from kubefed_py.objects import Json, Key, dig
+from kubefed_py.status.pods import pod_query
 
 # A cluster autoscaler gets this long to make room.
 UNSCHEDULABLE_FOR = timedelta(seconds=60)
-
-
-def pod_query(workload: Json) -> str:
-    """Return the label query for a workload's pods, or "" if it has none. Raise InvalidError."""
-    selector = dig(workload, "spec", "selector") or {}
-    if isinstance(selector, dict) and not selector.keys() & {"matchLabels", "matchExpressions"}:
-        selector = {"matchLabels": selector}  # as in a ReplicationController
-    return str(Selector.read(LabelSelector.parse(selector), "spec.selector"))
 
 
 def capacity(replicas: int, pods: Iterable[Json], now: datetime) -> int | None:

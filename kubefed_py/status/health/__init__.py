@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kubefed_py.api.codes import State
 from kubefed_py.objects import Json
 
-_LONGEST_MESSAGE = 300
+LONGEST_MESSAGE = 300
 
 
 class Health(NamedTuple):
@@ -58,4 +58,4 @@ def quote(condition: Json, state: State) -> Health:
     """Return a health in the words of the condition that decides it."""
     name = condition.get("type")
     message = condition.get("message") or f"{name} is {condition.get('status')}"
-    return Health(state, str(condition.get("reason") or name), str(message)[:_LONGEST_MESSAGE])
+    return Health(state, str(condition.get("reason") or name), str(message)[:LONGEST_MESSAGE])

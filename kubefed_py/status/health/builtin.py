@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kubefed_py.api.codes import State
 from kubefed_py.objects import Json, dig, group_of, maps_in
+from kubefed_py.status import causes
 from kubefed_py.status.health import (
     HEALTHY,
     OUTDATED,
@@ -52,6 +53,13 @@ class _Live(NamedTuple):
 
     def quote(self, condition: str, state: State) -> Health:
         return quote(self.conditions[condition], state)
+
+    def with_refusal(self, health: Health) -> Health:
+        """Return the health in the words of the refusal of its pods, if there is one."""
+        if self.says("ReplicaFailure") and self.reason("ReplicaFailure") == causes.FAILED_CREATE:
+            name, failure = self.obj["metadata"]["name"], self.conditions["ReplicaFailure"]
+            return causes.explained(health, causes.of_refusal(name, failure))
+        return health
 
 
 def assess(obj: Json, late_binding: Set[str] = frozenset()) -> Health:
@@ -100,7 +108,7 @@ def _is_outdated(kind: tuple[str, str], live: _Live) -> bool:
 
 def _deployment(live: _Live) -> Health:
     if live.reason("Progressing") == "ProgressDeadlineExceeded":
-        return live.quote("Progressing", State.FAILED)
+        return live.with_refusal(live.quote("Progressing", State.FAILED))
     if dig(live.obj, "spec", "paused"):
         return _paused_deployment(live)
     deadline = dig(live.obj, "spec", "progressDeadlineSeconds")
@@ -155,7 +163,7 @@ def _unless_updating(live: _Live, done: bool, *, idle: bool = False) -> Health:
     if done:
         return Health(idle=idle)
     if live.says("ReplicaFailure"):
-        return live.quote("ReplicaFailure", State.PROGRESSING)
+        return live.with_refusal(live.quote("ReplicaFailure", State.PROGRESSING))
     return UPDATING
 
 
@@ -175,6 +183,11 @@ def _cron_job(live: _Live) -> Health:
 
 
 def _pod(live: _Live) -> Health:
+    health = _pod_state(live)
+    return health if health is HEALTHY else causes.explained(health, causes.of_pods([live.obj]))
+
+
+def _pod_state(live: _Live) -> Health:
     phase = dig(live.obj, "status", "phase")
     if phase == "Succeeded" or (phase == "Running" and live.says("Ready")):
         return HEALTHY

@@ -4,10 +4,11 @@ import pytest
 
 from kubefed_py.api.config import ControllerDuration
 from kubefed_py.features.scheduling.allotment import MemberReplicas, allot
-from kubefed_py.features.scheduling.capacity import capacity, pod_query
+from kubefed_py.features.scheduling.capacity import capacity
 from kubefed_py.features.scheduling.preference import Preference, ReplicaSchedule
 from kubefed_py.plan.placement import Placement
 from kubefed_py.plan.planner import Apply, plan
+from kubefed_py.status.pods import pod_query
 from tests.builders import FLEET, TYPES, federated, on, override, snapshot
 
 KIND = "FederatedDeployment"
