@@ -160,8 +160,7 @@ async def test_a_dead_member_is_replaced_and_cleaned_but_data_stays_put(fleet, n
     await dying.has(*web.copy, {"spec/template/spec/nodeSelector": {"no": "such"}})
 
     async with cordoned(fleet, third), fleet.frozen(dying):
-        await second.has(*web.copy, {"status/readyReplicas": 1})
-        assert (await second.get(*web.copy))["spec"]["template"] == healthy["spec"]["template"]
+        await second.has(*web.copy, {"spec/template": healthy["spec"]["template"]})
         await web.edit(template={"spec": {"template": {"spec": {"nodeSelector": None}}}})
         await web.ready()
         await settings.ready()

@@ -7,6 +7,7 @@ from functools import partial
 import orjson
 
 from kubefed_py.api import names
+from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import NO_MEMBER_SELECTED, Code, Reason
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.federated import DeleteOptions
@@ -99,8 +100,8 @@ class Plan:
     """Why no member is selected, unless `clusters: []` asks for that, or not those of `count`."""
     staying: Mapping[str, Hold] = field(default_factory=dict)
     """The members that are no longer selected, but that a choice of members has yet to let go."""
-    replaced: frozenset[str] = frozenset()
-    """The members that a drain or a failover has left for healthy ones."""
+    choices: tuple[Choice, ...] = ()
+    """The choices of members that it goes by: the object's own, and its namespace's."""
     placement_only: bool = False
     """It is a FederatedNamespace whose Namespace is never written or deleted."""
     replicas: Mapping[str, int] | None = None
@@ -133,6 +134,11 @@ class Plan:
     def placed(self) -> set[str]:
         """The members that placement takes, whether or not they get a copy."""
         return self.selected.keys() | self.dropped.keys()
+
+    @property
+    def replaced(self) -> frozenset[str]:
+        """The members that a drain or a failover has left for healthy ones."""
+        return frozenset[str]().union(*(choice.replaced for choice in self.choices))
 
     def awaits_share(self, member: str) -> bool:
         """Whether a preference drives the object, and has not given the member a share yet."""
@@ -285,7 +291,7 @@ def _with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) -
     return replace(
         made,
         staying=staying,
-        replaced=frozenset[str]().union(*(choice.replaced for choice in stored)),
+        choices=tuple(stored),
         unplaced=choices.why_unsettled(own, limit, fleet) or made.unplaced,
         warnings=(*made.warnings, *choices.spread_warnings(own, limit, fleet)),
     )
@@ -366,11 +372,14 @@ def _unchosen(obj: FederatedObject, limit: NamespacePlacement, fleet: Fleet) -> 
     if isinstance(limit, Condition) or (limit and limit.is_blank):
         return None
     if limit and limit.is_unchosen:
-        why = _in_namespace(choices.UNCHOSEN, obj.key.namespace)
-    elif isinstance(own, Placement) and own.count and own.is_unchosen:
-        why = choices.UNCHOSEN
-    else:
-        return None
+        return awaiting_choice(fleet, _in_namespace(choices.UNCHOSEN, obj.key.namespace))
+    if isinstance(own, Placement) and own.count and own.is_unchosen:
+        return awaiting_choice(fleet, choices.UNCHOSEN)
+    return None
+
+
+def awaiting_choice(fleet: Fleet, why: Condition) -> Plan:
+    """Return the plan that leaves every copy as it is until members have been chosen."""
     return Plan(fleet, others=Hold(Condition(Code.PENDING, why.message)), unplaced=why)
 
 

@@ -1,15 +1,15 @@
 """`sameAs`: an object is placed wherever its leader is."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from kubefed_py.api.choice import Choice
-from kubefed_py.api.codes import Reason
+from kubefed_py.api.codes import CHOOSING, Reason
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import Problem
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Fleet, Leader, Placement
-from kubefed_py.plan.planner import Adjustment, NamespacePlacement, Plan
+from kubefed_py.plan.planner import Adjustment, NamespacePlacement, Plan, awaiting_choice
 
 LONGEST_CHAIN = 10
 _FIELD = ("spec", "placement", "sameAs")
@@ -32,12 +32,14 @@ class Following(Adjustment):
         asks_for_none = isinstance(own, Placement) and own.names == frozenset()
         if obj.terminating:
             return cls(_waiting(f"{leader} is being deleted, {_STAY}"))
+        if not wanted.selected and wanted.unplaced and wanted.unplaced.reason == CHOOSING:
+            return cls(Condition.of(CHOOSING, Problem.at(_FIELD, f"waits for {leader}")))
         if not (wanted.selected or asks_for_none):
             return cls(_waiting(f"{leader} is placed on no member, {_STAY}; see its status"))
         selected = frozenset(wanted.selected)
-        moving = own.choice.leaving if isinstance(own, Placement) and own.choice else {}
+        moving = {m: to for choice in wanted.choices for m, to in choice.leaving.items()}
         members = selected.difference(moving)
-        leaving = dict.fromkeys(sorted(selected.union(lingering) - members), "")
+        leaving = {m: moving.get(m, "") for m in selected.union(lingering) - members}
         choice = Choice(members, leaving, wanted.replaced)
         return cls(Placement(selected, same_as=leader, choice=choice))
 
@@ -53,8 +55,11 @@ class Following(Adjustment):
     ) -> Plan | None:
         if isinstance(self.placement, Placement):
             return None
-        held = Plan(fleet, failure=self.placement)
-        return held if self.placement else replace(held, reports=False)
+        if self.placement is None:
+            return Plan(fleet, reports=False)
+        if self.placement.reason == CHOOSING:
+            return awaiting_choice(fleet, self.placement)
+        return Plan(fleet, failure=self.placement)
 
 
 def why_broken(

@@ -236,7 +236,8 @@ class _Walk:
         awaits_canary = exposed and not self._has_passed(self._strategy.canary_of(wave))
         if is_open and not self._is_held():
             waiting = (member for member in behind if member.state == MemberState.WAITING)
-            able = sorted((member for member in waiting if member.is_observed), key=self._is_safe)
+            ready = (m for m in waiting if m.is_observed and not self._needs_proven(m))
+            able = sorted(ready, key=self._is_safe)
             if awaits_canary:
                 able = self._next_with_canary(able, exposed, proven)
             busy = sum(not member.is_done for member in counted if self._has_started(member))
@@ -259,6 +260,11 @@ class _Walk:
         """Whether no member may start. One that failed need not be in the wave that would."""
         has_failed = any(member.failure for member in self._members) and not self._newest.healthy
         return bool(self._spec.paused) or has_failed
+
+    def _needs_proven(self, member: RolloutMember) -> bool:
+        """Whether it is needed to serve, as after a failover, and so is no place for a trial."""
+        has_proven = releases.last_healthy(self._status) is not None
+        return member.is_arriving and has_proven and not self._newest.healthy
 
     def _is_safe(self, member: RolloutMember) -> bool:
         """Whether it has no unproven release. A fix goes first to the members that need it."""
@@ -331,7 +337,9 @@ class _Walk:
             if self._has_started(member) or member.has_left:
                 continue
             is_due = passed and (member.release is None or not self._spec.paused)
-            if is_due or (member.is_new and self._newest.healthy):
+            if fallback and self._needs_proven(member):
+                member.release = member.release or fallback.number
+            elif is_due or (member.is_new and self._newest.healthy):
                 self._tracker.start(member)
             elif member.is_new:
                 member.release = shared

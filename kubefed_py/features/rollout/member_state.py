@@ -52,6 +52,8 @@ class ObservedMember(NamedTuple):
     """Why its copies are not yet those of the release that it is given."""
     is_explained: bool = False
     """The cause says why pods do not run."""
+    is_arriving: bool = False
+    """A `count` has just chosen it, or it has yet to take the place of another member."""
 
 
 class Observation(NamedTuple):
@@ -151,6 +153,7 @@ class RolloutMember:
     """The stored status does not list it."""
     is_observed: bool = True
     has_left: bool = False
+    is_arriving: bool = False
 
     @property
     def is_done(self) -> bool:
@@ -209,6 +212,7 @@ class MemberTracker:
         member = RolloutMember(name, wave, state=state, cause=observed.cause, runs=observed.runs)
         member.is_explained = observed.is_explained
         member.is_new = stored is None
+        member.is_new, member.is_arriving = stored is None, observed.is_arriving
         member.is_observed = state is not None
         stored = stored or RolloutMemberStatus(name=name, wave=wave.name)
         failure = self._failure(stored)

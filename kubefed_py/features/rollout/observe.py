@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from kubefed_py.api.codes import State
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.rollout import MemberState, Phase
 from kubefed_py.controllers.plans import CachedPlan
@@ -114,7 +115,10 @@ def _observe_member(
         wanted = {part.name: about(part, _wanted_outcome(name, part, registry)) for part in own}
         has_any = not all(part.is_omitted(name) for part in own)
         holds = release is None and has_any and all(_holds(name, part, registry) for part in own)
-        found = member_state.waiting(member, wanted)._replace(holds_newest=holds)
+        arrives = any(_is_arriving(name, part, is_new=release is None) for part in own)
+        found = member_state.waiting(member, wanted)._replace(
+            holds_newest=holds, is_arriving=arrives
+        )
     if name in rollout.lagging:
         assigned = [about(part, _assigned_outcome(name, part)) for part in own]
         return found._replace(unwritten=member_state.unwritten(assigned))
@@ -127,6 +131,15 @@ def _assigned_outcome(member: str, part: _ReleasedObject) -> Outcome | None:
     if member in plan.dropped and member not in plans.involved(part.obj, plan):
         return None  # its copy is gone, and the member has forgotten it
     return plans.assigned_outcome(part.obj, part.cached, member)
+
+
+def _is_arriving(member: str, part: _ReleasedObject, *, is_new: bool) -> bool:
+    """Whether the member is newly chosen. Once its release has failed there, it may have a fix."""
+    choices = part.cached.plan.wanted.choices
+    if is_new or not any(member in choice.leaving.values() for choice in choices):
+        return is_new and bool(choices)
+    outcome = _assigned_outcome(member, part)
+    return outcome is None or outcome.state is not State.FAILED
 
 
 def _is_being_pruned(member: str, part: _ReleasedObject) -> bool:

@@ -31,7 +31,7 @@ class Simulation:
         self.status, self.spec, self.holding = FleetRolloutStatus(), {}, set()
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.uptime, self.timers = 0, {}
-        self.objects, self.idle, self.unwritten = {"x"}, {}, {}
+        self.objects, self.idle, self.unwritten, self.arriving = {"x"}, {}, {}, set()
 
     def wait(self, seconds):
         self.now += timedelta(seconds=seconds)
@@ -50,7 +50,8 @@ class Simulation:
         runs = frozenset(self.objects - set(self.idle.get(name, "") if is_known else ""))
         unwritten = NOT_SYNCED if state is None else self.unwritten.get(name)
         holds, failed_object = name in self.holding, None if state == HEALTHY or unwritten else "x"
-        return ObservedMember(member(name), state, "why", holds, runs, failed_object, unwritten)
+        found = ObservedMember(member(name), state, "why", holds, runs, failed_object, unwritten)
+        return found._replace(is_arriving=name in self.arriving)
 
     @property
     def newest(self):
@@ -192,6 +193,18 @@ def test_a_member_that_joins_gets_what_its_wave_has():
     sim.step(a2=HEALTHY, b3=HEALTHY, d1=HEALTHY)
     assert sim.having("new") == ["a1", "a2"]
     assert sim.having("old") == ["b1", "b2", "b3", "c1", "d1"]
+
+
+@pytest.mark.parametrize("state", [HEALTHY, PROGRESSING, FAILED, BLOCKED])
+def test_a_newly_chosen_member_has_a_healthy_release_until_it_has_arrived(state):
+    sim = second_release(wave("a"), wave("b", soak="1h"), members=("a1", "b1"))
+    sim.step(a1=state)
+    sim.arriving = {"a2"}
+    for _ in range(2):
+        sim.step(a2=HEALTHY)
+        assert sim.revisions["a2"] == "old"
+    sim.arriving = set()
+    assert sim.finish().revisions["a2"] == "new"
 
 
 def test_a_member_that_joins_a_stopped_wave_is_spared_the_failure():
