@@ -420,7 +420,9 @@ def _why_unplaced(
     that the object neither names nor gets: they cause no new plan.
     """
     home = f"FederatedNamespace {namespace}"
-    if placement.same_as:
+    if placement.same_as and placement.names is None:
+        cause, cure = f"spec.placement.sameAs: {placement.same_as} has no member", "see its status"
+    elif placement.same_as:
         cause = f"spec.placement.sameAs: {home} is placed on no member of {placement.same_as}"
         cure = "widen its placement"
     elif placement.names is not None:

@@ -9,7 +9,7 @@ from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import Problem
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Fleet, Leader, Placement
-from kubefed_py.plan.planner import Adjustment, NamespacePlacement, Plan, awaiting_choice
+from kubefed_py.plan.planner import Adjustment, NamespacePlacement, Plan, Remove, awaiting_choice
 
 LONGEST_CHAIN = 10
 _FIELD = ("spec", "placement", "sameAs")
@@ -34,14 +34,16 @@ class Following(Adjustment):
             return cls(_waiting(f"{leader} is being deleted, {_STAY}"))
         if not wanted.selected and wanted.unplaced and wanted.unplaced.reason == CHOOSING:
             return cls(Condition.of(CHOOSING, Problem.at(_FIELD, f"waits for {leader}")))
-        if not (wanted.selected or asks_for_none):
-            return cls(_waiting(f"{leader} is placed on no member, {_STAY}; see its status"))
+        if not (wanted.selected or isinstance(wanted.others, Remove)):
+            return cls(_waiting(f"{leader} cannot be placed, {_STAY}; see its status"))
         selected = frozenset(wanted.selected)
         moving = {m: to for choice in wanted.choices for m, to in choice.leaving.items()}
         members = selected.difference(moving)
         leaving = {m: moving.get(m, "") for m in selected.union(lingering) - members}
         choice = Choice(members, leaving, wanted.replaced)
-        return cls(Placement(selected, same_as=leader, choice=choice))
+        # An empty list would say that it is meant, and the last copy would go without a hold.
+        names = selected if selected or asks_for_none else None
+        return cls(Placement(names, same_as=leader, choice=choice))
 
     def select(self, obj: FederatedObject) -> Placement | None:
         return self.placement if isinstance(self.placement, Placement) else None
