@@ -16,14 +16,16 @@ from kubefed_py.sandbox.layout import CONTROLLER
 FLAGS = ("--max-removals=20",)
 QUICK = (
     *("throttling", "errors", "slow_replies", "compaction", "missing_secret", "kill_9"),
-    *("plain_404s", "nonsense_replies"),
+    *("plain_404s", "nonsense_replies", "cut_off"),
 )
 SLOW = (
     *("half_open", "bad_token", "wiped_member", "frozen_member", "member_down", "host_down"),
     "moving_namespace",
 )
-NEED_MEMBERSHIP = ("missing_secret", "bad_token", "frozen_member", "member_down")
+NEED_MEMBERSHIP = ("missing_secret", "bad_token", "frozen_member", "member_down", "cut_off")
 """The faults during which a member cannot be unjoined and joined."""
+_NO_DEATH = ("missing_secret", "bad_token", "kill_9", "moving_namespace")
+"""The faults that are no cause for a failover."""
 
 
 @dataclass
@@ -46,7 +48,14 @@ class Chaos:
         assert self.process().pid == self._pid, "the controller is another process"
 
     def fault(self, name, member):
+        if name not in _NO_DEATH:
+            self.workload.may_seem_dead(member)
         return asynccontextmanager(getattr(self, name))(member, self.links[member.name])
+
+    async def cut_off(self, member, link):
+        with link.wire.refusing():
+            yield
+            await self.workload.failed_over(member)
 
     async def throttling(self, member, link):
         async def throttle(request):
@@ -105,6 +114,7 @@ class Chaos:
         async with self.fleet.frozen(member):
             yield member
             await self.fleet.readiness(member, ready=False)
+            await self.workload.failed_over(member)
 
     async def member_down(self, member, link):
         async with self.fleet.down(member):
