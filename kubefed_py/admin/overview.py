@@ -32,7 +32,7 @@ UNKNOWN = "Unknown"
 async def clusters(plane: ControlPlane, selector: str = "") -> list[Json]:
     """Return a row for each member whose labels match `selector`."""
     plane = await plane.for_anyone()
-    return [_member_row(cluster) for cluster in await plane.stored(CLUSTERS, selector)]
+    return [member_row(cluster) for cluster in await plane.stored(CLUSTERS, selector)]
 
 
 async def statuses(
@@ -152,7 +152,8 @@ class _Query:
         return [obj] if obj else []
 
 
-def _member_row(cluster: Json) -> Json:
+def member_row(cluster: Json) -> Json:
+    """Return the row that `clusters` gives for a KubeFedCluster."""
     status = cluster.get("status") or {}
     condition: Json = next(iter(status.get("conditions") or []), {})
     restriction, why = why_restricted(cluster) or ("", "")

@@ -62,6 +62,21 @@ class HoldReason(StrEnum):
     TOO_MANY_DELETIONS = "TooManyDeletions"
 
 
+HOLD_HEADINGS: dict[str, str] = {
+    HoldReason.DATA: "Data would be lost",
+    HoldReason.NOT_OURS: "Objects that are not ours would be lost",
+    HoldReason.NOT_LISTED: "What would be lost cannot be seen",
+    HoldReason.CONTENTS_HELD: "A copy inside is held",
+    HoldReason.UNKNOWN_MEMBER: "Placement names a member that does not exist",
+    HoldReason.LAST_COPY: "No member is selected, so no copy would be left",
+    HoldReason.NOT_RECORDED: "This host has no record of placing the copy",
+    HoldReason.MOST_OF_MEMBER: "One change deselects most of what the member holds",
+    HoldReason.TOO_MANY: "Too many copies would go within ten minutes",
+    HoldReason.TOO_MANY_DELETIONS: "Too many objects are deleted within ten minutes",
+}
+"""What each reason means, in the order in which held removals are listed."""
+
+
 class State(StrEnum):
     """Whether a copy works."""
 

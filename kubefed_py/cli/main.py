@@ -5,6 +5,7 @@ import typer
 from kubefed_py import __version__
 from kubefed_py.cli import (
     cleanup,
+    dashboard,
     delivery,
     federate,
     get,
@@ -33,6 +34,7 @@ app.add_typer(types.app)
 app.add_typer(orphaning.app, name="orphaning-deletion")
 app.add_typer(overview.app)
 app.add_typer(get.app)
+app.add_typer(dashboard.app)
 app.add_typer(federate.app)
 app.add_typer(preview.app)
 app.add_typer(validate.app)

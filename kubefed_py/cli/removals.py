@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kubefed_py.api.codes import HoldReason, member_cause
+from kubefed_py.api.codes import HOLD_HEADINGS, HoldReason, member_cause
 from kubefed_py.cli import output
 from kubefed_py.cli.options import Commands, HostOptions, Output, checked_namespace
 from kubefed_py.errors import KubeFedError
@@ -25,18 +25,6 @@ _Targets = Annotated[
     typer.Argument(metavar="[MEMBER] [KIND/NAME]...", help="A member, and only these objects."),
 ]
 _Every = Annotated[bool, typer.Option("--all", help="In every member, if none is named.")]
-_HEADINGS: dict[str, str] = {
-    HoldReason.DATA: "Data would be lost",
-    HoldReason.NOT_OURS: "Objects that are not ours would be lost",
-    HoldReason.NOT_LISTED: "What would be lost cannot be seen",
-    HoldReason.CONTENTS_HELD: "A copy inside is held",
-    HoldReason.UNKNOWN_MEMBER: "Placement names a member that does not exist",
-    HoldReason.LAST_COPY: "No member is selected, so no copy would be left",
-    HoldReason.NOT_RECORDED: "This host has no record of placing the copy",
-    HoldReason.MOST_OF_MEMBER: "One change deselects most of what the member holds",
-    HoldReason.TOO_MANY: "Too many copies would go within ten minutes",
-    HoldReason.TOO_MANY_DELETIONS: "Too many objects are deleted within ten minutes",
-}
 # For any other, the heading or the lost objects say it all.
 _EXPLAINED_BY_MESSAGE = (HoldReason.UNKNOWN_MEMBER, HoldReason.CONTENTS_HELD, HoldReason.DATA)
 
@@ -102,9 +90,9 @@ def _show(rows: list[Json], form: output.Format | None) -> None:
     by_reason = defaultdict(list)
     for row in rows:
         by_reason[row["reason"]].append(row)
-    order = [*_HEADINGS, *sorted(by_reason)]
+    order = [*HOLD_HEADINGS, *sorted(by_reason)]
     for position, reason in enumerate(sorted(by_reason, key=order.index)):
-        heading = _HEADINGS.get(reason, "The removal is stuck")
+        heading = HOLD_HEADINGS.get(reason, "The removal is stuck")
         if position:
             output.say("")
         output.say(f"{heading} ({reason}):")

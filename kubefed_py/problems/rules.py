@@ -205,7 +205,7 @@ class _Finder:
         if reason in _SUMMARIES or reason == f"Rollout{Phase.PROGRESSING}":
             return True
         is_phase = reason.removeprefix("Rollout") in list(Phase)
-        return is_phase and _rollout_of(obj) in self._view.objects
+        return is_phase and rollout_of(obj) in self._view.objects
 
     def _copy(self, ref: Ref, obj: Json, entry: Json, *, is_stuck: bool) -> None:
         member, code = entry["name"], entry.get("status")
@@ -274,7 +274,7 @@ class _Finder:
         view = self._view
         released = defaultdict(list)
         for ref, obj in view.federated.items():
-            released[_rollout_of(obj)].append(ref)
+            released[rollout_of(obj)].append(ref)
         for owner in (*view.federated, *view.deliveries):
             shown = ROLLOUTS, rollout_key(*owner, view.system_namespace)
             if shown in view.objects:
@@ -443,7 +443,7 @@ class _Finder:
             self._of_copy[ref, member] = problem
 
 
-def _rollout_of(obj: Json) -> Ref | None:
+def rollout_of(obj: Json) -> Ref | None:
     """Return the FleetRollout that releases a federated object."""
     annotations = obj["metadata"].get("annotations") or {}
     mark = annotations.get(names.RELEASED_BY_ANNOTATION) or annotations.get(names.RECORD_ANNOTATION)

@@ -61,6 +61,12 @@ async def held_removals(plane: ControlPlane, selection: RemovalFilter) -> list[J
     return _rows(await _pending(plane, selection, _held))
 
 
+def held_removals_of(kind: FederatedType, stored: Json) -> list[Json]:
+    """Return the rows that `held_removals` gives for one federated object."""
+    obj = FederatedObject.read(kind, stored)
+    return [_Pending(kind, obj, member).row() for member in _held(obj)]
+
+
 async def approve_removals(plane: ControlPlane, selection: RemovalFilter) -> list[Json]:
     """Let the held removals go with what is listed for them now, and no more. Return them."""
     now = datetime.now(UTC)

@@ -75,7 +75,7 @@ class Rollout:
         return cls(plane, releases.rollout_key(*named.stored, plane.namespace), named)
 
     async def status(self) -> Json:
-        return self._summary(await self._read())
+        return _summary(self.key, await self._read())
 
     async def follow(self, changed: Callable[[Json], None]) -> Json:
         """Return the status once it is Complete, Stopped or Undone."""
@@ -91,7 +91,7 @@ class Rollout:
                 if self.owner:
                     owner = view[self.owner.stored]
                     _check_rolls_out(self.owner, owner)
-                summary = self._summary(_CurrentRollout.read(view.get(rollout), owner))
+                summary = _summary(self.key, _CurrentRollout.read(view.get(rollout), owner))
                 if summary != shown:
                     shown = summary
                     changed(summary)
@@ -202,7 +202,7 @@ class Rollout:
             current = current if self.plane.dry_run else await poll(observed, _PATIENCE)
         except TimeoutError:
             self.plane.report(f"warning: the controller has not confirmed it in {_PATIENCE}s")
-        return self._summary(current)
+        return _summary(self.key, current)
 
     async def _write(self, owner: HostObjectRef, current: _CurrentRollout) -> bool:
         """Annotate the owner. Return False if it has changed since it was read."""
@@ -217,30 +217,36 @@ class Rollout:
             return False
         return True
 
-    def _summary(self, current: _CurrentRollout) -> Json:
-        status, newest = current.status, releases.newest(current.status)
-        spec = specs.current(current.spec, status)
-        given = status.strategy.waves if status.strategy else None
-        order = [*(wave.name for wave in given or []), LAST_WAVE]
-        members = [
-            {"name": each.name, "wave": wave, "release": each.actual_release, "state": each.state}
-            for wave in dict.fromkeys([*order, *(each.wave for each in status.members or [])])
-            for each in status.members or []
-            if each.wave == wave
-        ]
-        return {
-            **self.key._asdict(),
-            "phase": status.phase if current.is_current else "Pending",
-            "message": status.message if current.is_current else _UNRECORDED,
-            "release": status.release,
-            "source": newest.source if newest else None,
-            "wave": status.wave,
-            "paused": bool(spec.paused),
-            "approvedWaves": spec.approved_waves or [],
-            "skippedMembers": spec.skipped_members or [],
-            "undo": bool(spec.undo),
-            "members": members,
-        }
+
+def rollout_summary(shown: Json, owner: Json | None) -> Json:
+    """Return what `Rollout.status` gives for a FleetRollout and its owner."""
+    return _summary(Key.of(shown), _CurrentRollout.read(shown, owner))
+
+
+def _summary(key: Key, current: _CurrentRollout) -> Json:
+    status, newest = current.status, releases.newest(current.status)
+    spec = specs.current(current.spec, status)
+    given = status.strategy.waves if status.strategy else None
+    order = [*(wave.name for wave in given or []), LAST_WAVE]
+    members = [
+        {"name": each.name, "wave": wave, "release": each.actual_release, "state": each.state}
+        for wave in dict.fromkeys([*order, *(each.wave for each in status.members or [])])
+        for each in status.members or []
+        if each.wave == wave
+    ]
+    return {
+        **key._asdict(),
+        "phase": status.phase if current.is_current else "Pending",
+        "message": status.message if current.is_current else _UNRECORDED,
+        "release": status.release,
+        "source": newest.source if newest else None,
+        "wave": status.wave,
+        "paused": bool(spec.paused),
+        "approvedWaves": spec.approved_waves or [],
+        "skippedMembers": spec.skipped_members or [],
+        "undo": bool(spec.undo),
+        "members": members,
+    }
 
 
 def _owner_reference(shown: Json) -> Json:

@@ -1,0 +1,194 @@
+"""The states of copies, objects and members, each as a shape and one of the API's words."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from kubefed_py.api.codes import Code, State, member_cause
+from kubefed_py.api.rollout import MemberState, Phase
+from kubefed_py.api.target_names import real_name
+from kubefed_py.delivery.apply.ownership import owner_of
+from kubefed_py.delivery.models import DeliveryKey
+from kubefed_py.objects import Json
+from kubefed_py.problems.view import Ref
+from kubefed_py.status.readiness import readiness_of
+
+
+class Look(StrEnum):
+    """One of the page's shapes, worst first. Each has a symbol and a CSS class of this name."""
+
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+    HELD = "held"
+    PROGRESSING = "progressing"
+    WAITING = "waiting"
+    HEALTHY = "healthy"
+    ABSENT = "absent"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+_RANKS = {look: rank for rank, look in enumerate(Look)}
+_WORDS = {
+    Look.FAILED: (State.FAILED, Phase.STOPPED),
+    Look.UNKNOWN: (
+        Code.CLUSTER_NOT_READY,
+        Code.CACHED_RETRIEVAL_FAILED,
+        Code.CREATION_TIMED_OUT,
+        Code.UPDATE_TIMED_OUT,
+        Code.DELETION_TIMED_OUT,
+        Code.LABEL_REMOVAL_TIMED_OUT,
+        MemberState.BLOCKED,
+    ),
+    Look.HELD: (
+        Code.REMOVAL_HELD,
+        Code.PAUSED,
+        Code.NOT_CLAIMED,
+        Code.SUSPENDED,
+        Phase.AWAITING_APPROVAL,
+        Phase.UNDONE,
+    ),
+    Look.WAITING: (
+        Code.WAITING_FOR_REMOVAL,
+        Code.WAITING_FOR_DEPENDENCY,
+        Code.WAITING_FOR_ROLLOUT,
+        Code.WAITING_FOR_SOURCE,
+        Code.WAITING_FOR_RENDER,
+        MemberState.WAITING,
+    ),
+    Look.HEALTHY: (State.HEALTHY, Phase.COMPLETE, MemberState.IDLE),
+    Look.ABSENT: (MemberState.SKIPPED,),
+}
+_LOOKS = {str(word): look for look, words in _WORDS.items() for word in words}
+
+
+class Mark(NamedTuple):
+    """A state as it is shown."""
+
+    look: Look
+    word: str
+
+    @classmethod
+    def of(cls, word: str) -> "Mark":
+        """Return the mark of a health, a rollout's phase or a member's state in a rollout."""
+        return cls(_LOOKS.get(word, Look.PROGRESSING), str(word))
+
+
+NO_COPY = Mark(Look.ABSENT, "No copy")
+_PENDING = Mark.of(Code.PENDING)
+_UNKNOWN = Mark(Look.UNKNOWN, "Unknown")
+
+
+class CopyState(NamedTuple):
+    """What an object's status says of one member."""
+
+    mark: Mark = NO_COPY
+    replicas: str = ""
+    cause: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectState:
+    """A federated object, with its members sorted by how their copies look."""
+
+    ref: Ref
+    obj: Json
+    """The view's own, so it takes no more memory."""
+    name: str
+    delivery: DeliveryKey | None
+    mark: Mark
+    members: Mapping[Look, frozenset[str]]
+    is_served: bool
+    """Whether its controller is alive. If not, nothing that was healthy is known to be so."""
+
+    @classmethod
+    def read(cls, ref: Ref, obj: Json, *, is_served: bool = True) -> "ObjectState":
+        by_look = defaultdict(list)
+        is_current = _is_current(obj)
+        for entry in obj["status"].get("clusters") or ():
+            mark = _mark(entry, is_served) if is_current else _PENDING
+            by_look[mark.look].append(entry["name"])
+        members = {look: _shared(frozenset(names)) for look, names in by_look.items()}
+        mark = readiness_mark(obj)
+        mark = _UNKNOWN if mark.look is Look.HEALTHY and not is_served else mark
+        return cls(ref, obj, real_name(obj), owner_of(obj), mark, members, is_served)
+
+    @property
+    def kind(self) -> str:
+        return self.ref[0].kind
+
+    @property
+    def namespace(self) -> str:
+        return self.ref[1].namespace
+
+    def look_in(self, member: str) -> Look:
+        return next((look for look, names in self.members.items() if member in names), Look.ABSENT)
+
+    def copies(self, members: Iterable[str]) -> dict[str, CopyState]:
+        entries = {entry["name"]: entry for entry in self.obj["status"].get("clusters") or ()}
+        return {name: self._copy(entries.get(name)) for name in members}
+
+    def _copy(self, entry: Json | None) -> CopyState:
+        if entry is None:
+            return CopyState()
+        if not _is_current(self.obj):
+            return CopyState(_PENDING)
+        if (mark := _mark(entry, self.is_served)) is _UNKNOWN:
+            return CopyState(mark)
+        desired = entry.get("desiredReplicas")
+        replicas = "" if desired is None else f"{entry.get('readyReplicas') or 0}/{desired}"
+        cause = member_cause(entry["name"], entry.get("message", ""))
+        return CopyState(mark, replicas, cause)
+
+
+def readiness_mark(obj: Json) -> Mark:
+    """Return the mark of a federated object or a delivery, by its conditions."""
+    readiness = readiness_of(obj)
+    is_plain = readiness.state is State.HEALTHY or not readiness.reason
+    word = readiness.state if is_plain else readiness.reason
+    is_progress = readiness.state is State.PROGRESSING
+    look = Mark.of(word.removeprefix("Rollout") if is_progress else readiness.state).look
+    return Mark(look, str(word))
+
+
+def member_mark(member: Json) -> Mark:
+    """Return the mark of one of the rows that `kubefedctl clusters` prints."""
+    if not member["ready"]:
+        is_new = member["reason"] == "NotProbed"
+        return Mark(Look.WAITING, "Not probed") if is_new else Mark(Look.FAILED, "Not ready")
+    if member["restriction"]:
+        return Mark(Look.HELD, str(member["restriction"]))
+    return Mark(Look.HEALTHY, "Ready")
+
+
+def worst(looks: Iterable[Look]) -> Look:
+    return min(looks, key=_RANKS.__getitem__, default=Look.ABSENT)
+
+
+def _is_current(obj: Json) -> bool:
+    return bool(obj["status"].get("observedGeneration") == obj["metadata"]["generation"])
+
+
+def _mark(entry: Json, is_served: bool) -> Mark:
+    mark = _entry_mark(entry.get("status"), entry.get("health"), entry.get("reason"))
+    return mark if is_served or mark.look is not Look.HEALTHY else _UNKNOWN
+
+
+@lru_cache(maxsize=1024)
+def _entry_mark(code: str | None, health: str | None, reason: str | None) -> Mark:
+    health = health or (State.PROGRESSING if code else State.HEALTHY)
+    look = _LOOKS.get(code or health) or Mark.of(health).look
+    if health == State.FAILED and look is Look.WAITING:
+        look = Look.FAILED
+    return Mark(look, code or reason or str(health))
+
+
+@lru_cache(maxsize=1024)
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """Return an equal set that other objects hold already. Most go to the same members."""
+    return names
