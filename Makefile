@@ -14,10 +14,10 @@ WITHOUT ?= Choices,Scheduler,Dependencies,Rollouts,Sources,RemovalGuard
 # With it, pytest would rewrite every test file and plugin anew in each worker and each run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-fast test-e2e test-core test-addons coverage soak edits bench lint format crds lock
+.PHONY: help install demo test test-fast test-e2e test-core test-addons coverage soak edits bench bench-dashboard screenshot lint format crds lock
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' Makefile
 
 install: $(READY) ## Install into .venv, which the other targets do when they need to
 
@@ -55,6 +55,12 @@ edits: $(READY) ## Check that copies equal fresh ones through 40 random edits; S
 
 bench: $(READY) ## Measure speed and memory; BENCH="configmaps --pairs=1" runs less
 	$(BIN)/python -m e2e.bench $(BENCH)
+
+bench-dashboard: $(READY) ## Measure the dashboard with 2,000 objects on 200 simulated members
+	$(BIN)/pytest e2e/measure_dashboard.py --quiet --timeout=0 --capture=no
+
+screenshot: $(READY) ## Remake docs/dashboard.png from a sandbox; needs chromium
+	$(BIN)/pytest e2e/screenshot.py --quiet
 
 lint: $(READY) ## Check style, types and import layers
 	$(BIN)/ruff check .

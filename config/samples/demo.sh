@@ -21,6 +21,7 @@ The clusters are still running. To explore them, and to stop them:
 
   eval "$(.venv/bin/kubefedctl sandbox env)"
   kubefedctl clusters
+  kubefedctl dashboard
   kubefedctl sandbox down
 
 To watch a bad release stop at its canary, see docs/rollouts.md.

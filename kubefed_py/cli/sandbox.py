@@ -42,6 +42,7 @@ def up(
     say(f'  eval "$({program} sandbox env{where})"')
     say("  kubefedctl clusters")
     say("  kubefedctl status -A")
+    say("  kubefedctl dashboard")
     say(f"  kubefedctl sandbox down{where}")
 
 

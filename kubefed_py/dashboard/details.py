@@ -1,10 +1,10 @@
 """What an object's page reads for itself, since a view keeps no templates and no events."""
 
-import asyncio
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from kubefed_py.api.scheduling import PREFERENCES
+from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import EVENTS
@@ -13,6 +13,7 @@ from kubefed_py.manifests.writer import to_yaml
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.planner import Apply
 from kubefed_py.preview import explanation, stored
+from kubefed_py.preview.choices import chooses
 from kubefed_py.preview.render import printable
 from kubefed_py.preview.snapshot import HostSnapshot, Planned
 from kubefed_py.preview.sources import with_sources
@@ -68,33 +69,34 @@ class ObjectDetails:
 async def read_details(
     plane: ControlPlane, view: HostView, ref: Ref, members: Collection[str], member: str
 ) -> ObjectDetails:
-    """Read one object and the inputs to its plan. `explain` would list its whole namespace."""
+    """Read one object and the inputs to its plan, with the caller's own rights."""
     resource, key = ref
     kind = next(each for each in view.types if each.federated == resource)
-    objects: dict[Ref, Json] = {}
-
-    async def read(wanted: Ref) -> None:
-        if found := await plane.client.find(*wanted):
-            objects[wanted] = found
-
-    wanted = {ref}
-    if key.namespace:
-        homes = (each.federated for each in view.types if each.is_namespace)
-        wanted |= {(each, Key(key.namespace, key.namespace)) for each in homes}
-    await asyncio.gather(*map(read, wanted))
-    if ref not in objects:
-        raise KubeFedError(f"{resource.kind} {key} has just been deleted")
+    plane = await replace(plane, report=lambda _: None).for_anyone()
+    clusters = {Key.of(each).name: each for each in await plane.stored(CLUSTERS)}
     snapshot = HostSnapshot(
-        view.config,
-        list(view.types),
-        view.members,
-        {t: {k: obj for (r, k), obj in objects.items() if r == t.federated} for t in view.types},
-        {k: obj for (r, k), obj in view.of(PREFERENCES).items()},
-        view.system_namespace,
+        view.config, list(view.types), clusters, system_namespace=view.system_namespace
     )
+    snapshot = await _with_object(plane, snapshot, kind, key)
+    if key not in snapshot.objects.get(kind, ()):
+        raise KubeFedError(f"{resource.kind} {key} has just been deleted")
+    snapshot = replace(snapshot, preferences={k: obj for (_, k), obj in view.preferences.items()})
     snapshot = await with_sources(plane, await stored.with_rollouts(plane, snapshot))
-    events = await _events(plane, objects[ref])
+    events = await _events(plane, snapshot.objects[kind][key])
     return ObjectDetails.of(snapshot, snapshot.plan(kind, key), events, members, member)
+
+
+async def _with_object(
+    plane: ControlPlane, snapshot: HostSnapshot, kind: FederatedType, key: Key
+) -> HostSnapshot:
+    """Return the snapshot with an object. Its neighbours are listed only if a choice ties them."""
+    wanted = {kind: key}
+    if key.namespace and snapshot.namespace_type:
+        wanted.setdefault(snapshot.namespace_type, Key(key.namespace, key.namespace))
+    found = {each: await plane.client.find(each.federated, at) for each, at in wanted.items()}
+    if any(map(chooses, filter(None, found.values()))):
+        return await stored.with_objects(plane, snapshot, [(kind, key.namespace)])
+    return replace(snapshot, objects={k: {Key.of(obj): obj} for k, obj in found.items() if obj})
 
 
 async def _events(plane: ControlPlane, obj: Json) -> list[Json] | None:

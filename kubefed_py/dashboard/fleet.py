@@ -46,8 +46,8 @@ class FleetState:
     @cached_property
     def members(self) -> dict[str, Json]:
         """The rows of `kubefedctl clusters`, each with its `mark`."""
-        rows = map(member_row, self.view.members.values())
-        return {row["name"]: row | {"mark": member_mark(row)} for row in rows}
+        members = self.view.members.items()
+        return {name: member_row(each) | {"mark": member_mark(each)} for name, each in members}
 
     @cached_property
     def problems(self) -> list[FleetProblem]:
@@ -71,6 +71,13 @@ class FleetState:
         owners = (*view.federated, *view.deliveries) if view.rollouts else ()
         keys = ((rollout_key(*ref, view.system_namespace), ref) for ref in owners)
         return {key: ref for key, ref in keys if (ROLLOUTS, key) in view.objects}
+
+    def name_of(self, ref: Ref) -> str:
+        """Return an object's namespace and name, as its copies have them."""
+        resource, key = ref
+        if resource.kind == "FederatedNamespace":
+            return key.name
+        return str(Key(key.namespace, self.objects[ref].name) if ref in self.objects else key)
 
     def problems_of(self, refs: Collection[Ref]) -> list[FleetProblem]:
         """Return the problems of only these objects, with the counts and commands for them."""

@@ -14,6 +14,7 @@ from kubefed_py.delivery.apply.ownership import owner_of
 from kubefed_py.delivery.models import DeliveryKey
 from kubefed_py.objects import Json
 from kubefed_py.problems.view import Ref
+from kubefed_py.status.availability import Availability
 from kubefed_py.status.readiness import readiness_of
 
 
@@ -156,13 +157,17 @@ def readiness_mark(obj: Json) -> Mark:
     return Mark(look, str(word))
 
 
-def member_mark(member: Json) -> Mark:
-    """Return the mark of one of the rows that `kubefedctl clusters` prints."""
-    if not member["ready"]:
-        is_new = member["reason"] == "NotProbed"
-        return Mark(Look.WAITING, "Not probed") if is_new else Mark(Look.FAILED, "Not ready")
-    if member["restriction"]:
-        return Mark(Look.HELD, str(member["restriction"]))
+def member_mark(cluster: Json) -> Mark:
+    """Return the mark of a KubeFedCluster."""
+    if not cluster["status"].get("conditions"):
+        return Mark(Look.WAITING, "Not probed")
+    member = Availability.of(cluster)
+    if not member.ready:
+        return Mark(Look.FAILED, "Not ready")
+    if member.restriction:
+        return Mark(Look.HELD, str(member.restriction))
+    if member.cordon.is_cordoned:
+        return Mark(Look.HELD, "Draining" if member.cordon.is_draining else "Cordoned")
     return Mark(Look.HEALTHY, "Ready")
 
 
