@@ -100,6 +100,22 @@ def test_health(obj, overdue, expected):
 
 
 @pytest.mark.parametrize(
+    ("reason", "expected"),
+    [
+        ("ImagePullBackOff", "; it in a: its words"),
+        ("FailedCreate", "; it in a: FailedCreate"),
+        ("NotReady", ""),
+    ],
+)
+def test_health_names_the_cause_but_quotes_no_member(reason, expected):
+    obj = judged(Ready=False)
+    entry = {"name": "a", "health": "Progressing", "reason": reason, "message": "a: its words"}
+    obj["status"]["clusters"] = [entry]
+    said = results.health({"it": obj}, overdue=False).message
+    assert said == f"waiting for it (a: Progressing){expected}"
+
+
+@pytest.mark.parametrize(
     ("dependency", "expected"),
     [
         pytest.param(judged(2, Ready=True), "is not ready", id="edited"),
