@@ -210,6 +210,7 @@ async def test_an_unhealthy_commit_stops_at_the_first_wave(fleet, tenant, canary
     await app.edit(rollout={"progressDeadline": "1s"})
     status = await app.reports("RolloutStopped", f"stopped in wave canary: {canary.name}")
     assert status["lastAppliedRevision"] == good
+    await app.reports("RolloutStopped", 'cannot pull image "web:broken"')
     await canary.has(DEPLOYMENTS, tenant.key("web"), {IMAGE: "web:broken"})
     await canary.has(CONFIG_MAPS, tenant.key("one"))
     for member in fleet.members[1:]:

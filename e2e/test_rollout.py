@@ -101,6 +101,7 @@ async def test_a_broken_image_stops_at_the_canary_and_is_undone(fleet, members, 
         )
         stalled = await obj.stalled("RolloutStopped")
         assert f"wave canary: {canary.name}: is not healthy after 2s" in stalled["message"]
+        await obj.condition("Stalled", 'cannot pull image "nginx:broken"')
         await canary.has(*obj.copy, {IMAGE: "nginx:broken"})
         entries = (await obj.get())["status"]["clusters"]
         assert [entry["health"] for entry in entries] == ["Failed", *["Progressing"] * 3]

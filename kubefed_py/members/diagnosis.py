@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 GRACE = 3.0
 """How long a copy gets to turn healthy before its pods are looked at."""
+GRACE_IN_ROLLOUT = 1.0
+"""Less, so that even a short `progressDeadline` stops a rollout with its cause known."""
 LONGEST_PERIOD = 30.0
 LOOKS_PER_SECOND, BURST = 3, 20
 _FORBIDDEN_PERIOD = 300.0
@@ -45,6 +47,8 @@ class _Finding:
     trusts_status: bool
     """The copy was unhealthy when we came, so the stored cause stands until we have looked."""
     cause: Condition | None = None
+    is_due: bool = False
+    """Its grace is over. Until then, only a look at an earlier revision can be queued."""
     is_awaited: bool = False
     """The host has yet to hear that the copy has failed."""
 
@@ -75,12 +79,14 @@ class Diagnoser:
         if not (seen and is_unhealthy):
             return False
         if item not in self._findings:
-            timer = loop.call_later(GRACE, self._queue.add, item)
+            owner = copies.desired.owner(key)
+            grace = GRACE_IN_ROLLOUT if owner and owner.rollout_revision else GRACE
+            timer = loop.call_later(grace, self._start, item)
             self._findings[item] = _Finding((seen.uid, seen.hash), loop.time(), timer, old is None)
         finding = self._findings[item]
         if old and _has_failed(seen) and not _has_failed(old) and finding.cause is None:
             finding.is_awaited = True
-            self._queue.add(item)
+            self._start(item)
             loop.call_later(_FAILURE_DELAY, self._tell_failure, item, finding)
         return finding.is_awaited
 
@@ -101,6 +107,12 @@ class Diagnoser:
     def close(self) -> None:
         self._queue.close()
 
+    def _start(self, item: _Item) -> None:
+        finding = self._findings[item]
+        finding.first_look.cancel()
+        finding.is_due = True
+        self._queue.add(item)
+
     def _tell_failure(self, item: _Item, finding: _Finding) -> None:
         if finding.is_awaited and self._findings.get(item) is finding:
             finding.is_awaited = False
@@ -109,8 +121,7 @@ class Diagnoser:
     async def _look(self, item: _Item) -> RequeueAfter | None:
         copies, key = item
         finding, now = self._findings.get(item), asyncio.get_running_loop().time()
-        # A later look at an earlier revision may come due within this one's grace.
-        if finding is None or (now < finding.since + GRACE / 2 and not finding.is_awaited):
+        if finding is None or not finding.is_due:
             return None
         await self._rate.wait()
         if self._findings.get(item) is not finding:
@@ -177,7 +188,10 @@ class Diagnoser:
 
     async def _warnings_about(self, obj: Json) -> list[Json]:
         fields = f"type=Warning,involvedObject.uid={obj['metadata'].get('uid')}"
-        return await self._some(EVENTS, obj, fieldSelector=fields)
+        try:
+            return await self._some(EVENTS, obj, fieldSelector=fields)
+        except LASTING_ERRORS:
+            return []  # the pods themselves are still worth following
 
     async def _some(self, resource: Resource, beside: Json, **selectors: str) -> list[Json]:
         """Return the first page of a list in an object's namespace."""

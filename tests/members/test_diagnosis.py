@@ -87,6 +87,8 @@ async def test_a_new_revision_does_not_inherit_the_cause():
     await asyncio.sleep(10)
     member.becomes(UPDATING, digest="2")
     assert member.reason() is None
+    await asyncio.sleep(GRACE + 1)
+    assert member.told[1:] == [(10 + GRACE, "ImagePullBackOff")]
 
 
 @on_paused_clock
