@@ -211,7 +211,6 @@ class MemberTracker:
         wave = self.strategy.wave_of(observed.member)
         member = RolloutMember(name, wave, state=state, cause=observed.cause, runs=observed.runs)
         member.is_explained = observed.is_explained
-        member.is_new = stored is None
         member.is_new, member.is_arriving = stored is None, observed.is_arriving
         member.is_observed = state is not None
         stored = stored or RolloutMemberStatus(name=name, wave=wave.name)
