@@ -101,6 +101,13 @@ async def test_each_object_has_one_writer_and_killing_a_leader_loses_nothing(fle
         assert written_by(first, among) == {calm, role.key.name}
         assert written_by(second, among) == written_by(spare, among) == {busy}
 
+        spare.process.terminate()
+        await spare.exit_code()
+        refused = await fleet.kubefedctl("wait", f"ns/{busy}", "--timeout=1s", check=False)
+        assert refused.code == 255
+        assert "no controller is alive for shard 2 of 2" in refused.err
+        await fleet.kubefedctl("wait", f"ns/{calm}")
+
 
 async def test_the_removal_limit_and_a_pause_hold_for_all_shards_together(fleet, tmp_path):
     member, label, spaces = fleet.members[0], unique("tier"), await namespaces(fleet)

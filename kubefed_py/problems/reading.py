@@ -18,7 +18,7 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.models import DELIVERIES
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.discovery import discover
-from kubefed_py.kube.errors import ForbiddenError, TypeNotServedError
+from kubefed_py.kube.errors import ForbiddenError, NotFoundError, TypeNotServedError
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.tasks import Tasks
@@ -103,6 +103,8 @@ class _Follower:
         self._news = asyncio.Event()
         self._last: HostView | None = None
         self._poll_error = ""
+        self._lost = ""
+        """Stays set after an outage until every watch has caught up."""
         self._types_changed = False
 
     async def start(self) -> None:
@@ -127,8 +129,13 @@ class _Follower:
         before = self._last.objects if self._last else {}
         changed = {ref for ref, obj in objects.items() if _differs(before.get(ref), obj)}
         self._last = replace(self._base, objects=objects)
-        lost = self._poll_error or next((str(each.error) for each in stores if each.error), "")
-        return ViewUpdate(self._last, frozenset(changed | (before.keys() - objects.keys())), lost)
+        changed |= before.keys() - objects.keys()
+        # A kind that has been removed is no outage. The next poll stops its watch.
+        watched = [each for each in stores if not isinstance(each.error, NotFoundError)]
+        error = self._poll_error or next((str(each.error) for each in watched if each.error), "")
+        if error or all(each.current for each in watched):
+            self._lost = error
+        return ViewUpdate(self._last, frozenset(changed), self._lost)
 
     async def _keep_polling(self) -> None:
         while True:

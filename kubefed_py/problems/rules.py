@@ -11,8 +11,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from kubefed_py.api import names
-from kubefed_py.api.cluster import CLUSTERS
-from kubefed_py.api.codes import Code, Reason, State, member_cause
+from kubefed_py.api.cluster import CLUSTERS, WRITE_FORBIDDEN
+from kubefed_py.api.codes import CHOOSING, Code, Reason, State, member_cause
 from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.federated import PROPAGATION, READY
 from kubefed_py.api.model import InvalidError
@@ -25,18 +25,24 @@ from kubefed_py.delivery.apply.ownership import owner_of
 from kubefed_py.delivery.models import DeliveryKey, RunReason
 from kubefed_py.delivery.results import current_condition
 from kubefed_py.features.rollout.releases import rollout_key
+from kubefed_py.features.scheduling.allotment import MOVING, REFUSED
 from kubefed_py.objects import Json, Key, dig, maps_in
 from kubefed_py.problems.commands import CommandLines, target
 from kubefed_py.problems.problem import FleetProblem, Severity
 from kubefed_py.problems.view import HostView, Ref
-from kubefed_py.status.cluster import is_ready, why_read_only
+from kubefed_py.status import causes
+from kubefed_py.status.cluster import is_ready, why_restricted
 from kubefed_py.status.liveness import NO_CONTROLLER
-from kubefed_py.status.readiness import UNREPORTED, readiness_of
+from kubefed_py.status.outcome import FAILURE_CODES
+from kubefed_py.status.readiness import DELETING, UNREPORTED, Readiness, readiness_of
+from kubefed_py.status.stamps import is_paused
 
 STUCK_AFTER = timedelta(minutes=5)
 """How long something may be in progress."""
 UNREPORTED_AFTER = timedelta(minutes=1)
 """How long a live controller may take to say anything of an edit."""
+SETUP_AFTER = timedelta(seconds=30)
+"""How long a pod may wait for a node or a volume."""
 
 _MEMBER_CODES = (Code.CLUSTER_NOT_READY, Code.PAUSED, Code.NOT_CLAIMED)
 # These are not failures, but neither are they progress.
@@ -50,8 +56,11 @@ _BLOCKED_CODES = (
     Code.LABEL_REMOVAL_TIMED_OUT,
 )
 _DEPENDENCY_CODES = (Code.DEPENDENCY_FAILED, Code.WAITING_FOR_DEPENDENCY)
+_SETUP_REASONS = ("Unschedulable", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+# The reasons of Ready that pass by themselves.
+_PASSING = (CHOOSING, *Code)
 # The reasons of Ready that only sum up the members' entries.
-_SUMMARIES = ("Failed", "Progressing")
+_SUMMARIES = ("Failed", "Progressing", Reason.CHECK_CLUSTERS)
 # The reasons of a delivery that only repeat what is wrong with its objects.
 _ECHOES = (
     RunReason.HEALTH_CHECK_FAILED,
@@ -60,7 +69,9 @@ _ECHOES = (
     RunReason.PROGRESSING,
 )
 _OLDER_REVISION = "; its older revision: "
-_AMOUNTS = re.compile(r"\b\d+ of \d+\b|(?<==)\d+\w*")
+# What differs among copies with one cause: counts, amounts, and whether a deadline has passed.
+_PARTICULARS = re.compile(r"\b\d+ of \d+\b|(?<==)\d+\w*|; it has failed with \w+$")
+_DENIED = re.compile(r"is forbidden: User .* cannot ")
 
 
 def find_problems(view: HostView, flags: Sequence[str] = ()) -> list[FleetProblem]:
@@ -132,13 +143,13 @@ class _Finder:
         elif not is_ready(status):
             first = status["conditions"][0]
             severity, reason = Severity.CRITICAL, first.get("reason") or Code.CLUSTER_NOT_READY
-            cause = f"is not ready: {first.get('message') or reason}"
-        elif restriction := why_read_only(member):
-            severity, (reason, why) = Severity.WARNING, restriction
-            cause = f"is not written to: {why}"
+            cause = f"is not ready: {member_cause(name, first.get('message') or reason)}"
+        elif restriction := why_restricted(member):
+            reason, why = restriction
+            severity = Severity.WARNING if reason == Code.PAUSED else Severity.ERROR
+            cause = f"is {reason}: {why}" if self._view.is_tenant else member_cause(name, why)
             if reason == Code.PAUSED and not self._view.is_tenant:
-                is_own = dig(member, "metadata", "annotations", names.PAUSED_ANNOTATION)
-                command = self._lines.kubefedctl("resume", *([name] if is_own else []))
+                command = self._lines.kubefedctl("resume", *([name] if is_paused(member) else []))
         else:
             return
         problem = self._add((CLUSTERS, reason), severity, reason, f"{name} {cause}", command)
@@ -173,32 +184,43 @@ class _Finder:
 
     def _object(self, ref: Ref, obj: Json) -> list[Json]:
         """Add an object's problems. Return the entries that wait for a dependency."""
-        readiness = readiness_of(obj)
+        readiness, status = _readiness(obj), obj["status"]
         if readiness.state is State.HEALTHY:
             return []
         if readiness is UNREPORTED:
             self._unreported(ref, obj, "the controller has not reported on the latest edit")
-            # Until it does, what it said of the edit before is the best that is known.
+            # If none will, what was said of the edit before is the best that is known.
             if ref not in self._unserved:
                 return []
-        is_stuck = ref not in self._unserved and self._is_stuck(obj)
         waiting = []
-        for entry in obj["status"].get("clusters") or []:
+        for entry in status.get("clusters") or []:
             if entry.get("status") in _DEPENDENCY_CODES:
                 waiting.append(entry)
-            elif entry.get("health") != State.HEALTHY:
-                self._copy(ref, obj, entry, is_stuck=is_stuck)
-        reason, message = readiness.reason, readiness.message
-        status = self._lines.kubefedctl("status", *target(ref))
-        if "deletionTimestamp" in obj["metadata"]:
-            if is_stuck and not self._of_object[ref]:
-                cause = f"its deletion waits for {', '.join(obj['metadata'].get('finalizers', []))}"
-                self._affects(self._add(cause, Severity.WARNING, reason, cause, status), ref)
-        elif readiness is not UNREPORTED and not self._is_told_elsewhere(obj, reason):
-            severity = Severity.ERROR if readiness.state is State.FAILED else Severity.WARNING
-            explain = self._lines.kubefedctl("explain", *target(ref))
-            self._affects(self._add((reason, message), severity, reason, message, explain), ref)
+            # KubeFed's CRDs keep no health by member.
+            elif entry.get("status") or entry.get("health") not in (None, State.HEALTHY):
+                self._copy(ref, obj, entry)
+        if readiness is not UNREPORTED:
+            self._whole_object(ref, obj, readiness)
         return waiting
+
+    def _whole_object(self, ref: Ref, obj: Json, readiness: Readiness) -> None:
+        """Add what is wrong with an object itself, and not with its copy in some member."""
+        state, reason, cause = readiness
+        severity = Severity.ERROR if state is State.FAILED else Severity.WARNING
+        verb = "explain"
+        if readiness is DELETING:
+            if self._of_object[ref] or not self._has_lasted(STUCK_AFTER, ref, obj):
+                return
+            verb = "status"
+            cause = f"its deletion waits for {', '.join(obj['metadata'].get('finalizers') or [])}"
+        elif self._is_told_elsewhere(obj, reason) or (
+            reason in _PASSING
+            and state is not State.FAILED
+            and not self._has_lasted(STUCK_AFTER, ref, obj)
+        ):
+            return
+        command = self._lines.kubefedctl(verb, *target(ref))
+        self._affects(self._add((reason, cause), severity, reason, cause, command), ref)
 
     def _is_told_elsewhere(self, obj: Json, reason: str) -> bool:
         """Whether the reason of Ready only repeats the members' entries, or the FleetRollout."""
@@ -207,29 +229,37 @@ class _Finder:
         is_phase = reason.removeprefix("Rollout") in list(Phase)
         return is_phase and rollout_of(obj) in self._view.objects
 
-    def _copy(self, ref: Ref, obj: Json, entry: Json, *, is_stuck: bool) -> None:
+    def _copy(self, ref: Ref, obj: Json, entry: Json) -> None:
         member, code = entry["name"], entry.get("status")
-        if code in _MEMBER_CODES and member in self._of_member:
-            self._affects(self._of_member[member], ref, member)
-            return
-        reason = code or entry.get("reason") or entry.get("health") or State.PROGRESSING
+        reason = code or entry.get("reason") or entry["health"]
         cause = member_cause(member, entry.get("message") or reason)
-        has_failed = entry.get("health") == State.FAILED
+        if (known := self._of_member.get(member)) and (
+            code in _MEMBER_CODES or (known.reason == WRITE_FORBIDDEN and _DENIED.search(cause))
+        ):
+            self._affects(known, ref, member)
+            return
         if code == Code.REMOVAL_HELD:
             self._held(ref, entry, cause)
             return
+        has_failed = entry.get("health") == State.FAILED or code in FAILURE_CODES
         if code == Code.WAITING_FOR_ROLLOUT:
-            _, _, cause = cause.partition(_OLDER_REVISION)
-            if not cause:
+            if not (cause := cause.partition(_OLDER_REVISION)[2]):
                 return
             reason, has_failed = State.FAILED, True
-        if not (has_failed or code in _BLOCKED_CODES or is_stuck):
-            return
+        # Kubernetes calls a workload Progressing for ten minutes after its pods have failed.
+        elif reason in causes.REASONS and not has_failed:
+            has_failed = reason not in _SETUP_REASONS or self._has_lasted(SETUP_AFTER, ref, obj)
+        if not (has_failed or code in _BLOCKED_CODES):
+            if not self._has_lasted(STUCK_AFTER, ref, obj):
+                return
+            cause = f"is stuck: {cause}"
         severity = Severity.ERROR if has_failed else Severity.WARNING
-        # A quota or a webhook refuses each object by name, and counts differ among members.
-        alike = _AMOUNTS.sub("", cause.replace(f'"{real_name(obj)}"', ""))
-        verb = ("explain", "--cluster", member) if code else ("status",)
-        command = self._lines.kubefedctl(verb[0], *target(ref), *verb[1:])
+        # A quota or a webhook refuses each object by name.
+        alike = _PARTICULARS.sub("", cause.replace(f'"{real_name(obj)}"', ""))
+        if code in FAILURE_CODES:
+            command = self._lines.kubefedctl("explain", *target(ref), "--cluster", member)
+        else:
+            command = self._lines.kubefedctl("status", *target(ref))
         self._affects(self._add((reason, alike), severity, reason, cause, command), ref, member)
 
     def _held(self, ref: Ref, entry: Json, cause: str) -> None:
@@ -239,9 +269,8 @@ class _Finder:
         else:
             home = ("-n", self._view.namespace) if self._view.namespace else ()
             command = self._lines.kubefedctl("removals", "list", *home)
-        self._affects(
-            self._add(key, Severity.WARNING, Code.REMOVAL_HELD, cause, command), ref, member
-        )
+        problem = self._add(key, Severity.WARNING, Code.REMOVAL_HELD, cause, command)
+        self._affects(problem, ref, member)
 
     def _dependants(self, waiting: list[tuple[Ref, Json]]) -> None:
         """Add each waiting copy to the problem of what it waits for, however long the chain."""
@@ -267,8 +296,7 @@ class _Finder:
                 break
             waiting = left
         for ref, entry in waiting:
-            is_stuck = ref not in self._unserved and self._is_stuck(federated[ref])
-            self._copy(ref, federated[ref], entry, is_stuck=is_stuck)
+            self._copy(ref, federated[ref], entry)
 
     def _rollouts(self) -> None:
         view = self._view
@@ -301,8 +329,8 @@ class _Finder:
             case Phase.STOPPED:
                 if any(each.get("healthy") for each in (status.get("releases") or [])[:-1]):
                     commands.insert(0, command("undo"))
-                if causes := causes_in(MemberState.FAILED):
-                    for problem in causes:
+                if found := causes_in(MemberState.FAILED):
+                    for problem in found:
                         if not problem.effects:
                             problem.commands = commands
                         problem.effects.append(f"stopped {subject} in wave {wave}")
@@ -344,7 +372,7 @@ class _Finder:
             return self._of_object[ref]
 
         for ref in deliveries:
-            with suppress(RecursionError):  # the rest of so long a chain is told by itself
+            with suppress(RecursionError):  # so long a chain must not hide the other problems
                 visit(ref)
 
     def _delivery(
@@ -359,8 +387,8 @@ class _Finder:
             return
         reason, message = ready.get("reason", ""), ready.get("message", "")
         waits = reason == RunReason.DEPENDENCY_NOT_READY
-        if causes := of_dependencies if waits else own if reason in _ECHOES else []:
-            for problem in _distinct(causes):
+        if found := of_dependencies if waits else own if reason in _ECHOES else []:
+            for problem in _distinct(found):
                 self._affects(problem, ref)
             return
         if ready["status"] == "False" and not waits:
@@ -368,7 +396,7 @@ class _Finder:
         else:
             shown = self._view.objects.get((ROLLOUTS, rollout_key(*ref, ref[1].namespace)))
             rolls_out = dig(shown, "status", "phase") == Phase.PROGRESSING
-            if rolls_out or ref in self._unserved or not self._is_stuck(obj):
+            if rolls_out or not self._has_lasted(STUCK_AFTER, ref, obj):
                 return
             severity = Severity.WARNING
         describe = self._lines.kubectl("describe", *target(ref))
@@ -397,24 +425,35 @@ class _Finder:
 
     def _preference(self, ref: Ref, preference: Json) -> None:
         scheduled = find_condition(preference["status"], SCHEDULED)
-        if scheduled.get("status") == "False":
-            why = scheduled.get("reason", ""), scheduled.get("message", "")
+        if scheduled.get("status") != "False":
+            return
+        reason, message = scheduled.get("reason", ""), scheduled.get("message", "")
+        kinds = (t.federated for t in self._view.types)
+        targets = [(r, ref[1]) for r in kinds if r.kind == preference["spec"].get("targetKind")]
+        found = [problem for each in targets for problem in self._of_object[each]]
+        if not (found and reason in (MOVING, REFUSED)):
+            since = scheduled.get("lastTransitionTime")
+            if reason == MOVING and not self._is_past(STUCK_AFTER, since):
+                return
             describe = self._lines.kubectl("describe", *target(ref))
-            self._affects(self._add(why, Severity.WARNING, *why, describe), ref)
+            found = [self._add((reason, message), Severity.WARNING, reason, message, describe)]
+        for problem in found:
+            self._affects(problem, ref)
 
     def _unreported(self, ref: Ref, obj: Json, cause: str) -> None:
         if ref not in self._unserved and self._is_unreported(obj):
-            command = self._lines.kubectl("describe", *target(ref))
+            # `describe` would print a FederatedSecret's values.
+            command = self._lines.kubectl("get", *target(ref))
             self._affects(self._add(cause, Severity.WARNING, "NotReported", cause, command), ref)
 
     def _is_unreported(self, obj: Json) -> bool:
         edits = (entry["time"] for entry in obj["metadata"].get("managedFields") or [])
         return self._is_past(UNREPORTED_AFTER, obj["metadata"].get("creationTimestamp"), *edits)
 
-    def _is_stuck(self, obj: Json) -> bool:
-        """Whether it has long been not Ready, with no edit and no new code in any member."""
-        return self._is_past(
-            STUCK_AFTER,
+    def _has_lasted(self, period: timedelta, ref: Ref, obj: Json) -> bool:
+        """Whether it is known to have been not Ready for so long, with no edit or new code."""
+        return ref not in self._unserved and self._is_past(
+            period,
             find_condition(obj["status"], READY).get("lastTransitionTime"),
             find_condition(obj["status"], PROPAGATION).get("lastUpdateTime"),
             obj["metadata"].get("deletionTimestamp"),
@@ -441,6 +480,15 @@ class _Finder:
             problem.members.add(member)
             problem.copies += 1
             self._of_copy[ref, member] = problem
+
+
+def _readiness(obj: Json) -> Readiness:
+    """Return an object's readiness. KubeFed writes no Ready, so its Propagation stands in."""
+    found, status = readiness_of(obj), obj["status"]
+    if found is not UNREPORTED or status.get("observedGeneration") != obj["metadata"]["generation"]:
+        return found
+    reason = find_condition(status, PROPAGATION).get("reason", "")
+    return Readiness(State.FAILED if reason else State.HEALTHY, reason, reason)
 
 
 def rollout_of(obj: Json) -> Ref | None:

@@ -62,3 +62,8 @@ async def test_without_a_terminal_only_changed_rows_are_added(capsys):
         "K/b Propagated Failed 2/4 1 Failed, 1 ok",
         "K/a Deleted - - -",
     ]
+
+
+def test_a_cause_that_many_objects_share_is_told_once(capsys):
+    statuses.show([summary(f"a{n}", 2, failed=1) for n in range(300)], with_namespace=False)
+    assert words(capsys)[301:] == ["", "300 objects", "member000: timed out"]
