@@ -141,6 +141,20 @@ async def test_each_member_gets_its_own_render(fleet, tenant, server):
         await fleet.label(first, edge)
         await release.reports()
 
+        # A member's values are followed as its labels are.
+        by_value = {"clusterName": third.name, "values": {"size": "${cluster.values.size}"}}
+        overrides = (await release.get())["spec"]["overrides"]
+        try:
+            await fleet.set_values(third, {"size": 1})
+            await release.edit(overrides=[*overrides, by_value])
+            await third.has(*app.copy, {"data/size": "1"})
+            await fleet.set_values(third, {"size": 2})
+            await third.has(*app.copy, {"data/size": "2"})
+            await release.edit(overrides=overrides)
+            await release.reports()
+        finally:
+            await fleet.set_values(third, None)
+
         # Bad input changes nothing.
         before = await app.get()
         with socket.socket() as closed:

@@ -1,6 +1,7 @@
 """Stopping us and starting KubeFed: after `migrate-back`, nobody notices."""
 
 import asyncio
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -55,7 +56,12 @@ async def test_kubefed_then_changes_nothing_and_neither_does_a_second_takeover(f
     shared = await create("Deployment", "shared", workload(1), on(first))
     unscaled = workload()
     del unscaled["spec"]["replicas"]
-    scaled = await create("Deployment", "scaled", unscaled, on(first))
+    name = unscaled["spec"]["template"]["spec"]["containers"][0]["name"]
+    container = f"/spec/template/spec/containers/name={name}"
+    level = {"op": "add", "path": f"{container}/env/name=A", "value": {"name": "A", "value": "1"}}
+    mirror = {"name": "*", "newName": "${cluster.name}.example.com"}
+    by_name = [EVERYWHERE | {"clusterOverrides": [level], "images": [mirror]}]
+    scaled = await create("Deployment", "scaled", unscaled, on(first), overrides=by_name)
     for_all = [
         {"path": "/data/name", "valueTemplate": "in ${cluster.name}"},
         {"path": "/data/level", "value": "all"},
@@ -101,6 +107,7 @@ async def test_kubefed_then_changes_nothing_and_neither_does_a_second_takeover(f
             assert [each["type"] for each in obj["status"]["conditions"]] == ["Propagation"]
             assert obj["spec"].keys() <= {"template", "placement", "overrides", "retainReplicas"}
             assert not obj["metadata"].get("annotations")
+            assert not re.search("name=|images", str(obj["spec"].get("overrides")))
         (preference,) = on_host[1]
         assert preference["status"] == {"observedGeneration": -1}
         assert preference["spec"]["clusters"][third.name]["maxReplicas"] == 0

@@ -120,6 +120,69 @@ async def test_render_is_what_is_delivered_and_then_nothing_differs(fleet, names
     await first.kubectl("apply", "--dry-run=server", "-f", "-", stdin=piped.out)
 
 
+@pytest.fixture
+async def set_values(fleet):
+    """Merges values into those of a member, which loses them all afterwards."""
+    yield fleet.set_values
+    for member in fleet.members:
+        await fleet.set_values(member, None)
+
+
+async def test_values_steps_and_images_are_previewed_and_delivered(fleet, namespace, set_values):
+    first, second, _ = fleet.members
+    await fleet.kubefedctl(
+        "join", first.name, "--cluster-values", "count=2,hub.host=eu.example.com"
+    )
+    await fleet.kubefedctl("join", first.name)
+    template = workload()
+    container = template["spec"]["template"]["spec"]["containers"][0]
+    container["image"] = "nginx:1"
+    level = {"name": "LEVEL", "value": "debug"}
+    env = f"/spec/template/spec/containers/name={container['name']}/env/name=LEVEL"
+    entry = EVERYWHERE | {
+        "images": [{"name": "*", "newName": "${cluster.values.hub.host}"}],
+        "clusterOverrides": [
+            {"op": "add", "path": env, "value": level},
+            {"path": "/spec/replicas", "valueTemplate": "${cluster.values.count}"},
+        ],
+    }
+    key, both = Key(namespace, "web"), on(first, second)
+    web = await fleet.create(
+        "Deployment", key, template=template, placement=both, overrides=[entry]
+    )
+    plain = await fleet.create("ConfigMap", key, template=data(a="1"), placement=both)
+    copy = await first.has(*web.copy, {"spec/replicas": 2})
+    (got,) = copy["spec"]["template"]["spec"]["containers"]
+    assert (got["image"], got["env"]) == ("eu.example.com/library/nginx:1", [level])
+    await plain.propagated(first, second)
+    explained = (await fleet.kubefedctl("explain", "deploy/web", "-n", namespace)).out
+    assert f"spec.overrides[0].images[0]: replace {IMAGE}" in explained
+    assert "no value 'count'; set it in spec.values" in explained
+
+    cluster = await fleet.host.get(CLUSTERS, system(first.name))
+    labels = {"labels": cluster["metadata"].get("labels", {})}
+    edit = CLUSTERS.manifest(system(first.name), labels)
+    assert await diff(fleet, [edit]) == (0, {})
+    edit["spec"] = {"values": cluster["spec"]["values"] | {"count": 1}}
+    _, changes = await diff(fleet, [edit], "--cluster", first.name)
+    assert effects(changes) == {("Deployment", "web", first.name): "changed"}
+
+    await set_values(first, {"count": 1})
+    await first.has(*web.copy, {"spec/replicas": 1})
+    await set_values(first, {"count": 3, "large": "x" * 20_000})
+
+    async def is_refused():
+        status = (await fleet.host.get(CLUSTERS, system(first.name)))["status"]
+        conditions = {each["type"]: each["status"] for each in status["conditions"]}
+        assert (conditions["Ready"], conditions.get("InvalidValues")) == ("True", "True")
+        assert "is over 16 KiB" in json.dumps((await web.get())["status"])
+
+    await eventually(is_refused)
+    await plain.edit(template=data(a="2"))
+    await first.has(*plain.copy, {"data/a": "2"})
+    assert (await first.get(*web.copy))["spec"]["replicas"] == 1
+
+
 async def test_a_label_change_lists_the_removals_that_then_happen(fleet, namespace, zone):
     first, second, third = fleet.members
     zoned = await fleet.namespace(having(zone))

@@ -192,6 +192,9 @@ class Fleet:
     async def label(self, member, labels):
         await self.host.patch(CLUSTERS, system(member.name), {"metadata": {"labels": labels}})
 
+    async def set_values(self, member, values):
+        await self.host.patch(CLUSTERS, system(member.name), {"spec": {"values": values}})
+
     @asynccontextmanager
     async def labelled(self, labels):
         """Each member has these labels too, and afterwards what it had before."""

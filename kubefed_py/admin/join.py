@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from kubefed_py.admin import reachability
 from kubefed_py.admin.unjoin import delete_secret
-from kubefed_py.api.cluster import CLUSTERS, ClusterSpec, server_url
+from kubefed_py.api.cluster import CLUSTERS, ClusterSpec, server_url, values_json, with_values
 from kubefed_py.api.selectors import check_label
 from kubefed_py.controlplane.account import Account
 from kubefed_py.controlplane.contexts import account_of, identify
@@ -17,9 +17,10 @@ from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.errors import ApiError, RequestError, UntrustedError
 from kubefed_py.kube.tasks import until
-from kubefed_py.objects import Json, Key, Resource, dig
+from kubefed_py.objects import Json, Key, Resource, dig, packed
 
 _ACCOUNT_UID = "kubernetes.io/service-account.uid"
+_NO_VALUES = {"values": None}
 _TOKEN_TIMEOUT = 30
 _NAMESPACE_TIMEOUT = 60
 
@@ -44,6 +45,8 @@ class JoinRequest:
     """The controller's proxy, if it is not the kubeconfig's. Empty for none."""
     verify: bool = True
     """False stores the connection without trying it."""
+    values: Json = field(default_factory=dict)
+    """Merged into the member's `spec.values`. A null removes its key."""
 
 
 async def join(plane: ControlPlane, request: JoinRequest) -> None:
@@ -57,6 +60,9 @@ async def join(plane: ControlPlane, request: JoinRequest) -> None:
     account = account_of(plane, name, existing, request.host_name)
     for key, value in request.labels.items():
         check_label(key, value, "--cluster-labels")
+    if request.values:
+        values = with_values(dig(existing, "spec", "values"), request.values)
+        values_json(values, "--cluster-values")
     connection = await plane.kubeconfig.connection(context)
     async with Client(connection, FIELD_MANAGER) as member:
         joining = _Join(plane, request, account, connection, member)
@@ -185,7 +191,8 @@ class _Join:
         for spec in specs:
             before = await self.plane.client.find(CLUSTERS, self.plane.key(self.request.name))
             cluster = await self._register(spec)
-            changed = before is None or before["spec"] != cluster["spec"]
+            # New values need no new probe.
+            changed = before is None or before["spec"] | _NO_VALUES != cluster["spec"] | _NO_VALUES
             probe = await reachability.ask_controller(
                 self.plane, cluster, changed=changed, retry=local_failure is None
             )
@@ -206,13 +213,17 @@ class _Join:
     async def _register(self, spec: Json) -> Json:
         """Create or update the KubeFedCluster, and return it."""
         metadata = {**self.account.marked(), "labels": dict(self.request.labels)}
+        if self.request.values:
+            spec = {**spec, "values": self.request.values}
         wanted = CLUSTERS.manifest(self.plane.key(self.request.name), metadata, spec=spec)
         cluster = await self._ensure(self.plane.client, CLUSTERS, wanted)
-        if cluster["spec"].get("tlsServerName") != spec["tlsServerName"]:
-            raise KubeFedError(
-                "the host's KubeFedCluster CRD lacks spec.tlsServerName; upgrade it with "
-                "`kubefedctl init`"
-            )
+        for name in ("tlsServerName", "values"):
+            given = with_values(None, spec).get(name)
+            if given and name not in cluster["spec"]:
+                raise KubeFedError(
+                    f"the host's KubeFedCluster CRD lacks spec.{name}; upgrade it with "
+                    "`kubefedctl init`"
+                )
         return cluster
 
     def _spec(self, existing: Json | None) -> Json:
@@ -338,4 +349,4 @@ def _is_applied(live: object, patch: object) -> bool:
     """Whether a merge patch would change nothing."""
     if isinstance(patch, dict):
         return all(_is_applied(dig(live, name), value) for name, value in patch.items())
-    return live == patch
+    return packed(live, sort_keys=True) == packed(patch, sort_keys=True)  # in Python, 1 == True

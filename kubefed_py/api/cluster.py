@@ -1,22 +1,25 @@
 """KubeFedCluster: one member, and how to reach it."""
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
 from kubefed_py.api import names
-from kubefed_py.api.model import Model, Subdomain, Time
-from kubefed_py.objects import Json, Resource, dig, packed
+from kubefed_py.api.model import FieldError, Model, Subdomain, Time
+from kubefed_py.objects import Json, Resource, dig, nests_deeper, packed
 
 CLUSTERS = Resource(names.CORE_GROUP, names.VERSION, "kubefedclusters", "KubeFedCluster")
 READ_ONLY = "ReadOnly"
 WRITE_FORBIDDEN = "WriteForbidden"
 DUPLICATE = "Duplicate"
 """The condition that is present while nothing is written to the member."""
-NO_VALUES = b"{}"
-MOST_VALUE_BYTES = 16 * 1024
+VALUES_PROBLEM = "valuesProblem"
+"""In what tenants are told of a KubeFedCluster, the field that says why its values are not."""
+_MOST_VALUE_BYTES = 16 * 1024
+_DEEPEST_VALUE = 20
 
 
 def _check_url(url: str, schemes: tuple[str, ...]) -> None:
@@ -40,10 +43,43 @@ def server_url(endpoint: str) -> str:
     return (endpoint if "://" in endpoint else f"https://{endpoint}").rstrip("/")
 
 
-def packed_values(cluster: Json) -> bytes:
-    """Return a KubeFedCluster's `spec.values` as canonical JSON."""
-    values = dig(cluster, "spec", "values")
-    return packed(values, sort_keys=True) if values else NO_VALUES
+class MemberValues(NamedTuple):
+    """A member's `spec.values`. Bad ones fail only what uses them, so they are no error here."""
+
+    json: str = "{}"
+    """Canonical JSON, in which 1 and true differ as they do not in Python."""
+    problem: str | None = None
+    """Why they cannot be used."""
+
+    @classmethod
+    def of(cls, cluster: Json) -> "MemberValues":
+        try:
+            return cls(values_json(dig(cluster, "spec", "values")), cluster.get(VALUES_PROBLEM))
+        except FieldError as error:
+            return cls(problem=str(error))
+
+
+def values_json(values: Any, field: str = "spec.values") -> str:
+    """Return a member's values as canonical JSON. Raises FieldError if they are past a limit."""
+    if not isinstance(values, dict | None):
+        raise FieldError(field, "must be a map")
+    if nests_deeper(values, _DEEPEST_VALUE):
+        raise FieldError(field, f"is nested over {_DEEPEST_VALUE} levels deep; flatten it")
+    text = packed(values or {}, sort_keys=True)
+    if len(text) > _MOST_VALUE_BYTES:
+        limit = f"{_MOST_VALUE_BYTES // 1024} KiB"
+        raise FieldError(field, f"is over {limit} as JSON; move what is large to an override")
+    return text.decode()
+
+
+def with_values(values: Json | None, patch: Mapping[str, Any]) -> Json:
+    """Return `values` after a JSON merge patch: maps merge by key, and a null removes its key."""
+    merged = dict(values) if isinstance(values, dict) else {}
+    for key, value in patch.items():
+        merged[key] = with_values(merged.get(key), value) if isinstance(value, dict) else value
+        if value is None:
+            del merged[key]
+    return merged
 
 
 class SecretRef(Model):

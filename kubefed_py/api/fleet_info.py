@@ -4,16 +4,19 @@ A KubeFedCluster may hold a proxy's password, in its spec, in an annotation or i
 named fields are taken from it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import orjson
 
 from kubefed_py.api import names
-from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.api.cluster import CLUSTERS, VALUES_PROBLEM, MemberValues
 from kubefed_py.errors import KubeFedError
-from kubefed_py.objects import Json, Resource, dig, maps_in
+from kubefed_py.objects import Json, Resource, dig, maps_in, packed
 
 _WITHHELD = "the details are in its KubeFedCluster, which you may not read"
+_MOST_BYTES = 1_000_000
+"""A ConfigMap holds 1 MiB."""
+_NO_ROOM = "spec.values: too large to show to tenants; give the KubeFedCluster with -f"
 
 
 def public_part(obj: Json) -> Json:
@@ -23,6 +26,10 @@ def public_part(obj: Json) -> Json:
     if obj["kind"] != CLUSTERS.kind:
         return head | {"spec": obj.get("spec")}
     metadata["labels"] = obj["metadata"].get("labels") or {}
+    if problem := MemberValues.of(obj).problem:
+        head[VALUES_PROBLEM] = problem
+    elif values := dig(obj, "spec", "values"):
+        head["spec"] = {"values": values}
     if not obj.get("status"):
         return head
     conditions = [
@@ -33,14 +40,33 @@ def public_part(obj: Json) -> Json:
     return head | {"status": {"conditions": conditions, "kubernetesVersion": version}}
 
 
-def to_data(parts: Mapping[Resource, Iterable[Json]]) -> dict[str, str]:
+def to_data(parts: Mapping[Resource, Sequence[Json]]) -> dict[str, str]:
     """Return the ConfigMap's data: for each kind, a JSON list in name order."""
-    return {
-        resource.plural: orjson.dumps(
-            sorted(objects, key=lambda obj: obj["metadata"]["name"]), option=orjson.OPT_SORT_KEYS
-        ).decode()
-        for resource, objects in parts.items()
-    }
+    data = {resource.plural: _listed(objects) for resource, objects in parts.items()}
+    excess = sum(len(text.encode()) for text in data.values()) - _MOST_BYTES
+    if excess > 0:
+        data[CLUSTERS.plural] = _listed(_with_fewer_values(parts[CLUSTERS], excess))
+    return data
+
+
+def _listed(objects: Iterable[Json]) -> str:
+    return orjson.dumps(sorted(objects, key=_name), option=orjson.OPT_SORT_KEYS).decode()
+
+
+def _with_fewer_values(clusters: Sequence[Json], excess: int) -> Iterator[Json]:
+    """Yield the clusters, with the largest values left out until `excess` bytes are saved."""
+    for cluster in sorted(clusters, key=lambda each: (-len(packed(each.get("spec"))), _name(each))):
+        bare = {k: v for k, v in cluster.items() if k != "spec"} | {VALUES_PROBLEM: _NO_ROOM}
+        saved = len(packed(cluster)) - len(packed(bare))
+        if excess > 0 and saved > 0 and "spec" in cluster:
+            excess -= saved
+            yield bare
+        else:
+            yield cluster
+
+
+def _name(obj: Json) -> str:
+    return str(obj["metadata"]["name"])
 
 
 def objects_in(config_map: Json, resource: Resource) -> list[Json]:

@@ -1,11 +1,14 @@
 """`init`, `join`, `unjoin` and `detach`."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 
+import orjson
 import typer
 
 from kubefed_py.cli.options import Commands, HostOptions
 from kubefed_py.errors import KubeFedError
+from kubefed_py.objects import Json
 
 app = Commands()
 
@@ -45,6 +48,9 @@ def join(
     cluster_labels: Annotated[
         list[str] | None, typer.Option(help="Labels for placement: k=v,...")
     ] = None,
+    cluster_values: Annotated[
+        list[str] | None, typer.Option(help="Values for overrides: k=v,... or a JSON map.")
+    ] = None,
     api_endpoint: Annotated[
         str | None, typer.Option(help="Where the controller reaches it, if not where you do.")
     ] = None,
@@ -72,6 +78,7 @@ def join(
         context=cluster_context,
         host_name=host_cluster_name,
         labels=_labels(",".join(cluster_labels or [])),
+        values=_values(cluster_values or []),
         api_endpoint=api_endpoint,
         secret_name=secret_name,
         error_on_existing=error_on_existing,
@@ -85,7 +92,7 @@ def join(
         from kubefed_py.preview.diff import diff_join
 
         member, its_context = host.run(identify, name, cluster_context)
-        result = host.run(diff_join, member, its_context, request.labels)
+        result = host.run(diff_join, member, its_context, request.labels, request.values)
         diffs.show_all(result)
         diffs.show_notes(result)
 
@@ -129,6 +136,44 @@ def _labels(text: str) -> dict[str, str]:
             raise KubeFedError(f"--cluster-labels: {pair!r} has no value; write key=value")
         labels[key] = value
     return labels
+
+
+def _values(flags: list[str]) -> Json:
+    """Return the merge patch that the flags give. Each is `a.b=1,c=text` or a JSON map."""
+    values: Json = {}
+    for flag in filter(None, map(str.strip, flags)):
+        if flag.startswith("{"):
+            _merge(values, _typed(flag, "the map"))
+            continue
+        # Any other comma is part of a value, as in zones=["a","b"].
+        for pair in re.split(r", *(?=[-\w./]+=)", flag):
+            key, equals, text = pair.partition("=")
+            if not (equals and all(key.split("."))):
+                raise KubeFedError(f"--cluster-values: write key=value or a JSON map, not {pair!r}")
+            value = _typed(text, key)
+            for step in reversed(key.split(".")):
+                value = {step: value}
+            _merge(values, value)
+    return values
+
+
+def _typed(text: str, what: str) -> Any:
+    """Return what `text` is as JSON, or else the text. A version such as 1.10 stays text."""
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        if text.startswith(("{", "[", '"')):
+            raise KubeFedError(f"--cluster-values: {what} is not valid JSON: {error}") from None
+        return text
+    return text if type(value) in (int, float) and str(value) != text else value
+
+
+def _merge(values: Json, more: Json) -> None:
+    for key, value in more.items():
+        if isinstance(value, dict) and isinstance(values.get(key), dict):
+            _merge(values[key], value)
+        else:
+            values[key] = value
 
 
 @app.host_command(with_dry_run=True)

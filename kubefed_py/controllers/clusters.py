@@ -168,6 +168,8 @@ class ClusterController:
         if not self.shard.is_first:
             return
         abnormal = _abnormal_conditions(member)
+        if problem := self.registry.fleet[name].values.problem:
+            abnormal["InvalidValues"] = Condition("OverLimit", f"{name}: {problem}")
         # The condition tells `kubefedctl pause` that writes have stopped.
         was_shown = Code.PAUSED in (why_read_only(cluster) or ())
         if not (was_shown or all(feature.has_paused(name) for feature in self._features)):

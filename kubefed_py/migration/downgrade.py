@@ -15,12 +15,13 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.errors import KubeFedError
 from kubefed_py.migration import kubefed
 from kubefed_py.objects import Json, Key, dig
-from kubefed_py.plan import pointers
+from kubefed_py.plan import interpolation, pointers
 from kubefed_py.plan.federated import NO_PLACEMENT, read_placement
-from kubefed_py.plan.patching import SET, Operation
-from kubefed_py.plan.placement import Placement
+from kubefed_py.plan.overrides import Overrides
+from kubefed_py.plan.patching import SET, Operation, has_keyed_step
+from kubefed_py.plan.placement import Member, Placement
 from kubefed_py.plan.planner import Apply, Hold
-from kubefed_py.plan.render import SERVER_METADATA
+from kubefed_py.plan.render import SERVER_METADATA, resolve
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.preview.snapshot import HostSnapshot, Planned
 from kubefed_py.status.summary import as_kubefed_stores
@@ -87,6 +88,8 @@ def base_spec(host: HostSnapshot, planned: Planned, copies: Copies) -> Json:
     for intent in planned.plan.selected.values():
         if isinstance(intent, Hold) and intent.condition:
             raise DowngradeError(intent.condition.message)
+    for name in obj.revision.overrides.unknown_names(host.fleet).values():
+        _refuse_to_lose(obj.revision, name, f"no member is named {name!r}")
     spec = {name: deepcopy(value) for name, value in stored["spec"].items() if name in _SPEC_FIELDS}
     # We leave these out of a copy. KubeFed would send them.
     if isinstance(metadata := dig(spec, "template", "metadata"), dict):
@@ -158,19 +161,60 @@ def why_not_current(planned: Planned, member: str) -> str:
 
 
 def operations(planned: Planned, member: str) -> list[Operation]:
-    """Return the member's overrides with their values filled in, then its replica count."""
+    """Return the member's overrides with plain values and indexes, then its replica count."""
     revision, plan = planned.obj.revision, planned.plan
     assert isinstance(revision, Revision)
     try:
-        found = list(revision.overrides.operations(plan.fleet[member]))
-    except FieldError:  # it lacks a label, and so is not selected
-        found = []
+        found = _flattened(revision, plan.fleet[member])
+    except FieldError:  # it is not selected, or else the plan would hold
+        found = _of_own_entry(revision, plan.fleet[member])
     found = [each._replace(op="replace") if each.op == SET else each for each in found]
     if plan.replicas is not None:
         found = [each for each in found if each.path != "/spec/replicas"]
         if member in plan.replicas:
             found.append(Operation((), "replace", "/spec/replicas", plan.replicas[member]))
     return found
+
+
+def _flattened(revision: Revision, member: Member) -> list[Operation]:
+    """Return the operations that KubeFed knows as they are, and the others by what they do."""
+    given = list(revision.overrides.operations(member))
+    is_keyed = any(has_keyed_step(each.path) for each in given)
+    if not (is_keyed or any(revision.overrides.image_rules(member))):
+        return given
+    return [
+        each._replace(**done) if has_keyed_step(each.path) else each
+        for each, done in resolve(revision, member)
+    ]
+
+
+def _of_own_entry(revision: Revision, member: Member) -> list[Operation]:
+    """Return the operations of the entry that names the member, without those that select it."""
+    try:
+        return _flattened(replace(revision, overrides=Overrides(revision.overrides.named)), member)
+    except FieldError as error:
+        _refuse_to_lose(revision, member.name, str(error))
+        return []
+
+
+def _refuse_to_lose(revision: Revision, member: str, why: str) -> None:
+    """Raise DowngradeError if the entry that names the member says what KubeFed cannot."""
+    overrides = revision.overrides
+    if entry := overrides.named.get(member):
+        uses_values = any(each.startswith(interpolation.VALUE) for each in entry.variables)
+        if entry.images or uses_values or any(map(has_keyed_step, overrides.paths(member))):
+            raise DowngradeError(
+                f"spec.overrides[{entry.position}]: cannot be rewritten for KubeFed: {why}; "
+                "mend or remove that entry"
+            )
+
+
+def without_repeats(spec: Json, given: Sequence[Operation]) -> list[Operation]:
+    """Return operations that do to the template what those `given` do, and repeat no path."""
+    if len(once_per_path(given)) == len(given):
+        return list(given)
+    template = spec.get("template") or {}
+    return operations_between(template, kubefed.overridden(template, given)[0], given)
 
 
 def once_per_path(given: Sequence[Operation]) -> list[Operation]:
@@ -255,7 +299,8 @@ def with_overrides(spec: Json, by_member: Mapping[str, Sequence[Operation]]) -> 
             if "valueTemplate" not in each
         ]
         listed = list(map(_written, by_member.get(name, plain)))
-        if listed != list(map(_written, plain)) or len(plain) != len(written):
+        is_plain = len(plain) == len(written) and "images" not in stored.get(name, {})
+        if listed != list(map(_written, plain)) or not is_plain:
             entries[name] = {"clusterName": name, "clusterOverrides": listed}
     return {**spec, "overrides": list(entries.values())} if entries or "overrides" in spec else spec
 

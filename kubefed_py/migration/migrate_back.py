@@ -201,7 +201,7 @@ class _Preflight:
         overrides = {
             member: await self._overrides(planned, spec, member)
             if member in copies
-            else downgrade.once_per_path(downgrade.operations(planned, member))
+            else downgrade.without_repeats(spec, downgrade.operations(planned, member))
             for member in host.fleet
         }
         spec = downgrade.with_overrides(spec, overrides)

@@ -10,7 +10,7 @@ from kubefed_py.plan.revisions import Revision
 
 
 class MemberChange(NamedTuple):
-    """A member has joined, left or been relabelled."""
+    """A member has joined or left, or has other labels or values."""
 
     before: Member | None
     after: Member | None

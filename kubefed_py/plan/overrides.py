@@ -1,16 +1,18 @@
 """`spec.overrides`: which operations apply to which member."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import orjson
 
-from kubefed_py.api.federated import Override, PatchOperation
+from kubefed_py.api.federated import ImageOverride, Override, PatchOperation
 from kubefed_py.api.model import FieldError, InvalidError, Steps, field_path
 from kubefed_py.api.selectors import Selector
-from kubefed_py.objects import packed
-from kubefed_py.plan import interpolation
+from kubefed_py.objects import Json, packed
+from kubefed_py.plan import images, interpolation
+from kubefed_py.plan.images import ImageRule
 from kubefed_py.plan.patching import SET, Operation
 from kubefed_py.plan.placement import Fleet, Member
 from kubefed_py.plan.pointers import from_dotted
@@ -26,6 +28,8 @@ class _Entry(NamedTuple):
     # Bytes take a tenth of the memory, and give every rendering values of its own.
     operations: bytes
     variables: tuple[str, ...]
+    images: tuple[Json, ...] = ()
+    """The fields that each of its `images` gives."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +42,8 @@ class Overrides:
     @classmethod
     def read(cls, given: Sequence[Override], *, dotted: bool = False) -> "Overrides":
         """Check `spec.overrides`, or raise FieldError. `dotted` allows paths like `a.b`."""
-        if sum(len(each.cluster_overrides or []) for each in given) > MOST_OPERATIONS:
+        sizes = (len(each.cluster_overrides or ()) + len(each.images or ()) for each in given)
+        if sum(sizes) > MOST_OPERATIONS:
             raise FieldError("spec.overrides", f"has over {MOST_OPERATIONS} operations; use fewer")
         named: dict[str, _Entry] = {}
         selecting = []
@@ -63,21 +68,42 @@ class Overrides:
     def variant(self, member: Member) -> Hashable:
         """Return a key that is equal for members that get equal copies."""
         return tuple(
-            (entry.position, *(interpolation.value_of(name, member) for name in entry.variables))
+            (entry.position, *(interpolation.variant(name, member) for name in entry.variables))
             for entry in self._entries(member)
         )
 
     def operations(self, member: Member) -> Iterator[Operation]:
-        """Yield a member's operations in order. Raises FieldError if it lacks a label."""
-        for position, operations, _ in self._entries(member):
-            for index, (op, path, value, template) in enumerate(orjson.loads(operations)):
-                where = _field(position, index)
+        """Yield a member's `clusterOverrides`. Raises FieldError if it lacks a label or a value."""
+        for entry in self._entries(member):
+            for index, (op, path, value, template) in enumerate(orjson.loads(entry.operations)):
+                where = _field(entry.position, index)
                 if template is not None:
-                    try:
-                        value = interpolation.interpolate(template, member)
-                    except InvalidError as error:
-                        raise FieldError(f"{field_path(where)}.valueTemplate", str(error)) from None
+                    with _at((*where, "valueTemplate")):
+                        value = interpolation.evaluate(template, member)
                 yield Operation(where, op, path, value)
+
+    def image_rules(self, member: Member) -> Iterator[ImageRule]:
+        """Yield a member's `images`. Raises FieldError if one cannot be filled in for it."""
+        for entry in self._entries(member):
+            for index, given in enumerate(entry.images):
+                where, fields = _field(entry.position, index, "images"), {}
+                for name, template in given.items():
+                    with _at((*where, name)):
+                        fields[name] = interpolation.interpolate(template, member)
+                yield ImageRule.read(where, fields)
+
+    def operations_on(self, manifest: Json, member: Member) -> Iterator[Operation]:
+        """Yield all that makes the member's copy of `manifest`. Apply each before taking the next.
+
+        Images come last, so that they reach a container that any entry adds.
+        """
+        yield from self.operations(member)
+        yield from images.operations(list(self.image_rules(member)), manifest)
+
+    def typed_paths(self) -> set[str]:
+        """Return the paths that some entry sets to one of the member's values, with its type."""
+        rows = (row for entry in self._all() for row in orjson.loads(entry.operations))
+        return {path for _, path, _, template in rows if interpolation.is_typed(template or "")}
 
     def paths(self, name: str) -> set[str]:
         """Return the paths that the entry with this `clusterName` changes."""
@@ -89,9 +115,11 @@ class Overrides:
 
     def unused(self, members: Sequence[Member]) -> list[int]:
         """Return the positions of the entries that apply to none of `members`."""
-        entries = (*self.named.values(), *(entry for _, entry in self.selecting))
         used = {entry.position for member in members for entry in self._entries(member)}
-        return sorted({entry.position for entry in entries} - used)
+        return sorted({entry.position for entry in self._all()} - used)
+
+    def _all(self) -> list[_Entry]:
+        return [*self.named.values(), *(entry for _, entry in self.selecting)]
 
     def _entries(self, member: Member) -> list[_Entry]:
         """Return the entries that select the member, in order, and then the one that names it."""
@@ -99,8 +127,17 @@ class Overrides:
         return [*entries, self.named[member.name]] if member.name in self.named else entries
 
 
-def _field(position: int, index: int) -> Steps:
-    return "spec", "overrides", position, "clusterOverrides", index
+def _field(position: int, index: int, within: str = "clusterOverrides") -> Steps:
+    return "spec", "overrides", position, within, index
+
+
+@contextmanager
+def _at(where: Steps) -> Iterator[None]:
+    """Name the field in an error about its template."""
+    try:
+        yield
+    except InvalidError as error:
+        raise FieldError(field_path(where), str(error)) from None
 
 
 def _read_entry(position: int, override: Override, dotted: bool) -> _Entry:
@@ -114,17 +151,38 @@ def _read_entry(position: int, override: Override, dotted: bool) -> _Entry:
         if path in paths:
             raise FieldError(f"{where}.path", f"{path!r} is given twice for one member; keep one")
         paths.add(path)
-        variables |= _variables(operation, where)
+        variables |= _variables(operation, _field(position, index))
         rows.append((op, path, operation.value, operation.value_template))
-    return _Entry(position, packed(rows), tuple(sorted(variables)))
+    rules = []
+    for index, rule in enumerate(override.images or []):
+        fields, used = _read_image(rule, _field(position, index, "images"))
+        rules.append(fields)
+        variables |= used
+    return _Entry(position, packed(rows), tuple(sorted(variables)), tuple(rules))
 
 
-def _variables(operation: PatchOperation, where: str) -> set[str]:
+def _variables(operation: PatchOperation, where: Steps) -> set[str]:
     if operation.value_template is None:
         return set()
     if operation.value is not None:
-        raise FieldError(where, "has value and valueTemplate; keep one")
-    try:
+        raise FieldError(field_path(where), "has value and valueTemplate; keep one")
+    with _at((*where, "valueTemplate")):
         return set(interpolation.variables(operation.value_template))
-    except InvalidError as error:
-        raise FieldError(f"{where}.valueTemplate", str(error)) from None
+
+
+def _read_image(rule: ImageOverride, where: Steps) -> tuple[Json, set[str]]:
+    """Return the fields that the rule gives, and their variables. Those without any are checked."""
+    fields = {name: text for name, text in rule.to_json().items() if text}
+    if len(fields) == 1:
+        raise FieldError(field_path(where), "changes nothing; give it a newName, newTag or digest")
+    variables, plain = set(), {}
+    for name, text in fields.items():
+        with _at((*where, name)):
+            used = set(interpolation.variables(text))
+        variables |= used
+        if not used:
+            plain[name] = text
+    # What the others may be depends on the name.
+    if "name" in plain:
+        images.check_fields(where, plain)
+    return fields, variables

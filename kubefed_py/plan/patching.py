@@ -1,4 +1,4 @@
-"""One JSON Patch operation, as KubeFed's Go library applies it."""
+"""One JSON Patch operation, as KubeFed's Go library applies it, with steps like `name=web`."""
 
 import re
 from typing import Any, NamedTuple
@@ -44,24 +44,25 @@ def _apply(operation: Operation, document: Json) -> Json:
     if not operation.path.startswith("/"):
         raise InvalidError("a path starts with a slash, like /spec/replicas")
     *parents, last = pointers.parse(operation.path)
-    op = operation.op
+    op, value = operation.op, operation.value
     node: Any = document
     walked: list[str] = []
-    for text in parents:
-        step = _index(text, len(node)) if isinstance(node, list) else text
+    for depth, text in enumerate(parents, 1):
+        step = _position(node, text) if isinstance(node, list) else text
         walked.append(str(step))
-        makes_parent = op == SET or (op != "remove" and step in _IMPLIED_MAPS)
-        if makes_parent and isinstance(node, dict) and node.get(step) is None:
-            node[step] = {}
+        if isinstance(node, dict) and node.get(step) is None:
+            if op == SET or (op != "remove" and step in _IMPLIED_MAPS):
+                node[step] = {}
+            elif op == "add" and depth == len(parents) and _is_keyed(last):
+                _check_item(value, last)
+                node[step] = [value]
+                return {"op": op, "path": pointers.spell(walked), "value": [value]}
         node = node[step] if isinstance(step, int) else node.get(step)
         if not isinstance(node, dict | list):
             problem = "does not exist; add it first" if node is None else "is not a map or a list"
-            raise InvalidError(f"{pointers.spell(walked)} {problem}")
+            raise InvalidError(f"{pointers.spell(parents[:depth])} {problem}")
     if isinstance(node, list):
-        appends = op == "add" and last == "-"
-        positions = len(node) + 1 if op == "add" else len(node)
-        step = len(node) if appends else _index(last, positions)
-        op = "replace" if op == SET else op
+        op, step = _in_list(node, op, last, value)
     else:
         step = last
         if op != "remove":
@@ -71,16 +72,56 @@ def _apply(operation: Operation, document: Json) -> Json:
     if op == "remove":
         del node[step]
     elif op == "add" and isinstance(step, int):
-        node.insert(step, operation.value)
+        node.insert(step, value)
     else:
-        node[step] = operation.value
-    return {"op": op, "path": pointers.spell([*walked, str(step)]), "value": operation.value}
+        node[step] = value
+    return {"op": op, "path": pointers.spell([*walked, str(step)]), "value": value}
+
+
+def has_keyed_step(path: str) -> bool:
+    """Whether a step of the path would pick an item by a key, if it led into a list."""
+    return any(map(_is_keyed, pointers.parse(path)))
+
+
+def _is_keyed(step: str) -> bool:
+    return "=" in step[1:]
+
+
+def _in_list(items: list[Any], op: str, step: str, value: Any) -> tuple[str, int]:
+    """Return the RFC 6902 operation and the index for a path that ends in a list."""
+    if op != "add":
+        return "replace" if op == SET else op, _position(items, step)
+    if not _is_keyed(step):
+        return op, len(items) if step == "-" else _index(step, len(items) + 1)
+    _check_item(value, step)
+    if any(True for _ in pointers.matches(items, step)):
+        return "replace", _position(items, step)
+    return op, len(items)
+
+
+def _check_item(value: Any, step: str) -> None:
+    """Refuse to add an item that the step would not find."""
+    if not list(pointers.matches([value], step)):
+        key, _, wanted = step.partition("=")
+        raise InvalidError(f"the step {step!r} needs a value that is a map with {key}: {wanted}")
+
+
+def _position(items: list[Any], step: str) -> int:
+    """Return the index of the one item that `step` names."""
+    if not _is_keyed(step):
+        return _index(step, len(items))
+    found = list(pointers.matches(items, step))
+    if not found:
+        raise InvalidError(f"no item matches the step {step!r}; correct it, or add the item first")
+    if len(found) > 1:
+        raise InvalidError(f"{len(found)} items match the step {step!r}; pick one by another key")
+    return found[0]
 
 
 def _index(text: str, positions: int) -> int:
     """Return the list index that `text` names. A negative one counts from the end."""
     if not _INDEX.fullmatch(text):
-        raise InvalidError(f"{text!r} is not an index into the list")
+        raise InvalidError(f"{text!r} is not an index into the list, nor a step like name=web")
     if not -positions <= int(text) < positions:
         raise InvalidError(f"index {text} is outside the list")
     return int(text) % positions

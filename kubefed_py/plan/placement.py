@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kubefed_py.api.choice import Choice
-from kubefed_py.api.cluster import NO_VALUES, packed_values
+from kubefed_py.api.cluster import MemberValues
 from kubefed_py.api.federated import PlacementSpec
 from kubefed_py.api.model import FieldError, InvalidError, seconds
 from kubefed_py.api.selectors import Selector, check_label
@@ -22,13 +22,12 @@ class Member:
 
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
-    values: bytes = field(default=NO_VALUES, kw_only=True)
-    """Its `spec.values` as canonical JSON, in which 1 and true differ as they do not in Python."""
+    values: MemberValues = field(default=MemberValues(), kw_only=True)
 
     @classmethod
     def of(cls, name: str, cluster: Json) -> "Member":
         """Return the member that a KubeFedCluster describes."""
-        return cls(name, dig(cluster, "metadata", "labels") or {}, values=packed_values(cluster))
+        return cls(name, dig(cluster, "metadata", "labels") or {}, values=MemberValues.of(cluster))
 
 
 Fleet = Mapping[str, Member]

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
-from kubefed_py.objects import Json
+import orjson
+
+from kubefed_py.objects import Json, maps_in
 
 Pointer = tuple[str, ...]
 
@@ -106,7 +108,7 @@ def _enclosing_item(pointer: Pointer, document: Json) -> Pointer:
 def _steps_to(items: list[Any]) -> list[str]:
     """Return a step to each item, by a key that tells them all apart, or else by position."""
     for key in _USUAL_KEYS:
-        steps = [f"{key}={item[key]}" for item in items if isinstance(item, dict) and key in item]
+        steps = [f"{key}={as_text(item[key])}" for item in maps_in(items) if key in item]
         if len(set(steps)) == len(items):
             return steps
     return [str(position) for position in range(len(items))]
@@ -120,11 +122,20 @@ def _place(node: Any, step: str) -> Any:
         return None
     if step.isdecimal():
         return int(step) if len(step) < 10 and int(step) < len(node) else None
+    return next(matches(node, step), None)
+
+
+def matches(items: list[Any], step: str) -> Iterator[int]:
+    """Yield the position of each item that a step such as `name=web` or `port=80` picks."""
     key, _, value = step.partition("=")
-    for position, item in enumerate(node):
-        if isinstance(item, dict) and key in item and str(item[key]) == value:
-            return position
-    return None
+    for position, item in enumerate(items):
+        if isinstance(item, dict) and key in item and as_text(item[key]) == value:
+            yield position
+
+
+def as_text(value: Any) -> str:
+    """Return a string as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
 def from_dotted(path: str) -> str:

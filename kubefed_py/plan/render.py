@@ -38,6 +38,7 @@ LOCAL_ANNOTATIONS = (
     "deprecated.daemonset.template.generation",
     *names.COPY_ANNOTATIONS,
 )
+FIND = "find"
 _SPEC_PART = 8
 """How many digits of the hash of a copy with a source stay the same when that source changes."""
 _VERSION = re.compile(r"[a-z][-a-z0-9]*")
@@ -107,12 +108,29 @@ def can_be_ignored(pointer: Pointer) -> bool:
 
 
 def trace(revision: Revision, member: Member) -> Iterator[tuple[Operation, Json, Json]]:
-    """Yield each override that `render` applies, with the copy before and after it."""
+    """Yield each override that `render` applies, with the copy before and after it.
+
+    Last come the `images` that match nothing, as the operation `FIND` of their name.
+    """
     manifest = _from_template(revision, [])
-    for operation in revision.overrides.operations(member):
+    applied = set()
+    for operation in revision.overrides.operations_on(manifest, member):
         before = deepcopy(manifest)
         _override(manifest, operation, revision)
+        applied.add(operation.written_at)
         yield operation, before, deepcopy(manifest)
+    for rule in revision.overrides.image_rules(member):
+        if rule.written_at not in applied:
+            yield Operation(rule.written_at, FIND, rule.name, None), manifest, manifest
+
+
+def resolve(revision: Revision, member: Member) -> Iterator[tuple[Operation, Json]]:
+    """Yield each override that `render` applies, and the same in RFC 6902, with plain indexes."""
+    manifest = _from_template(revision, [])
+    for operation in revision.overrides.operations_on(manifest, member):
+        # Later operations may change the value, once it is part of the manifest.
+        given = deepcopy(operation)
+        yield given, deepcopy(patching.apply(operation, manifest))
 
 
 def _override(manifest: Json, operation: Operation, revision: Revision) -> None:
@@ -128,7 +146,7 @@ def _build(
     warnings: list[str] = []
     manifest = _from_template(revision, warnings)
     pins = replicas is not None
-    for operation in revision.overrides.operations(member):
+    for operation in revision.overrides.operations_on(manifest, member):
         _override(manifest, operation, revision)
         if operation.path in ("/spec", "/spec/replicas"):
             pins = pins or dig(manifest, "spec", "replicas") is not None

@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+import orjson
+
 from kubefed_py.api.codes import TOO_FEW_MEMBERS, Code, Reason
 from kubefed_py.api.conditions import Condition
-from kubefed_py.api.model import InvalidError, Problem
+from kubefed_py.api.model import InvalidError, Problem, Steps
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.scheduling import ANY_MEMBER
 from kubefed_py.api.selectors import Selector
@@ -14,12 +16,13 @@ from kubefed_py.features.dependencies import order
 from kubefed_py.features.rollout.waves import Strategy
 from kubefed_py.features.scheduling.preference import Preference, overruled
 from kubefed_py.fields.schema import suggestion
-from kubefed_py.objects import Json, dig
+from kubefed_py.objects import Json, dig, packed
+from kubefed_py.plan import pointers
 from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, Order
 from kubefed_py.plan.overrides import Overrides
 from kubefed_py.plan.placement import Fleet, Member, Placement
 from kubefed_py.plan.planner import Apply
-from kubefed_py.plan.render import Copy, render
+from kubefed_py.plan.render import Copy, render, resolve
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.plan.sources import Source
 from kubefed_py.preview.origin import TEMPLATE
@@ -71,6 +74,7 @@ def check_object(obj: Json, planned: Planned, fleet: Fleet | None) -> CheckResul
             result.warnings.append(Problem(why))
         if not result.copies:
             result.samples = _samples(planned, revision, ())
+    result.warnings += _unmatched_images([*result.copies.values(), *result.samples])
     template = dig(obj, "spec", "template")
     if isinstance(template, dict) and not (result.copies or result.samples):
         result.failures += [
@@ -201,9 +205,16 @@ def _samples(planned: Planned, revision: Revision, rendered: Collection[str]) ->
     # A real member may have labels or a name that make the overrides apply.
     copies = [copy for member in members if (copy := _try_render(revision, member))]
     if not copies and not rendered:
-        bare = _try_render(replace(revision, overrides=Overrides()), Member(_ANYONE))
+        bare = _try_render(_without_overrides(revision), Member(_ANYONE))
         copies = [bare] if bare else []
     return copies
+
+
+def _without_overrides(revision: Revision) -> Revision:
+    """Return the bare template, less the placeholders that members' values would replace."""
+    template = orjson.loads(revision.template)
+    pointers.remove(template, *map(pointers.parse, revision.overrides.typed_paths()))
+    return replace(revision, template=packed(template), overrides=Overrides())
 
 
 def _labels_for(selector: Selector) -> dict[str, str]:
@@ -252,6 +263,17 @@ def _check_overrides(
         Problem.at(("spec", "overrides", position), "applies only to members that get no copy")
         for position in sorted(set(revision.overrides.unused(members)) - set(unmatched))
     ]
+
+
+def _unmatched_images(copies: list[Copy]) -> Iterator[Problem]:
+    """Yield a warning for each of `images` that matches nothing in any of these copies."""
+    given, matched = set[Steps](), set[Steps]()
+    for copy in {each.revision.overrides.variant(each.member): each for each in copies}.values():
+        if rules := list(copy.revision.overrides.image_rules(copy.member)):
+            given |= {rule.written_at for rule in rules}
+            matched |= {each.written_at for each, _ in resolve(copy.revision, copy.member)}
+    for where in sorted(given - matched):
+        yield Problem.at((*where, "name"), "matches no container's image; correct or remove it")
 
 
 def _check_waves(

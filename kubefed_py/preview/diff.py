@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from kubefed_py.api.cluster import CLUSTERS
-from kubefed_py.api.model import check_namespace
+from kubefed_py.api.cluster import CLUSTERS, with_values
+from kubefed_py.api.model import check_namespace, field_path, lost_field
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controlplane.plane import ControlPlane
@@ -19,7 +19,7 @@ from kubefed_py.fields import ownership
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.tasks import for_each
 from kubefed_py.manifests.reader import Manifests
-from kubefed_py.objects import Key, dig
+from kubefed_py.objects import Json, Key, dig
 from kubefed_py.preview import stored
 from kubefed_py.preview.findings import DiffFinding, DiffResult, Effect
 from kubefed_py.preview.member_access import MemberAccess
@@ -62,13 +62,15 @@ async def diff(plane: ControlPlane, request: DiffRequest) -> DiffResult:
 
 
 async def diff_join(
-    plane: ControlPlane, member: str, context: str, labels: Mapping[str, str]
+    plane: ControlPlane, member: str, context: str, labels: Mapping[str, str], values: Json
 ) -> DiffResult:
-    """Return what would change in a cluster if it joined, with these labels added to its own."""
+    """Return what would change in a cluster if it joined, with these labels and values added."""
     snapshot = await stored.control_plane(plane)
     cluster = snapshot.clusters.get(member) or CLUSTERS.manifest(plane.key(member))
     labels = {**cluster["metadata"].get("labels", {}), **labels}
-    cluster = {**cluster, "metadata": {**cluster["metadata"], "labels": labels}}
+    spec = cluster.get("spec") or {}
+    spec = {**spec, "values": with_values(spec.get("values"), values)}
+    cluster = {**cluster, "metadata": {**cluster["metadata"], "labels": labels}, "spec": spec}
     joined = replace(snapshot, clusters={**snapshot.clusters, member: cluster})
     request = DiffRequest(members=[member], member_contexts=[f"{member}={context}"])
     edits = Edits(Manifests(), list(snapshot.types))
@@ -184,8 +186,19 @@ def _notes_on_members(before: HostSnapshot, edits: Edits) -> Iterator[str]:
                 f"{name} is taken to lose the labels {dropped}; "
                 "`kubectl apply` keeps those that it did not set"
             )
-        if document.obj.get("spec") not in (None, before.clusters[name].get("spec")):
-            yield f"the spec of {name} differs from the host's; only its labels are previewed"
+        spec, known = document.obj.get("spec"), before.clusters[name].get("spec") or {}
+        if not isinstance(spec, dict):
+            continue
+        if lost := lost_field(known.get("values"), spec.get("values") or {}):
+            yield (
+                f"{name} is taken to lose the value {field_path(lost)}, and any other that the "
+                "file lacks; `kubectl apply` keeps those that it did not set"
+            )
+        if spec.keys() != {"values"} and spec | {"values": None} != known | {"values": None}:
+            yield (
+                f"the spec of {name} differs from the host's; "
+                "only its labels and values are previewed"
+            )
 
 
 def _notes_on_charts(before: HostSnapshot, after: HostSnapshot, edits: Edits) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 
-from kubefed_py.api.cluster import CLUSTERS, ClusterSpec
+from kubefed_py.api.cluster import CLUSTERS, ClusterSpec, values_json
 from kubefed_py.api.config import CONFIGS, ConfigSpec
 from kubefed_py.api.crds import core_crds
 from kubefed_py.api.model import FieldError, InvalidError, is_subdomain
@@ -14,7 +14,7 @@ from kubefed_py.federate import wrapping
 from kubefed_py.federate.upgrade import OLD_GROUPS, RECORDS
 from kubefed_py.fields.schema import ViolationType, suggestion
 from kubefed_py.manifests.reader import Document, Manifests
-from kubefed_py.objects import Json, Resource, group_of
+from kubefed_py.objects import Json, Resource, dig, group_of
 from kubefed_py.preview.schemas import own_schema
 from kubefed_py.status.health.expressions import CelHealthCheck
 
@@ -70,6 +70,7 @@ def _check_cluster(obj: Json) -> None:
     """Check a KubeFedCluster, which in a file needs only a name and labels."""
     stand_ins = {"apiEndpoint": "member.invalid", "secretRef": {"name": "member"}}
     ClusterSpec.parse(stand_ins | {k: v for k, v in (obj.get("spec") or {}).items() if v})
+    values_json(dig(obj, "spec", "values"))
 
 
 def _check_type(obj: Json) -> None:

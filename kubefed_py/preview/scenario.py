@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from kubefed_py.api import names
-from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.api.cluster import CLUSTERS, VALUES_PROBLEM, values_json
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.config import CONFIGS, ConfigSpec
 from kubefed_py.api.defaults import DEFAULT_TYPES
@@ -129,7 +129,7 @@ class Edits:
         clusters, preferences = dict(base.clusters), dict(base.preferences)
         for name, document in self.clusters.items():
             key = Key(base.system_namespace, name)
-            clusters[name] = _edited(clusters.get(name), document.obj, key)
+            clusters[name] = edited_cluster(clusters.get(name), document.obj, key)
         for key, document in self.preferences.items():
             preferences[key] = _edited(preferences.get(key), document.obj, key)
         return replace(
@@ -159,7 +159,9 @@ class Edits:
             self.types = [*(t for t in self.types if t.name != configured.name), configured]
             self.retyped.append(configured)
         elif _is(obj, CLUSTERS):
-            self._put(self.clusters, _checked_name(obj), document)
+            name = _checked_name(obj)
+            values_json(dig(obj, "spec", "values"))
+            self._put(self.clusters, name, document)
         elif _is(obj, PREFERENCES):
             key = _key(obj, namespace)
             PreferenceSpec.parse(obj.get("spec"))
@@ -354,6 +356,17 @@ def _key(obj: Json, default: Callable[[], str]) -> Key:
     namespace = obj["metadata"].get("namespace") or default()
     check_namespace(namespace, "metadata.namespace")
     return Key(namespace, name)
+
+
+def edited_cluster(stored: Json | None, given: Json, key: Key) -> Json:
+    """As `_edited`, for a KubeFedCluster. A document with no spec leaves the stored values."""
+    edited = _edited(stored, given, key)
+    if stored is None:
+        return edited
+    if given.get("spec") is None:
+        return edited | {name: stored[name] for name in ("spec", VALUES_PROBLEM) if name in stored}
+    # How the member is reached is not previewed, so a document need not say.
+    return edited | {"spec": {**(stored.get("spec") or {}), "values": dig(given, "spec", "values")}}
 
 
 def _edited(stored: Json | None, given: Json, key: Key) -> Json:

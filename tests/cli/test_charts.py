@@ -95,6 +95,16 @@ def test_a_build_renders_as_the_release_itself_does(kubefedctl, checkout):
     assert (code, json.loads(out), "warning" in err) == (0, json.loads(piped), False)
 
 
+def test_members_values_reach_a_chart_and_with_no_member_its_default_stays(kubefedctl, checkout):
+    app = release(values={"size": "${cluster.values.size}", "where": "at-${cluster.values.a.b}"})
+    east = FLEET[0] | {"spec": {"values": {"size": "large", "a": {"b": 1}}}}
+    given = stream(app, east)
+    _, out, _ = kubefedctl("render", "-f-", "--source-root", checkout, "-ojson", stdin=given)
+    assert data_in(out)["east", "web"].items() >= {"size": "large", "where": "at-1"}.items()
+    code, built, _ = kubefedctl("build", checkout, "-f-", stdin=stream(app))
+    assert (code, "size: small" in built, "where: at-example" in built) == (0, True, True)
+
+
 async def test_a_chart_is_fetched_or_a_local_one_stands_in(kubefedctl, checkout, tmp_path):
     (archive := tmp_path / "app.tgz").write_bytes(package("app", "1.0.0", FILES))
 

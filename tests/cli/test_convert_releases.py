@@ -6,6 +6,7 @@ import json
 import pytest
 
 from kubefed_py.delivery.helm import values
+from kubefed_py.plan.placement import Member
 
 URL = "https://charts.example.com"
 LOGIN = {"secretRef": {"name": "login"}}
@@ -220,4 +221,4 @@ def test_what_we_lack_is_named(convert, spec, repository, code, phrase):
 def test_escaped_values_reach_the_chart_as_they_were():
     for parts in itertools.product(["$", "${cluster.", "name", "}", "{"], repeat=5):
         given = {"a": ["".join(parts), 1]}
-        assert values.for_member(values.escaped(given), "east", {}) == given
+        assert values.for_member(values.escaped(given), Member("east")) == given

@@ -40,6 +40,20 @@ CASES = {
     - clusterSelector: {matchLabels: {zone: c}}  # ! matches no member
     - clusterOverrides: []  # ! has no clusterName or clusterSelector
 """,
+    "a missing value": GOOD
+    + """  overrides:
+    - clusterName: east
+      clusterOverrides:
+        - path: /data/n
+          valueTemplate: ${cluster.values.n}  # ! no value 'n'; set it in spec.values
+""",
+    "a bad image": GOOD
+    + """  overrides:
+    - clusterSelector: {}
+      images:
+        - name: nginx
+          newName: nginx:1.27  # ! put a tag in newTag
+""",
     "overrides that fail some members": GOOD
     + """  overrides:
     - clusterSelector: {}

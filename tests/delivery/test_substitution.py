@@ -21,6 +21,7 @@ from kubefed_py.delivery.postbuild.substitution import finish
 from kubefed_py.manifests.parsing import parse
 from kubefed_py.manifests.writer import to_yaml
 from kubefed_py.objects import Resource
+from kubefed_py.plan import pointers
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Member
 from kubefed_py.plan.render import render
@@ -266,3 +267,31 @@ def test_losing_member_variables_is_noticed(before, variables, now, stops):
     build = list(COMPILER.compile(built([now], None)).values())
     literal = member_variables.left_as_text(build)
     assert bool(literal and member_variables.were_filled_in(stored, build)) == stops
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "text", "variables", "expected"),
+    [
+        ("Deployment", "spec/replicas", "${CLUSTER_VALUE_N}", {}, 3),
+        ("Deployment", "spec/replicas", "${CLUSTER_VALUE_db.poolSize}", {}, 5),
+        ("Deployment", f"{CONTAINER}/args", "${CLUSTER_VALUE_ARGS}", {}, ["-v"]),
+        ("Service", "spec/ports/0/targetPort", "${CLUSTER_VALUE_N}", {}, 3),
+        ("ConfigMap", "data/a", "${CLUSTER_VALUE_N}", {}, "3"),
+        ("ConfigMap", "data/a", "${CLUSTER_VALUE_N}-${x}", {"x": "y"}, "3-y"),
+        ("ConfigMap", "data/a", "${CLUSTER_VALUE_N}", {"CLUSTER_VALUE_N": "own"}, "own"),
+        ("ConfigMap", "data/a", "${CLUSTER_VALUE_N:=d}", {"CLUSTER_VALUE_N": "own"}, "own"),
+        ("FederatedDeployment", "spec/template/spec/replicas", "${CLUSTER_VALUE_N}", {}, 3),
+    ],
+)
+def test_a_members_value_fits_its_field(kind, path, text, variables, expected):
+    (obj,) = COMPILER.compile(built([having(kind, path, text)], variables)).values()
+    values = {"n": 3, "db": {"poolSize": 5}, "args": ["-v"]}
+    revision = FederatedObject.read(TYPE_OF(obj), obj).revision
+    manifest = render(revision, Member.of("a", {"spec": {"values": values}})).manifest()
+    in_copy = path.removeprefix("spec/template/") if kind.startswith("Federated") else path
+    assert pointers.get(manifest, tuple(in_copy.split("/"))) == expected
+
+
+def test_a_members_value_takes_no_default():
+    with pytest.raises(InvalidError, match="take no default"):
+        built([having("ConfigMap", "data/a", "${CLUSTER_VALUE_N:=1}")], {})

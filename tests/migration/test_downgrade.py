@@ -216,3 +216,40 @@ def test_the_template_version_is_kubefeds():
 def test_the_overrides_version_digests_what_go_writes(overrides, text):
     expected = hashlib.md5(f'{{"overrides":{text}}}\n'.encode()).hexdigest()
     assert kubefed.version_status({"overrides": overrides}, {})["overridesVersion"] == expected
+
+
+PODS = {"spec": {"containers": [{"name": n, "image": n} for n in ("one", "two", "web")]}}
+
+
+def test_steps_and_images_become_what_kubefed_knows():
+    level = {"name": "LEVEL", "value": "debug"}
+    entry = override(
+        {"op": "remove", "path": "/spec/containers/name=one"},
+        {"op": "remove", "path": "/spec/containers/name=two"},
+        {"op": "add", "path": "/spec/containers/name=web/env/name=LEVEL", "value": level},
+    ) | {"images": [{"name": "web", "newTag": "2"}]}
+    idle = {"clusterName": "b", "images": [{"name": "absent", "newTag": "2"}]}
+    spec = {"template": PODS, "placement": on(), "overrides": [entry, idle]}
+    _, planned, _ = surveyed(spec, {})
+    by_member = {m: downgrade.without_repeats(spec, downgrade.operations(planned, m)) for m in "ab"}
+    paths = [each.path for each in by_member["a"]]
+    assert len(set(paths)) == len(paths)
+    assert "=" not in "".join(paths)
+    assert kubefed.overridden(PODS, by_member["a"])[0]["spec"]["containers"] == [
+        {"name": "web", "image": "web:2", "env": [level]}
+    ]
+    assert "images" not in str(downgrade.with_overrides(spec, by_member))
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"clusterName": "gone", "images": [{"name": "web", "newTag": "2"}]},
+        override({"op": "remove", "path": "/spec/containers/name=absent"}),
+        override({"path": "/spec/x", "valueTemplate": "${cluster.values.absent}"}),
+    ],
+)
+def test_an_entry_that_cannot_be_flattened_is_not_lost(entry):
+    host, planned, _ = surveyed({"template": PODS, "placement": on(), "overrides": [entry]}, {})
+    with pytest.raises(DowngradeError, match=r"spec.overrides\[0\]: cannot be rewritten"):
+        downgrade.base_spec(host, planned, {}), downgrade.operations(planned, "a")

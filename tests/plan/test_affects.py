@@ -14,6 +14,11 @@ ALL, EDGES = {"clusterSelector": {}}, {"clusterSelector": {"matchLabels": {"tier
 SETTING = {"path": "/x", "value": 1}
 FOR_EDGES = {**EDGES, "clusterOverrides": [SETTING]}
 FROM_LABEL = override({"path": "/x", "valueTemplate": "${cluster.labels.tier}"})
+FROM_VALUE = override({"path": "/x", "valueTemplate": "${cluster.values.n}"})
+IN_IMAGE = {**ALL, "images": [{"name": "web", "newTag": "${cluster.values.n}"}]}
+ONE, TRUE, MORE = (
+    Member.of("a", {"spec": {"values": each}}) for each in ({"n": 1}, {"n": True}, {"n": 1, "m": 2})
+)
 ROLLOUT = {"waves": [{"name": "all", "clusterSelector": {}}]}
 
 
@@ -39,6 +44,10 @@ def row(name, before, after, reached, placement, *overrides, within=None, spec=N
         row("a label that the namespace selects", EDGE, CORE, True, ALL, within=EDGES),
         row("a label that an override selects", PLAIN, EDGE, True, ALL, FOR_EDGES),
         row("a label that an override quotes", CORE, EDGE, True, ALL, FROM_LABEL),
+        row("a value that nothing reads", PLAIN, ONE, False, ALL, FROM_LABEL),
+        row("a value beside the one that is read", ONE, MORE, False, ALL, FROM_VALUE),
+        row("a value of another type", ONE, TRUE, True, ALL, FROM_VALUE),
+        row("a value in an image", PLAIN, ONE, True, ALL, IN_IMAGE),
         row("a stranger joins", None, EDGE, False, on("b")),
         row("a stranger leaves", EDGE, None, False, on("b")),
         row("a selected member joins", None, EDGE, True, EDGES),

@@ -584,7 +584,7 @@ spec:
                   type: object
                 type: array
               values:
-                description: They beat valuesFrom. A string may hold ${cluster.name} and ${cluster.labels.KEY}.
+                description: They beat valuesFrom. A string may hold ${cluster...} variables, as a valueTemplate may.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               overrides:

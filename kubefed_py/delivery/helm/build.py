@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import orjson
 
+from kubefed_py.api.cluster import MemberValues
 from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.delivery.built import Built, skipped_hook
 from kubefed_py.delivery.helm import hooks, releases, values
@@ -23,6 +24,7 @@ from kubefed_py.errors import some_of
 from kubefed_py.federate import wrapping
 from kubefed_py.federate.hooks import listed
 from kubefed_py.objects import Json, Key, dig, packed
+from kubefed_py.plan import interpolation
 
 MOST_RENDERS = 1000
 _NO_MEMBER = ChartMember("", {}, None, ())
@@ -55,10 +57,21 @@ class ChartRequest(NamedTuple):
         """With no salt, a guess at a Secret's value could be tested against a digest of it."""
         return self.spec.has_secret_values and not self.salts
 
+    @property
+    def value_keys(self) -> set[str]:
+        """The keys of the members' `spec.values` that its values use."""
+        layers = [self.spec.values, *(each.values for each in self.spec.overrides or [])]
+        return interpolation.value_keys(packed([layers, self.texts]).decode())
+
     def to_json(self) -> Json:
         # Most members serve the same APIs, which are far longer than the rest.
         served = {each: at for at, each in enumerate({m.api_versions: 0 for m in self.members})}
-        members = [m._asdict() | {"api_versions": served[m.api_versions]} for m in self.members]
+        uses_values = bool(self.value_keys)
+        members = [
+            m._asdict()
+            | {"api_versions": served[m.api_versions], "values": [*m.values] if uses_values else []}
+            for m in self.members
+        ]
         return self._asdict() | {
             "spec": self.spec.to_json(),
             "members": members,
@@ -70,7 +83,9 @@ class ChartRequest(NamedTuple):
     def read(cls, given: Json) -> "ChartRequest":
         served = list(map(tuple, given["served"]))
         members = [
-            ChartMember(**each | {"api_versions": served[each["api_versions"]]})
+            ChartMember(**each)._replace(
+                api_versions=served[each["api_versions"]], values=MemberValues(*each["values"])
+            )
             for each in given["members"]
         ]
         spec, history = HelmReleaseSpec.parse(given["spec"]), History.read(given["history"])
@@ -220,7 +235,9 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
     spec, overrides = request.spec, request.spec.overrides or []
     common, pinned = _read_values(request)
     layers = [common, spec.values or {}, *(each.values for each in overrides)]
-    reads_version, reads_apis, reads_upgrade = chart.reads({"layers": layers, "pinned": pinned})
+    of_members = list({each.values.json for each in request.members})
+    given_values = {"layers": layers, "pinned": pinned, "members": of_members}
+    reads_version, reads_apis, reads_upgrade = chart.reads(given_values)
     history = _history(request)
     shared = releases.fingerprint(chart.digest(), spec.recipe.to_json(), request.salts)
     groups: dict[tuple[object, ...], _Group] = {}
@@ -229,7 +246,7 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
         positions = overrides_of(member, overrides)
         merged = values.merged(*layers[:2], *(overrides[at].values for at in positions))
         try:
-            own = values.for_member(merged, member.name, member.labels)
+            own = values.for_member(merged, member.planned)
         except FieldError as error:
             unlabelled.setdefault(str(error), []).append(member.name)
             continue
@@ -252,7 +269,9 @@ def _groups(chart: Chart, request: ChartRequest) -> tuple[list[_Group], list[str
             raise InvalidError(f"the members need over {MOST_RENDERS} different renders; {cure}")
     problems = [f"not rendered for {some_of(who)}: {why}" for why, who in unlabelled.items()]
     if not groups:
-        unplaced = "spec.placement: selects no member, and the values need a member's labels"
+        unplaced = (
+            "spec.placement: selects no member, and the values need a member's labels or values"
+        )
         raise InvalidError(problems[0] if request.members else unplaced)
     return sorted(groups.values(), key=lambda each: -len(each.members)), problems
 

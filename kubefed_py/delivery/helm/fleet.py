@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from kubefed_py.api.cluster import MemberValues
 from kubefed_py.api.federated import PlacementSpec
 from kubefed_py.api.selectors import Selector
 from kubefed_py.delivery.helm.models import HelmReleaseSpec, ValuesOverride
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, dig, packed
+from kubefed_py.plan import interpolation
 from kubefed_py.plan.placement import Member, Placement
 from kubefed_py.status import apis
 
@@ -19,13 +21,20 @@ class ChartMember(NamedTuple):
     labels: dict[str, str]
     kube_version: str | None
     api_versions: tuple[str, ...]
+    values: MemberValues = MemberValues()
 
     @classmethod
     def read(cls, cluster: Json, _: "ChartMember | None" = None) -> "ChartMember":
         metadata = cluster["metadata"]
         served = apis.shared(tuple(dig(cluster, "status", "apiVersions") or ()))
         version = dig(cluster, "status", "kubernetesVersion") or None
-        return cls(metadata["name"], metadata.get("labels") or {}, version, served)
+        labels = metadata.get("labels") or {}
+        return cls(metadata["name"], labels, version, served, MemberValues.of(cluster))
+
+    @property
+    def planned(self) -> Member:
+        """The member as a plan knows it."""
+        return Member(self.name, self.labels, values=self.values)
 
     @property
     def is_probed(self) -> bool:
@@ -41,6 +50,8 @@ class MemberInterest(NamedTuple):
     """Those of its overrides."""
     reads_labels: bool
     """Whether its values may hold a member's labels."""
+    value_keys: frozenset[str] | None = frozenset()
+    """The keys of a member's values that it uses. None if `valuesFrom` may use any."""
 
     @classmethod
     def of(cls, spec: HelmReleaseSpec) -> "MemberInterest":
@@ -52,14 +63,21 @@ class MemberInterest(NamedTuple):
             Placement.read(spec.placement),
             tuple(Selector.read(each, "spec.overrides") for each in selectors),
             bool(spec.values_from) or b"${cluster.labels" in text,
+            None if spec.values_from else frozenset(interpolation.value_keys(text.decode())),
         )
 
     def view(self, member: ChartMember | None) -> object:
         """Return all of a member that can matter to the release."""
-        if member is None or not self.placement.takes(Member(member.name, member.labels)):
+        if member is None or not self.placement.takes(member.planned):
             return None
         matches = [each.matches(member.labels) for each in self.selectors]
-        return matches, member if self.reads_labels else member._replace(labels={})
+        used = [
+            interpolation.variant(f"{interpolation.VALUE}{key}", member.planned)
+            for key in self.value_keys or ()
+        ]
+        if self.value_keys is not None:
+            member = member._replace(values=MemberValues())
+        return matches, used, member if self.reads_labels else member._replace(labels={})
 
 
 def unprobed(members: Sequence[ChartMember]) -> Iterator[str]:
@@ -89,7 +107,7 @@ def unmatched(spec: HelmReleaseSpec, members: Sequence[ChartMember]) -> Iterator
 def selected(members: Iterable[ChartMember], placement: PlacementSpec) -> list[ChartMember]:
     """Return the members that a placement takes, in name order."""
     takes = Placement.read(placement).takes
-    found = (each for each in members if takes(Member(each.name, each.labels)))
+    found = (each for each in members if takes(each.planned))
     return sorted(found, key=lambda each: each.name)
 
 

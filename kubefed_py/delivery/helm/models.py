@@ -108,7 +108,7 @@ class HelmReleaseSpec(DeliverySpec):
     values_from: list[ValuesSource] | None = None
     """In this namespace. A later one beats an earlier one."""
     values: dict[str, Any] | None = None
-    """They beat valuesFrom. A string may hold ${cluster.name} and ${cluster.labels.KEY}."""
+    """They beat valuesFrom. A string may hold ${cluster...} variables, as a valueTemplate may."""
     overrides: Annotated[list[ValuesOverride], Field(max_length=MOST_OVERRIDES)] | None = None
     """Merged in order over values, for the members that each selects."""
 

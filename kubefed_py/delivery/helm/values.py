@@ -1,7 +1,7 @@
-"""A chart's values: reading them, merging them, and filling in a member's name and labels."""
+"""A chart's values: reading them, merging them, and filling in what a member says of itself."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from kubefed_py.api.model import FieldError, InvalidError, Steps, field_path
@@ -59,12 +59,11 @@ def with_target_path(values: Json, path: str, text: str, *, literal: bool) -> Js
     return result
 
 
-def for_member(values: Json, name: str, labels: Mapping[str, str]) -> Json:
-    """Return `values` with `${cluster.name}` and `${cluster.labels.KEY}` filled in its strings.
+def for_member(values: Json, member: Member) -> Json:
+    """Return `values` with each `${cluster...}` in its strings filled in, as a `valueTemplate` is.
 
     `$${cluster.` stands for `${cluster.`, and any other `$` is the chart's. Raises FieldError.
     """
-    member = Member(name, labels)
 
     def fill(node: Any, path: Steps) -> Any:
         if isinstance(node, dict):
@@ -74,12 +73,23 @@ def for_member(values: Json, name: str, labels: Mapping[str, str]) -> Json:
         if not isinstance(node, str):
             return node
         try:
+            if interpolation.is_typed(node):
+                return interpolation.evaluate(node, member)
             return _VARIABLE.sub(lambda found: _filled(found, member), node)
         except InvalidError as error:
             raise FieldError(field_path(path), str(error)) from None
 
     result: Json = fill(values, ("values",))
     return result
+
+
+def without_typed(values: Json) -> Json:
+    """Return `values` less the keys that only a member can give a type. The chart's then count."""
+    return {
+        key: without_typed(value) if isinstance(value, dict) else value
+        for key, value in values.items()
+        if not (isinstance(value, str) and interpolation.is_typed(value))
+    }
 
 
 def escaped(node: Any) -> Any:
@@ -107,8 +117,8 @@ def _filled(found: re.Match[str], member: Member) -> str:
         list(interpolation.variables(found[0]))
     except InvalidError:
         raise InvalidError(
-            "${cluster. must start ${cluster.name} or ${cluster.labels.KEY}; "
-            "write $${cluster. to keep the text"
+            "${cluster. must start ${cluster.name}, ${cluster.labels.KEY} or "
+            "${cluster.values.KEY}; write $${cluster. to keep the text"
         ) from None
     return interpolation.interpolate(found[0], member)
 

@@ -12,12 +12,12 @@ from kubefed_py.api.federated import FederatedSpec
 from kubefed_py.api.model import InvalidError, Steps
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.built import Built, Filled, describe
-from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER
+from kubefed_py.delivery.postbuild.member_variables import as_string
 from kubefed_py.fields.schema import Schema, ViolationType, expected_type
 from kubefed_py.manifests import scalars
 from kubefed_py.manifests.composer import AliasBudget, BadYamlError, Composer
 from kubefed_py.objects import Json, Resource, dig
-from kubefed_py.plan import pointers
+from kubefed_py.plan import interpolation, pointers
 
 MOST_PARSED = 2**20
 """The characters that one build may have read as maps and lists."""
@@ -84,10 +84,10 @@ class FieldTypes:
         return self._built_in(target) or next(_custom_schemas(target, crds), None)
 
     def _set(self, built: Built, filled: Filled, field: Schema) -> None:
-        if any(path == filled.path for path, _ in built.per_member):
-            if field.root.get("type") in (*_SCALARS, *_COLLECTIONS):
-                raise InvalidError(f"takes no string, but {FILLED_LATER} as one; use an override")
-            return
+        for at, (path, template) in enumerate(built.per_member):
+            if path == filled.path:
+                built.per_member[at] = path, _fitted(template, field.root)
+                return
         *steps, last = filled.path
         parent: Any = built.obj
         for step in steps:
@@ -126,6 +126,19 @@ class FieldTypes:
             if isinstance(value := Composer(text, self._aliases).compose(), dict | list):
                 return value
         return text
+
+
+def _fitted(template: str, node: Json) -> str:
+    """Return the `valueTemplate` for a field with the schema `node`."""
+    if interpolation.is_typed(template):
+        is_text = node.get("type") == "string" and node.get("format") != "int-or-string"
+        return as_string(template) if is_text else template
+    if node.get("type") in (*_SCALARS, *_COLLECTIONS):
+        raise InvalidError(
+            "takes no string, but a member's name, its labels and any longer text are filled in "
+            "as one; use a ${CLUSTER_VALUE_<KEY>} alone, or an override"
+        )
+    return template
 
 
 def _read_back(text: str) -> scalars.Scalar:

@@ -1,4 +1,4 @@
-"""`${CLUSTER_NAME}` and `${CLUSTER_LABEL_<KEY>}`, which become `valueTemplate` overrides."""
+"""`${CLUSTER_NAME}`, `${CLUSTER_LABEL_<KEY>}` and `${CLUSTER_VALUE_<KEY>}`, as overrides."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,21 +11,31 @@ from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan import interpolation, pointers
 
 NAME = re.compile(r"CLUSTER_NAME\b|CLUSTER_LABEL_")
+"""Those that no build may supply. One that supplies a `VALUE` gets its own."""
+VALUE = "CLUSTER_VALUE_"
 # The last choice is a label key as it is, which Flux's grammar leaves free.
 USE = re.compile(
-    r"\$\{CLUSTER_(?:NAME|LABEL_(?P<key>[A-Za-z0-9_]+|(?:[-a-z0-9.]+/)?[-a-z0-9._]+))\}"
+    r"\$\{CLUSTER_(?:NAME|LABEL_(?P<key>[A-Za-z0-9_]+|(?:[-a-z0-9.]+/)?[-a-z0-9._]+)"
+    r"|VALUE_(?P<value>[A-Za-z0-9_]+(?:[-.][A-Za-z0-9_]+)*))\}"
 )
 OPT_OUT = f"or annotate the object with `{FLUX_GROUP}/substitute: disabled`"
 FILLED_LATER = (
-    "${CLUSTER_NAME} and ${CLUSTER_LABEL_<KEY>} are filled in for each member after the build"
+    "${CLUSTER_NAME}, ${CLUSTER_LABEL_<KEY>} and ${CLUSTER_VALUE_<KEY>} "
+    "are filled in for each member after the build"
 )
 
 
 def in_value_template(use: re.Match[str]) -> str:
     """Return a match of `USE` as a `valueTemplate` spells it."""
-    if (key := use["key"]) is None:
+    if (key := use["key"] or use["value"]) is None:
         return f"${{{interpolation.NAME}}}"
-    return f"${{{interpolation.LABEL}{key.lower() if key.isupper() else key}}}"
+    prefix = interpolation.LABEL if use["key"] else interpolation.VALUE
+    return f"${{{prefix}{key.lower() if key.isupper() else key}}}"
+
+
+def as_string(template: str) -> str:
+    """Return a `valueTemplate` that is one of the member's values, so that it gives text."""
+    return f"{template[:-1]}{interpolation.TO_STRING}}}"
 
 
 def are_in(text: str) -> bool:
@@ -69,7 +79,8 @@ def _fills_in(operation: Json, federated: Json) -> bool:
     path = pointers.parse(operation.get("path") or "")
     text = pointers.get(dig(federated, "spec", "template"), path)
     uses = USE.finditer(text) if isinstance(text, str) else ()
-    return any(in_value_template(use) in (operation.get("valueTemplate") or "") for use in uses)
+    template = (operation.get("valueTemplate") or "").replace(interpolation.TO_STRING, "")
+    return any(in_value_template(use) in template for use in uses)
 
 
 def _in_template(federated: Json) -> bool:

@@ -6,7 +6,7 @@ anything. The result is always a string, until `fieldtypes` gives it the type of
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from kubefed_py.api.model import FieldError, InvalidError, Steps, field_path
 from kubefed_py.delivery.built import Built, Filled, describe
 from kubefed_py.delivery.models import CommonMetadata, flux_option
 from kubefed_py.delivery.postbuild import envsubst, member_variables
-from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER, OPT_OUT
+from kubefed_py.delivery.postbuild.member_variables import FILLED_LATER, OPT_OUT, USE
 from kubefed_py.federate.encrypted import has_sops_metadata
 from kubefed_py.manifests import scalars
 from kubefed_py.manifests.parsing import Parsed, parse
@@ -193,11 +193,11 @@ class _Substitution:
                 yield _Part(text[at : mark.start()])
             if mark[0] == "$$":
                 part, at = _Part("$"), mark.end()
-            elif use := member_variables.USE.match(text, mark.start()):
+            elif (use := USE.match(text, mark.start())) and use[0][2:-1] not in self._variables:
                 spelling = member_variables.in_value_template(use)
                 part, at = _Part(use[0], (use[0][2:-1],), spelling), use.end()
             else:
-                form, at = _form(text, mark)
+                form, at = _form(text, mark, self._variables)
                 part = _Part(self._evaluate(form, field), tuple(form.names()))
             yield part
         if at < len(text):
@@ -216,10 +216,15 @@ class _Substitution:
         return value
 
 
-def _form(text: str, mark: re.Match[str]) -> tuple[envsubst.Form, int]:
+def _form(text: str, mark: re.Match[str], supplied: Container[str]) -> tuple[envsubst.Form, int]:
     """Return the form that begins at `mark`, and where it ends."""
+
+    def is_of_member(name: str) -> bool:
+        is_value = name.startswith(member_variables.VALUE) and name not in supplied
+        return is_value or bool(member_variables.NAME.match(name))
+
     if not member_variables.NAME.match(text, mark.end()):
         form, end = envsubst.read_form(text, mark.start())
-        if not any(map(member_variables.NAME.match, form.names())):
+        if not any(map(is_of_member, form.names())):
             return form, end
     raise InvalidError(f"{FILLED_LATER}, so they take no default or operator and cannot nest")

@@ -8,8 +8,8 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.errors import some_of
 from kubefed_py.manifests.reader import Document, diagnose
-from kubefed_py.objects import Json
-from kubefed_py.preview.scenario import Edits
+from kubefed_py.objects import Json, Key
+from kubefed_py.preview.scenario import Edits, edited_cluster
 from kubefed_py.preview.snapshot import HostSnapshot
 
 
@@ -32,13 +32,13 @@ class ChartFleet(NamedTuple):
 
     @classmethod
     def of(cls, base: HostSnapshot, edits: Edits, plane: ControlPlane | None) -> "ChartFleet":
-        """Return the host's members with the input's labels, and those that the input adds."""
+        """Return the host's members as the input edits them, and those that it adds."""
         clusters = dict(base.clusters)
         for name, document in edits.clusters.items():
             status = base.clusters[name].get("status") if name in clusters else _status(document)
-            labels = document.obj["metadata"].get("labels") or {}
-            metadata = {"name": name, "labels": {k: v or "" for k, v in labels.items()}}
-            clusters[name] = {"metadata": metadata, "status": status}
+            key = Key(base.system_namespace, name)
+            edited = edited_cluster(clusters.get(name), document.obj, key)
+            clusters[name] = edited | {"status": status}
         members = list(map(ChartMember.read, clusters.values()))
         is_published = bool(plane and plane.fleet_info)
         return cls(members if members or plane else None, base.clusters, is_published)

@@ -12,7 +12,7 @@ from typing import Protocol
 import orjson
 
 from kubefed_py.api import names
-from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.api.cluster import CLUSTERS, MemberValues, values_json
 from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.api.typeconfig import TYPE_CONFIGS
 from kubefed_py.controlplane.plane import ControlPlane
@@ -27,6 +27,7 @@ from kubefed_py.delivery.helm.models import ChartSpec, HelmReleaseSpec
 from kubefed_py.delivery.helm.records import Answers, HelmRecords, RecordQuery
 from kubefed_py.delivery.helm.releases import History
 from kubefed_py.delivery.helm.staging import METADATA
+from kubefed_py.delivery.helm.values import without_typed
 from kubefed_py.delivery.models import DELIVERIES, HELM_RELEASES, DeliveryKey
 from kubefed_py.delivery.preview import offline
 from kubefed_py.delivery.preview.chart_fleet import ChartFleet
@@ -198,9 +199,11 @@ class LocalRelease:
         self, builder: Builder, source: SourceRevision, request: ChartRequest
     ) -> ChartBuild:
         """Render for one imagined member, and leave the result free to go to any."""
-        spec = request.spec.model_copy(update={"overrides": None})
+        given = request.spec.values and without_typed(request.spec.values)
+        spec = request.spec.model_copy(update={"overrides": None, "values": given})
         labels = _LABEL.findall(orjson.dumps([spec.values, request.texts]).decode())
-        member = ChartMember(_EXAMPLE, dict.fromkeys(labels, _EXAMPLE), None, ())
+        values = MemberValues(values_json(dict.fromkeys(request.value_keys, _EXAMPLE)))
+        member = ChartMember(_EXAMPLE, dict.fromkeys(labels, _EXAMPLE), None, (), values)
         self.warn(
             f"is rendered once, for a member whose name and labels are {_EXAMPLE!r}, with Helm's "
             "default version and APIs, and without spec.overrides; for what members would "

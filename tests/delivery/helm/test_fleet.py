@@ -3,8 +3,10 @@
 import random
 from types import SimpleNamespace
 
+import orjson
 import pytest
 
+from kubefed_py.api.cluster import MemberValues, values_json
 from kubefed_py.api.model import InvalidError
 from kubefed_py.delivery.helm import build, fleet, merging
 from kubefed_py.delivery.helm.fleet import ChartMember, MemberInterest, unmatched
@@ -21,6 +23,7 @@ B = ChartMember("b", {"app": "yes"}, "v1.34.0", ("v1",))
 C = ChartMember("c", {"app": "yes"}, "v1.34.0", ("v1", "x/v1"))
 FOR_EDGE = {"clusterSelector": {"matchLabels": {"tier": "edge"}}, "values": {"size": "edge"}}
 FOR_A = {"clusterName": "a", "values": {"size": "own"}}
+SIZE = {"values": {"size": "${cluster.values.db.size}"}}
 TIER = {"values": {"tier": "${cluster.labels.tier}"}}
 
 
@@ -71,6 +74,23 @@ def test_a_member_that_lacks_a_label_fails_alone():
         groups(TIER, members=[B])
 
 
+def valued(member=B, **values):
+    return member._replace(values=MemberValues(values_json(values)))
+
+
+def test_members_values_keep_their_type_and_reach_the_worker_only_if_used():
+    members = [valued(A, db={"size": 3}), valued(B, db={"size": 3}, other=1), C]
+
+    def sent(spec):
+        request = build.ChartRequest(release(**spec), Key("shop", "app"), [], members)
+        return build.ChartRequest.read(orjson.loads(orjson.dumps(request.to_json(), default=tuple)))
+
+    (only,), (problem,) = groups(SIZE, members=sent(SIZE).members)
+    assert (only.members, only.given.values) == (["a", "b"], {"size": 3})
+    assert problem.startswith("not rendered for c: values.size: the member has no value 'db.size'")
+    assert sent(TIER).members == [A, B, C]
+
+
 def relabelled(**labels):
     return B._replace(labels=B.labels | labels)
 
@@ -86,6 +106,15 @@ def relabelled(**labels):
         pytest.param({"overrides": [FOR_EDGE]}, B, relabelled(tier="edge"), True, id="selector"),
         pytest.param({"overrides": [FOR_EDGE]}, B, relabelled(tier="x"), False, id="no match"),
         pytest.param(TIER, B, relabelled(tier="x"), True, id="variable"),
+        pytest.param(SIZE, B, valued(db={"size": 1}), True, id="a value"),
+        pytest.param(SIZE, B, valued(db={"other": 1}), False, id="an unread value"),
+        pytest.param(
+            {"valuesFrom": [{"kind": "Secret", "name": "s"}]},
+            B,
+            valued(any=1),
+            True,
+            id="valuesFrom may use any value",
+        ),
         pytest.param(
             {"valuesFrom": [{"kind": "Secret", "name": "s"}]},
             B,

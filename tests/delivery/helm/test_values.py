@@ -4,6 +4,7 @@ import pytest
 
 from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.delivery.helm.values import for_member, merged, read_values, with_target_path
+from kubefed_py.plan.placement import Member
 
 
 def test_maps_merge_and_all_else_is_replaced():
@@ -90,7 +91,7 @@ def test_a_bad_target_path_or_value_is_refused(path, text):
 )
 def test_only_our_variables_are_filled(text, expected):
     labels = {"a.io/b": "${cluster.name}"}
-    assert for_member({"a": [text, 1]}, "one", labels) == {"a": [expected, 1]}
+    assert for_member({"a": [text, 1]}, Member("one", labels)) == {"a": [expected, 1]}
 
 
 @pytest.mark.parametrize(
@@ -99,5 +100,5 @@ def test_only_our_variables_are_filled(text, expected):
 )
 def test_a_variable_without_a_value_names_its_path(text, problem):
     with pytest.raises(FieldError, match=problem) as caught:
-        for_member({"a": [{"b": text}]}, "one", {})
+        for_member({"a": [{"b": text}]}, Member("one"))
     assert caught.value.path == "values.a[0].b"
