@@ -9,12 +9,15 @@ from functools import partial
 from typing import Any
 
 from kubefed_py import __version__
+from kubefed_py.admin.crds import feature_crds
 from kubefed_py.api import names
 from kubefed_py.api.config import SCHEDULER_PREFERENCES, ConfigSpec
+from kubefed_py.api.crds import core_crds
 from kubefed_py.api.model import seconds
 from kubefed_py.api.shards import Shard, split
 from kubefed_py.controllers.clusters import ClusterController
 from kubefed_py.controllers.config import load_config
+from kubefed_py.controllers.crds import CrdController
 from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.fleet_info import FleetInfoController
 from kubefed_py.controllers.host import Host
@@ -68,6 +71,7 @@ class Manager:
     cleanup: bool = False
     delivery: DeliverySettings | None = None
     shards: int = 1
+    upgrade_crds: bool = True
     _leadership: Leadership | None = None
     _types: TypeController | None = None
 
@@ -166,11 +170,14 @@ class Manager:
         return [feature for feature in features if feature]
 
     async def _control(self, host: Host) -> None:
+        crds = CrdController(host, core_crds() + feature_crds(), upgrades=self.upgrade_crds)
         features: list[Feature] = []  # the core and its features need each other
         clusters = ClusterController(host, features)
-        types = TypeController(host, clusters.registry, features)
+        types = TypeController(host, clusters.registry, crds, features)
         features += self._features(host, clusters, types)
         async with asyncio.TaskGroup() as group:
+            group.create_task(crds.run())
+            await crds.own_checked.wait()
             group.create_task(clusters.run())
             # A plan made before all members are known would let deletions skip some.
             await clusters.synced.wait()

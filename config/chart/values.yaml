@@ -83,6 +83,11 @@ cleanup:
   # that let the controller delete them, and list every kind to see what would go with them.
   hostRules: []
 
+# The controller brings our CRDs up to date, which Helm does not. A type that you enable can have
+# any name, so it may then patch every CRD. The scope Namespaced never has that right.
+crds:
+  upgrade: true
+
 # For spec.templateFrom, the controller may list and watch Secrets and ConfigMaps in every namespace
 # that it serves. Without that right, only the objects that use the field are held.
 sources:

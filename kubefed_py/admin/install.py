@@ -3,11 +3,11 @@
 import asyncio
 
 from kubefed_py.admin import tenants
-from kubefed_py.admin.crd_upgrade import upgraded
 from kubefed_py.admin.crds import default_crds, feature_crds
 from kubefed_py.api import names
 from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.config import CONFIGS, ConfigSpec
+from kubefed_py.api.crd_upgrade import upgraded
 from kubefed_py.api.crds import CRDS, TargetTraits, federated_crd
 from kubefed_py.api.defaults import DEFAULT_TYPES
 from kubefed_py.api.model import Scope

@@ -1,8 +1,12 @@
 """CustomResourceDefinitions, generated from the models."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
+import orjson
+
+from kubefed_py import __version__
 from kubefed_py.api.cluster import CLUSTERS, ClusterSpec, ClusterStatus
 from kubefed_py.api.config import CONFIGS, ConfigSpec
 from kubefed_py.api.federated import (
@@ -14,10 +18,11 @@ from kubefed_py.api.federated import (
     ServiceInMember,
 )
 from kubefed_py.api.model import Model
+from kubefed_py.api.names import RELEASE_LABEL
 from kubefed_py.api.rollout import ROLLOUTS, FleetRolloutSpec, FleetRolloutStatus
 from kubefed_py.api.scheduling import PREFERENCES, SCHEDULED, PreferenceSpec, PreferenceStatus
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, TypeConfigSpec, TypeConfigStatus
-from kubefed_py.objects import Json, Key, Resource
+from kubefed_py.objects import Json, Key, Resource, dig
 
 CRDS = Resource(
     "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False
@@ -125,7 +130,14 @@ def crd_of(
         version["subresources"] = {"status": {}}
     scope = "Namespaced" if resource.namespaced else "Cluster"
     spec = {"group": resource.group, "names": names, "scope": scope, "versions": [version]}
-    return CRDS.manifest(Key("", resource.name), spec=spec)
+    metadata = {"labels": {RELEASE_LABEL: __version__}}
+    return CRDS.manifest(Key("", resource.name), metadata, spec=spec)
+
+
+def version_schema(crd: Json, version: str) -> Json:
+    """Return the schema of one version of a CRD. It is empty if there is none."""
+    found = next((each for each in crd["spec"]["versions"] if each["name"] == version), None)
+    return dig(found, "schema", "openAPIV3Schema") or {}
 
 
 def column(name: str, path: str, kind: str = "string") -> Json:
@@ -140,8 +152,13 @@ def condition_path(kind: str, field: str) -> str:
 
 def schema_of(model: type[Model]) -> Json:
     """Return a model's structural schema. Its docstrings become descriptions."""
-    schema = model.model_json_schema(by_alias=True)
+    schema = orjson.loads(_json_schema(model))
     return _structural(schema, schema.pop("$defs", {}))
+
+
+@cache  # every Federated* kind has the same two models
+def _json_schema(model: type[Model]) -> bytes:
+    return orjson.dumps(model.model_json_schema(by_alias=True))
 
 
 def _structural(node: Json, definitions: Json) -> Json:

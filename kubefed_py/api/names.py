@@ -74,6 +74,8 @@ SOURCE_LABEL = "kubefed.io/source"
 # On a FederatedSecret whose source a delivery decrypts: its keys, and a digest of the ciphertext.
 DECRYPTED_ANNOTATION = "kubefed.io/decrypted"
 
+# On each of our CRDs: the release that wrote it.
+RELEASE_LABEL = "kubefed.io/release"
 # On Federated* CRDs: the type that their objects wrap.
 TARGET_ANNOTATION = "kubefed.io/target-type"
 

@@ -64,6 +64,9 @@ def controller(
     leader_elect: Annotated[
         bool, typer.Option(help="Write only while holding the Lease, so that replicas can run.")
     ] = True,
+    upgrade_crds: Annotated[
+        bool, typer.Option(help="Bring the host's CRDs up to date. If off, only report old ones.")
+    ] = True,
     enable_cleanup: Annotated[
         bool, typer.Option("--enable-cleanup", help="Run cleanup policies.")
     ] = False,
@@ -134,6 +137,7 @@ def controller(
             leader_elect,
             cleanup=enable_cleanup,
             shards=shards,
+            upgrade_crds=upgrade_crds,
             delivery=delivery if enable_delivery else None,
         ).run()
 

@@ -105,6 +105,7 @@ class Propagator:
         self._former_copies: dict[Key, set[Key]] = {}
         """By federated object: the keys that its copies had before the changes that are queued."""
         self._may_start = asyncio.Event()
+        self._type_warnings: tuple[str, ...] = ()
 
     async def run(self) -> None:
         informer = self._host.informer(self.kind.federated, self.store)
@@ -220,6 +221,12 @@ class Propagator:
             self._edited.add(key)
             self._queue.add(key)
 
+    def warn_all(self, warning: str | None) -> None:
+        """Put a warning into the status of every object, or with None, take it out."""
+        before, self._type_warnings = self._type_warnings, (warning,) if warning else ()
+        if self.started and before != self._type_warnings:
+            self._queue_matching(lambda _: True)
+
     def namespace_changed(self, namespace: str) -> None:
         if self.started:
             for key in self.plans.in_namespace(namespace):
@@ -312,7 +319,8 @@ class Propagator:
             feature.object_changed(self, key)
 
     def _warnings(self, obj: FederatedObject) -> tuple[str, ...]:
-        return tuple(line for feature in self._features for line in feature.warnings(self, obj))
+        lines = (line for feature in self._features for line in feature.warnings(self, obj))
+        return (*self._type_warnings, *lines)
 
     def _notify_members(self, obj: FederatedObject, cached: CachedPlan, urgent: bool) -> None:
         """Hand the object over to each member that is involved with it."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kubefed_py.api import names
 from kubefed_py.api.model import FieldError, InvalidError
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType, why_idle
+from kubefed_py.controllers.crds import CrdController
 from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.namespaces import NamespacePlacements
@@ -19,7 +20,7 @@ from kubefed_py.kube.store import Store, whole
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.kube.workqueue import WorkQueue
 from kubefed_py.members.registry import MemberRegistry
-from kubefed_py.objects import Json, Key
+from kubefed_py.objects import Json, Key, Resource
 from kubefed_py.redact import publishable
 from kubefed_py.status.health.expressions import CelHealthCheck
 from kubefed_py.telemetry.logs import log
@@ -33,10 +34,14 @@ class _Running(NamedTuple):
 class TypeController:
     """Runs each type that is enabled, and says in its FederatedTypeConfig why another is not."""
 
-    def __init__(self, host: Host, registry: MemberRegistry, features: Sequence[Feature]) -> None:
+    def __init__(
+        self, host: Host, registry: MemberRegistry, crds: CrdController, features: Sequence[Feature]
+    ) -> None:
         self.started = StartedTypes()
         self._host = host
         self._registry = registry
+        self._crds = crds
+        crds.changed = self._revisit_all
         self._features = features
         self._configs: Store[Json] = Store(whole, self._config_changed, self._revisit_all)
         self._queue: WorkQueue[str] = WorkQueue("federatedtypeconfig", self._reconcile, workers=4)
@@ -85,6 +90,9 @@ class TypeController:
     async def _reconcile(self, name: str) -> None:
         if not self._configs.synced.is_set():
             return
+        # A list under an outdated CRD would give objects without their newer fields.
+        if not all([self._follow_crd(name), self._follow_crd(NAMESPACES_TYPE)]):
+            return
         self._watch_namespaces()
         try:
             kind, message = self._runnable(name), None
@@ -96,7 +104,9 @@ class TypeController:
             self._settled.discard(name)
             self._types_changed()
             return
+        outdated = self._crds.problem(kind.federated) if kind else None
         if propagator:
+            propagator.warn_all(outdated)
             message = _watch_failure(propagator)
             if not (propagator.started or message):
                 return  # what status says stands until we know better
@@ -108,8 +118,21 @@ class TypeController:
         collects = bool(runs and propagator and propagator.keeps_status)
         if runs and kind and kind.health and (invalid := CelHealthCheck.of(kind.health).error):
             message = str(invalid)
+        if outdated:
+            uid = config["metadata"]["uid"]
+            self._host.events.warn(TYPE_CONFIGS, Key.of(config), uid, "OutdatedCRD", outdated)
         with suppress(NotFoundError):
-            await self._publish(config, message, runs=runs, collects=collects)
+            await self._publish(config, message or outdated, runs=runs, collects=collects)
+
+    def _follow_crd(self, name: str) -> bool:
+        """Have the type's CRD kept current, and return whether it has been checked."""
+        return self._crds.follow(name, self._federated(name))
+
+    def _federated(self, name: str) -> Resource | None:
+        try:
+            return self._read(name).federated
+        except InvalidError:
+            return None
 
     def _types_changed(self) -> None:
         self.started.complete = self.ready
@@ -138,10 +161,7 @@ class TypeController:
 
     def _watch_namespaces(self) -> None:
         """Watch the kind of FederatedNamespace that the type `namespaces` names, and no other."""
-        try:
-            wanted = self._read(NAMESPACES_TYPE).federated
-        except InvalidError:
-            wanted = None
+        wanted = self._federated(NAMESPACES_TYPE)
         if wanted == (self._namespaces.resource if self._namespaces else None):
             return
         if self._namespaces and self._namespaces_task:

@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: kubefedconfigs.core.kubefed.io
+  labels:
+    kubefed.io/release: 0.1.0
 spec:
   group: core.kubefed.io
   names:

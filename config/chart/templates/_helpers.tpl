@@ -32,6 +32,11 @@ labels:
 {{ if eq (include "kubefed.scope" .) "Cluster" }}Cluster{{ end }}
 {{- end }}
 
+{{/* "true" or nothing. After `helm upgrade --reuse-values`, a newer value has no default. */}}
+{{- define "kubefed.upgradesCrds" -}}
+{{ if dig "upgrade" true (.Values.crds | default dict) }}true{{ end }}
+{{- end }}
+
 {{- define "kubefed.groups" -}}
 {{ prepend .Values.extraFederatedGroups "types.kubefed.io" | uniq | toJson }}
 {{- end }}

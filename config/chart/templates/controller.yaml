@@ -78,6 +78,9 @@ spec:
             {{- if not $controller.guardDeletions }}
             - --guard-deletions=false
             {{- end }}
+            {{- if not (include "kubefed.upgradesCrds" .) }}
+            - --upgrade-crds=false
+            {{- end }}
             {{- if .Values.cleanup.enabled }}
             - --enable-cleanup
             {{- end }}

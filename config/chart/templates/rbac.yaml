@@ -97,6 +97,24 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  # To know whether the host would drop a field of ours.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  {{- if include "kubefed.upgradesCrds" . }}
+  # Not by name: types are enabled later, and RBAC has no patterns.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [patch]
+  # The kinds that a release adds.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      {{- range $path, $_ := .Files.Glob "crds/*.{core,fleet,scheduling}.kubefed.io.yaml" }}
+      - {{ base $path | trimSuffix ".yaml" }}
+      {{- end }}
+    verbs: [create]
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

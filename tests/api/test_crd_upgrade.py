@@ -1,7 +1,7 @@
 import copy
 
-from kubefed_py.admin.crd_upgrade import upgraded
 from kubefed_py.admin.crds import default_crds
+from kubefed_py.api.crd_upgrade import upgraded
 
 OPEN = "x-kubernetes-preserve-unknown-fields"
 
