@@ -103,6 +103,13 @@ async def fleet(shared_fleet):
 
 
 @pytest.fixture
+async def crds_left_alone(fleet):
+    """For a test that needs an outdated CRD to stay so."""
+    async with fleet.controller.leaving_crds_alone():
+        yield
+
+
+@pytest.fixture
 async def namespace(fleet):
     """The name of a fresh namespace that has reached every member."""
     federated = await fleet.namespace(on(*fleet.joined))

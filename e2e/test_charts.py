@@ -311,6 +311,7 @@ async def test_waves_a_join_a_failure_and_an_undo(fleet, tenant, server):
         await release.delete()
 
 
+@pytest.mark.usefixtures("crds_left_alone")
 async def test_a_chart_is_told_each_members_apis(fleet, tenant, server):
     first, second, _ = fleet.members
     host, key = fleet.host, Key("", CLUSTERS.name)

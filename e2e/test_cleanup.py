@@ -608,6 +608,7 @@ async def test_a_policy_with_an_unknown_field_is_invalid(fleet, namespace, polic
         await policies.run(policy)
 
 
+@pytest.mark.usefixtures("crds_left_alone")
 async def test_a_spec_that_an_outdated_crd_may_have_pruned_never_runs(fleet, namespace, policies):
     member = fleet.members[0]
     await litter(member, namespace, "a", "b")

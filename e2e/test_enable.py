@@ -377,6 +377,7 @@ async def test_a_template_may_use_another_version_of_its_kind(fleet, plane, name
     await first.has(*obj.copy, {"spec/metrics": metrics, "metadata/uid": uid})
 
 
+@pytest.mark.usefixtures("crds_left_alone")
 @pytest.mark.parametrize("upgrade", [init, migrate])
 async def test_an_upgrade_reaches_the_crds_of_enabled_types(fleet, plane, upgrade):
     await enable(plane, EnableRequest(AUTOSCALERS.name))

@@ -88,6 +88,7 @@ async def quiet_writes(fleet):
     return await eventually(calm, 30)
 
 
+@pytest.mark.usefixtures("crds_left_alone")
 async def test_copies_are_inherited_as_they_are_and_then_become_ours(fleet, kubefed, old_crds):
     first, second, _ = fleet.members
     members = [first, second]
@@ -235,6 +236,7 @@ async def test_a_dry_run_lists_what_then_happens_and_writes_nothing(fleet, kubef
         await fleet.clean_up()
 
 
+@pytest.mark.usefixtures("crds_left_alone")
 async def test_migrate_upgrades_a_type_enabled_later_and_retires_only_kubefeds_hooks(fleet):
     host = fleet.host
     kind = FederatedType.wrapping(

@@ -71,6 +71,17 @@ class Controller:
         finally:
             await self.start()
 
+    @asynccontextmanager
+    async def leaving_crds_alone(self):
+        """It upgrades no CRD, also after a restart."""
+        usual, self.command = self.command, [*self.command, "--upgrade-crds=false"]
+        await self.restart()
+        try:
+            yield
+        finally:
+            self.command = usual
+            await self.restart()
+
     async def fetch(self, listener, path):
         transport = Transport(Connection(f"http://127.0.0.1:{self.ports[listener]}", verify=False))
         try:

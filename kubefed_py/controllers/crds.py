@@ -10,7 +10,8 @@ from kubefed_py.api.crds import CRDS, TargetTraits, federated_crd, version_schem
 from kubefed_py.api.model import Steps
 from kubefed_py.controllers.host import Host
 from kubefed_py.fields.schema import Schema
-from kubefed_py.kube.errors import ApiError, ConflictError, ForbiddenError, NotFoundError
+from kubefed_py.kube.discovery import published_schemas
+from kubefed_py.kube.errors import ApiError, ConflictError, ForbiddenError
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
@@ -20,9 +21,10 @@ from kubefed_py.telemetry.logs import log
 # A server takes up a changed schema a moment after it has stored it, and no status says when.
 # The wait also paces our writes against a tool that keeps putting an old CRD back.
 _TAKES_EFFECT = 1.0
+_SHARED = 2.0
 _WHILE_ABSENT = RequeueAfter(2)
 _WHILE_OUTDATED = RequeueAfter(10)
-_WHILE_UNREADABLE = RequeueAfter(60)
+_UNWATCHED = RequeueAfter(60)
 
 
 class _Check(NamedTuple):
@@ -30,7 +32,8 @@ class _Check(NamedTuple):
 
     problem: str | None = None
     """Why the CRD stays outdated, and the cure."""
-    requeue: RequeueAfter | None = None
+    requeue: RequeueAfter = RequeueAfter(600)
+    """Even a current CRD gets another look, as RBAC may forbid the watch."""
 
 
 class CrdController:
@@ -52,6 +55,8 @@ class CrdController:
         self._queue: WorkQueue[str] = WorkQueue("crd", self._reconcile, workers=32)
         self._store: Store[object] = Store(_revision, self._crd_changed)
         self._readable = asyncio.Event()
+        self._published: dict[str, Json] = {}
+        self._reading = asyncio.Lock()
 
     async def run(self) -> None:
         for name in self._own:
@@ -88,6 +93,7 @@ class CrdController:
         federated = next((each for each in self._types.values() if each.name == name), None)
         if not (wanted := self._own.get(name) or (federated and _federated_crd(federated))):
             return None
+        before = self._checks.get(name)
         try:
             live = await self._host.client.find(CRDS, Key("", name))
         except ForbiddenError:
@@ -95,9 +101,18 @@ class CrdController:
         else:
             self._readable.set()
             check = await (self._upgrade(wanted, live) if live else self._install(wanted))
+        if before and before.problem and not check.problem:  # someone else has upgraded it
+            await self._take_effect(wanted)
         if self._is_followed(name):
             self._record(name, check)
         return check.requeue
+
+    async def _take_effect(self, crd: Json) -> None:
+        """Move our watches to a new schema. For some seconds, an open one would still prune."""
+        resource, transport = _resource_of(crd), self._host.client.transport
+        transport.cut_watches(resource)
+        await asyncio.sleep(_TAKES_EFFECT)
+        transport.cut_watches(resource)
 
     def _record(self, name: str, check: _Check) -> None:
         before, self._checks[name] = self._checks.get(name), check
@@ -124,11 +139,11 @@ class CrdController:
             return _Check(requeue=_WHILE_ABSENT)
         # A FederatedTypeConfig can name any CRD, by a slip too.
         if not crd_upgrade.is_same_kind(wanted, live):
-            return _Check(requeue=_WHILE_UNREADABLE)
+            return _Check(requeue=_UNWATCHED)
         if not crd_upgrade.is_outdated(wanted, live):
             return _Check()
         if refusal := await self._write(wanted, live):
-            return _outdated(wanted, crd_upgrade.dropped_by(wanted, live), refusal, _WHILE_OUTDATED)
+            return _outdated(wanted, crd_upgrade.dropped_by(wanted, live), refusal)
         return _Check()
 
     async def _write(self, wanted: Json, live: Json | None) -> str | None:
@@ -148,36 +163,43 @@ class CrdController:
         except ApiError as error:
             return f"the host refuses the controller's write: {error}"
         log.info("CRD upgraded" if live else "CRD created", crd=key.name)
-        await asyncio.sleep(_TAKES_EFFECT)
+        await self._take_effect(wanted)
         return None
 
     async def _check_published(self, wanted: Json) -> _Check:
         """Judge a CRD that we may not read by the schema that the host publishes to everyone."""
-        spec = wanted["spec"]
-        version, kind = spec["versions"][0]["name"], spec["names"]["kind"]
-        resource = Resource(spec["group"], version, spec["names"]["plural"], kind)
-        try:
-            document = await self._host.client.read(f"/openapi/v3{resource.root}")
-        except (NotFoundError, ForbiddenError):
-            document = {}
-        if (published := Schema.find(document, resource)) is None:
-            log.info("cannot tell whether this CRD is current", crd=resource.name)
-            return _Check(requeue=_WHILE_UNREADABLE)
-        dropped = crd_upgrade.dropped_fields(version_schema(wanted, version), published.root)
-        return _outdated(wanted, dropped, "the controller may not read it", _WHILE_UNREADABLE)
+        resource = _resource_of(wanted)
+        async with self._reading:
+            if (document := self._published.get(resource.root)) is None:
+                document = await published_schemas(self._host.client, resource.root)
+                # One document has all the kinds of a group, which are checked at about one time.
+                self._published[resource.root] = document
+                asyncio.get_running_loop().call_later(_SHARED, self._published.pop, resource.root)
+        if (schema := Schema.find(document, resource)) is None:
+            if resource.name not in self._checks:
+                log.info("cannot tell whether this CRD is current", crd=resource.name)
+            return _Check(requeue=_UNWATCHED)
+        dropped = crd_upgrade.dropped_fields(version_schema(wanted, resource.version), schema.root)
+        return _outdated(wanted, dropped, "the controller may not read it")
 
 
-def _outdated(wanted: Json, dropped: Sequence[Steps], why: str, requeue: RequeueAfter) -> _Check:
+def _outdated(wanted: Json, dropped: Sequence[Steps], why: str) -> _Check:
     """Return the result for a CRD that we cannot upgrade. That matters only if it drops fields."""
     if not dropped:
-        return _Check(requeue=_WHILE_UNREADABLE)
+        return _Check(requeue=_UNWATCHED)
     problem = f"{crd_upgrade.describe(Key.of(wanted).name, dropped)}, and {why}; {crd_upgrade.CURE}"
-    return _Check(problem, requeue)
+    return _Check(problem, _WHILE_OUTDATED)
 
 
 def _federated_crd(federated: Resource) -> Json:
     """Return the CRD to upgrade to. An upgrade keeps the short names and retainReplicas."""
     return federated_crd(federated, TargetTraits())
+
+
+def _resource_of(crd: Json) -> Resource:
+    spec = crd["spec"]
+    version, called = spec["versions"][0]["name"], spec["names"]
+    return Resource(spec["group"], version, called["plural"], called["kind"])
 
 
 def _revision(crd: Json, _: object) -> object:

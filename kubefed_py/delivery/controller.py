@@ -44,6 +44,7 @@ from kubefed_py.kube.store import Store
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.objects import Json, Key, Resource, dig, hash_of_spec
+from kubefed_py.plan.dropped_count import COUNT_DROPPED, has_lost_count
 from kubefed_py.plan.placement import Member, Placement
 
 _WORKERS = 16
@@ -86,8 +87,9 @@ class _Summary(NamedTuple):
         )
         # A readyExpr can read these through `self`.
         self_metadata = (metadata.get("labels"), annotations) if reads else None
+        spec = metadata["generation"], hash_of_spec(obj), has_lost_count(obj)
         return cls(
-            (metadata["uid"], metadata["generation"], hash_of_spec(obj), request, self_metadata),
+            (metadata["uid"], *spec, request, self_metadata),
             results.source_of(obj),
             deletion.dependencies(obj),
             reads - {key},
@@ -369,6 +371,8 @@ async def _run_if_due(current: Reconciliation, obj: Json, last: _LastRun) -> flo
         await _follow_up(current, last)
         return _poll_after(last) if last.written else math.inf
     try:
+        if has_lost_count(obj):
+            raise InvalidError(COUNT_DROPPED.message)
         spec = read_spec(obj)
         last.interest = MemberInterest.of(spec) if isinstance(spec, HelmReleaseSpec) else None
     except InvalidError as error:

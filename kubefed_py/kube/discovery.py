@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ApiError, RequestError
+from kubefed_py.kube.errors import ApiError, InvalidReplyError, RequestError
 from kubefed_py.kube.replies import ApiGroupList, ApiResourceList, ApiVersions, Reply, check
 from kubefed_py.kube.transport import Request
 from kubefed_py.objects import Json, Resource
@@ -184,3 +184,11 @@ def _read(group: _Group) -> Iterable[Served]:
                     preferred=plural not in seen,
                 )
                 seen.add(plural)
+
+
+async def published_schemas(client: Client, root: str) -> Json:
+    """Return the OpenAPI v3 document of a group version, or an empty one if none is given."""
+    try:
+        return await client.read(f"/openapi/v3{root}")
+    except (ApiError, InvalidReplyError):
+        return {}

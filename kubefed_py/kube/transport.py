@@ -156,6 +156,13 @@ class Transport:
         finally:
             del self._last_heard[response]
 
+    def cut_watches(self, resource: Resource) -> None:
+        """Close the watches of one type. Their informers resume them."""
+        for response in self._last_heard:
+            path = response.url.path
+            if f"{resource.root}/" in path and path.endswith(f"/{resource.plural}"):
+                response.close()
+
     def _cut_streams(self, *, silent_since: float) -> None:
         """Close the watches that have been silent since a request that timed out was sent.
 

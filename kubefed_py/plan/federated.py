@@ -21,6 +21,7 @@ from kubefed_py.api.typeconfig import FederatedType, HealthExpressions
 from kubefed_py.objects import DEEPEST_NESTING, Json, Key, dig, hash_of_spec, nests_deeper, packed
 from kubefed_py.plan import kinds, pointers
 from kubefed_py.plan.data import deletes_its_claims
+from kubefed_py.plan.dropped_count import COUNT_DROPPED, has_lost_count
 from kubefed_py.plan.naming import read_naming
 from kubefed_py.plan.overrides import Overrides
 from kubefed_py.plan.placement import CHOICE_FIELDS, Leader, Placement, shared_set
@@ -161,6 +162,8 @@ class FederatedObject:
         else:
             placement, health, rollout_revision = read_placement(obj), _read_health(spec), None
             revision, order = _read_spec(kind, copy_key, spec)
+        if (placement is COUNT_DROPPED) != has_lost_count(obj):  # that takes no edit of the spec
+            placement = read_placement(obj)
         released_by = annotations.get(names.RELEASED_BY_ANNOTATION)
         if not (released_by or order.rollout) or isinstance(revision, Condition):
             rollout_revision = None
@@ -292,7 +295,7 @@ class FederatedObject:
         deletion = self.terminating and (self.has_finalizer, self.delete_options)
         pruned = self.pruned_from, self.pruned_where_absent
         decisions = self.recreates, self.disposable, self.approvals, self.kept, pruned
-        spec = self.generation, self.spec_hash, self.choice
+        spec = self.generation, self.spec_hash, self.choice, self.placement is COUNT_DROPPED
         identity = self.uid, self.copy_key, self.name_failure
         return identity, spec, decisions, self.orphans, self.rollout_revision, deletion
 
@@ -343,6 +346,8 @@ def read_placement(obj: Json) -> Placement | Condition:
     placement = dig(obj, "spec", "placement")
     if placement is None:
         return NO_PLACEMENT
+    if has_lost_count(obj):
+        return COUNT_DROPPED
     try:
         read = Placement.read(PlacementSpec.parse(placement, "spec.placement"))
         if read.same_as and obj.get("kind") == "FederatedNamespace":

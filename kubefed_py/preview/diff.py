@@ -22,6 +22,7 @@ from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.preview import stored
 from kubefed_py.preview.findings import DiffFinding, DiffResult, Effect
+from kubefed_py.preview.host_schemas import refuse_dropped
 from kubefed_py.preview.member_access import MemberAccess
 from kubefed_py.preview.member_diff import DryRunClient, MemberDiff
 from kubefed_py.preview.scenario import Edits, Expansion, PlanDiff
@@ -57,6 +58,7 @@ async def diff(plane: ControlPlane, request: DiffRequest) -> DiffResult:
     # First, so that an object which the input also gives by hand counts as given.
     whole = replace(manifests, documents=[*request.expansion.pruned, *manifests.documents])
     edits = Edits.read(whole, before, lambda: request.namespace or plane.default_namespace)
+    await refuse_dropped(plane.client, edits)
     drift_in = None if request.manifests else request.namespace or before.served_namespace
     return await _diff(plane, request, before, edits, drift_in)
 

@@ -26,6 +26,7 @@ from kubefed_py.manifests.reader import Document, Manifests
 from kubefed_py.objects import Json, Key, Resource, dig, group_of
 from kubefed_py.plan.kinds import normalize
 from kubefed_py.plan.planner import Plan
+from kubefed_py.plan.render import LAST_APPLIED
 from kubefed_py.plan.sources import SOURCE_TYPES, Source, source_name
 from kubefed_py.preview import decrypted
 from kubefed_py.preview.findings import DiffFinding
@@ -375,6 +376,7 @@ def _edited(stored: Json | None, given: Json, key: Key) -> Json:
     metadata: Json = {"namespace": key.namespace, "name": key.name}
     for part in ("labels", "annotations"):
         metadata[part] = {k: v or "" for k, v in (given["metadata"].get(part) or {}).items()}
+    metadata["annotations"].pop(LAST_APPLIED, None)  # an apply writes it anew
     annotations = before["metadata"].get("annotations") or {}
     metadata["annotations"] |= {k: v for k, v in annotations.items() if k in _HOST_ANNOTATIONS}
     metadata |= {k: v for k, v in before["metadata"].items() if k in _HOST_METADATA}

@@ -11,6 +11,7 @@ from kubefed_py.kube.errors import NotFoundError
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, Resource, dig, maps_in
 from kubefed_py.preview import stored
+from kubefed_py.preview.host_schemas import refuse_dropped
 from kubefed_py.preview.member_access import MemberAccess
 from kubefed_py.preview.scenario import Edits, Scenario
 from kubefed_py.preview.sources import with_sources
@@ -28,6 +29,7 @@ async def validate(
     plane = await plane.for_anyone()
     snapshot = await stored.control_plane(plane)
     edits = Edits.read(manifests, snapshot, lambda: namespace or plane.default_namespace)
+    await refuse_dropped(plane.client, edits)
     lists = edits.lists() | edits.driven_lists(snapshot)
     scenario = Scenario.of(edits, await stored.with_objects(plane, snapshot, lists, edits))
     scenario = Scenario(edits, await with_sources(plane, scenario.snapshot))

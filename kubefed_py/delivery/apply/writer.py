@@ -250,7 +250,7 @@ class HostWriter:
                 return live
             if stored := await self._try(address, live, wanted, dry_run=dry_run):
                 if lost := lost_field(wanted["spec"], stored["spec"], ("spec",)):
-                    cure = "correct it, or upgrade the CRD with `kubefedctl migrate`"
+                    cure = "correct it, or upgrade the CRD with `kubefedctl init`"
                     raise RequestError(f"{field_path(lost)}: the host would drop it; {cure}")
                 return stored
             live = await self.client.find(*address)
