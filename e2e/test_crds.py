@@ -101,7 +101,7 @@ async def test_a_crd_that_stays_old_is_reported_and_a_dropped_count_goes_nowhere
     chosen = await holders(fleet, running)
     applied = Federated(host, CONFIG_MAPS, Key(namespace, "b"))
     file = tmp_path / "b.json"
-    spec = {"template": {}, "placement": ONE, "data": {}}
+    spec = {"template": {"date": {}}, "placement": ONE, "data": {}}
     file.write_text(json.dumps(resource.manifest(applied.key, spec=spec), indent=1))
     lines = {line.split('"')[1]: n for n, line in enumerate(file.open(), 1) if '"' in line}
 
@@ -111,6 +111,7 @@ async def test_a_crd_that_stays_old_is_reported_and_a_dropped_count_goes_nowhere
         assert f"{file}:{lines['count']}: {what}.placement.count: the host would drop" in said
         assert said.count(f"{file}:{lines['data']}: {what}.data: is not a known field") == 1
         assert ended.code == 255
+        assert f"{file}:{lines['date']}: " in said
 
     async def is_reported():
         message = (await host.get(TYPE_CONFIGS, system("configmaps")))["status"].get("message", "")

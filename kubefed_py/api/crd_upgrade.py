@@ -121,7 +121,7 @@ def _version(wanted: Json, live: Json, live_schema: Json) -> Json:
 
 def _widened(wanted: Json, live: Json) -> Json:
     """Return the schema `wanted`, widened to keep every field that `live` kept."""
-    if wanted.get(PRESERVE_UNKNOWN_FIELDS) or "type" not in wanted:
+    if (wanted.get(PRESERVE_UNKNOWN_FIELDS) and "properties" not in wanted) or "type" not in wanted:
         return wanted
     if live.get("type", wanted["type"]) != wanted["type"]:
         return live

@@ -1,7 +1,7 @@
 """What the controller would do in one member, found by dry runs of its own requests."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -12,6 +12,7 @@ from kubefed_py.api import names
 from kubefed_py.api.codes import Code
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.holds import MANY, Tally
+from kubefed_py.api.model import Steps
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, FederatedType
 from kubefed_py.errors import some_of
 from kubefed_py.features.removals import guard
@@ -19,6 +20,7 @@ from kubefed_py.features.removals.gate import check_recreation
 from kubefed_py.features.removals.guard import Removal
 from kubefed_py.features.removals.inspector import Inspector
 from kubefed_py.fields import ownership, unknown_fields
+from kubefed_py.fields.schema import Violation, ViolationType
 from kubefed_py.kube import warnings
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
@@ -43,6 +45,7 @@ from kubefed_py.plan.render import Copy
 from kubefed_py.preview import decrypted
 from kubefed_py.preview.difference import differences
 from kubefed_py.preview.findings import DiffFinding, DiffResult, Effect
+from kubefed_py.preview.origin import Origins
 from kubefed_py.preview.scenario import PlanDiff
 from kubefed_py.preview.snapshot import SUSPENDED, Planned
 from kubefed_py.redact import publishable
@@ -243,7 +246,7 @@ class MemberDiff:
         if put.autoscaler and put.overrules:
             self._add(subject, Effect.WARNED, conflicts.overruled(put.autoscaler))
         if left_out := unknown_fields.left_out_of(after):
-            self._add(subject, Effect.WARNED, *map(unknown_fields.warning, left_out))
+            self._add(subject, Effect.WARNED, *self._left_out(subject, copy, left_out))
         if before is None:
             # As sent: the member's defaults and allocations would only hide what members share.
             sent = copy.manifest()
@@ -257,6 +260,16 @@ class MemberDiff:
             self._add_change(subject, Effect.CHANGED, before, after)
         else:
             self._count_unchanged(subject)
+
+    def _left_out(self, subject: _Subject, copy: Copy, paths: Iterable[Steps]) -> Iterator[str]:
+        """Yield the warning for each unknown field, with its line if the input has it."""
+        document = self.plans.edits.objects.get((subject.planned.kind, subject.planned.obj.key))
+        for path in paths:
+            warning = unknown_fields.warning(path)
+            if document and copy.revision is subject.planned.obj.revision:
+                written = Origins(copy, document.obj).of(Violation(ViolationType.UNKNOWN, path))
+                warning = f"{document.where(*written)}: {warning}"
+            yield warning
 
     async def _dry_run(self, subject: _Subject, copy: Copy) -> tuple[Json | None, Put]:
         """Return the member's object before and after the write. Raise what the write would."""

@@ -80,6 +80,7 @@ async def _start(layout: Layout, report: Report) -> Sandbox:
     """Start the processes that do not run."""
     layout.link_tools(await binaries.sandbox_tools(report))
     sandbox = Sandbox(layout)
+    await sandbox.stop_other_release(report)
     if not sandbox.stopped:
         report("The sandbox is already running")
         return sandbox

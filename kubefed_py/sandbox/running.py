@@ -1,8 +1,13 @@
 """A sandbox that exists: starting its parts in order, and knowing when they work."""
 
 import asyncio
+import hashlib
 from collections.abc import Awaitable, Callable
+from functools import cache
 
+import orjson
+
+from kubefed_py.admin.crds import default_crds, feature_crds
 from kubefed_py.admin.install import init
 from kubefed_py.admin.join import JoinRequest, join
 from kubefed_py.admin.overview import clusters
@@ -73,8 +78,14 @@ class Sandbox:
 
             if not self.state.complete:
                 await self._await(CONTROLLER, members_ready)
-        self.state.complete = True
+        self.state.complete, self.state.api_digest = True, _api_digest()
         self.state.save(self.folder)
+
+    async def stop_other_release(self, report: Callable[[str], None]) -> None:
+        """Stop the programs of another release. Our controller upgrades the CRDs as it starts."""
+        if self.state.complete and self.state.api_digest != _api_digest():
+            report("Upgrading the sandbox, which another release started")
+            await self.processes.stop(CONTROLLER, NODE)
 
     async def start_clusters(self) -> None:
         self._launch("etcd")
@@ -154,6 +165,11 @@ class Sandbox:
             return await ready()
 
         await until(alive_and_ready, _START_TIMEOUT, f"{name} is not ready; is the machine busy?")
+
+
+@cache
+def _api_digest() -> str:
+    return hashlib.sha256(orjson.dumps(default_crds() + feature_crds())).hexdigest()
 
 
 async def _is_ready(client: Client) -> bool:

@@ -35,6 +35,8 @@ class SandboxState(BaseModel):
     processes: dict[str, Process] = {}
     node: bool = True
     """Whether its clusters have the simulated node."""
+    api_digest: str = ""
+    """Of the CRDs of the release that last started its controller."""
     complete: bool = False
     """Whether `up` has ever finished."""
 
