@@ -377,14 +377,14 @@ async def test_a_template_may_use_another_version_of_its_kind(fleet, plane, name
     await first.has(*obj.copy, {"spec/metrics": metrics, "metadata/uid": uid})
 
 
-@pytest.mark.usefixtures("crds_left_alone")
 @pytest.mark.parametrize("upgrade", [init, migrate])
 async def test_an_upgrade_reaches_the_crds_of_enabled_types(fleet, plane, upgrade):
     await enable(plane, EnableRequest(AUTOSCALERS.name))
     _, fresh = await stored(fleet, AUTOSCALERS)
     field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/rollout"
-    await fleet.host.patch(CRDS, Key.of(fresh), [{"op": "remove", "path": field}])
-    await upgrade(plane)
-    _, upgraded = await stored(fleet, AUTOSCALERS)
+    async with fleet.controller.stopped():  # which would be faster
+        await fleet.host.patch(CRDS, Key.of(fresh), [{"op": "remove", "path": field}])
+        await upgrade(plane)
+        _, upgraded = await stored(fleet, AUTOSCALERS)
     assert upgraded["spec"] == fresh["spec"]
     assert upgraded["metadata"]["annotations"] == fresh["metadata"]["annotations"]

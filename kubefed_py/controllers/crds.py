@@ -101,18 +101,12 @@ class CrdController:
         else:
             self._readable.set()
             check = await (self._upgrade(wanted, live) if live else self._install(wanted))
-        if before and before.problem and not check.problem:  # someone else has upgraded it
-            await self._take_effect(wanted)
+        if before and before.problem and not check.problem:
+            # For some seconds after an upgrade, a watch that was open before it still prunes.
+            self._host.client.transport.cut_watches(_resource_of(wanted))
         if self._is_followed(name):
             self._record(name, check)
         return check.requeue
-
-    async def _take_effect(self, crd: Json) -> None:
-        """Move our watches to a new schema. For some seconds, an open one would still prune."""
-        resource, transport = _resource_of(crd), self._host.client.transport
-        transport.cut_watches(resource)
-        await asyncio.sleep(_TAKES_EFFECT)
-        transport.cut_watches(resource)
 
     def _record(self, name: str, check: _Check) -> None:
         before, self._checks[name] = self._checks.get(name), check
@@ -163,7 +157,7 @@ class CrdController:
         except ApiError as error:
             return f"the host refuses the controller's write: {error}"
         log.info("CRD upgraded" if live else "CRD created", crd=key.name)
-        await self._take_effect(wanted)
+        await asyncio.sleep(_TAKES_EFFECT)
         return None
 
     async def _check_published(self, wanted: Json) -> _Check:
