@@ -23,10 +23,11 @@ from e2e.harness.waiting import eventually
 from kubefed_py.admin.join import JoinRequest, join
 from kubefed_py.admin.plane import connect
 from kubefed_py.api.config import CONFIGS
+from kubefed_py.api.crds import CRDS
 from kubefed_py.api.defaults import DEFAULT_TYPES
-from kubefed_py.api.names import SYSTEM_NAMESPACE
+from kubefed_py.api.names import RELEASE_LABEL, SYSTEM_NAMESPACE
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
-from kubefed_py.delivery.models import FINALIZER, KUSTOMIZATIONS
+from kubefed_py.delivery.models import FINALIZER, HELM_RELEASES, KUSTOMIZATIONS
 from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES, PODS, ROLES
 from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.objects import Key, Resource
@@ -318,12 +319,16 @@ async def test_upgrade_uninstall_detach_and_reinstall_keep_identity_and_copies(f
     obj = await fleet.create("Secret", Key(namespace, "a"), placement=on(member), template={})
     copy = await member.has(*obj.copy)
 
-    await host.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
+    await host.delete(CRDS, added := Key("", HELM_RELEASES.name))
+    await host.lacks(CRDS, added)
+    await host.patch(CRDS, old := Key("", obj.kind.federated.name), {"metadata": {"labels": None}})
     guard = "--set=controllermanager.controller.maxRemovals=7"
     await helm(fleet, "upgrade", *RELEASE, guard, "--set=controllermanager.cacheSyncTimeout=4m")
     await host.has(*config, identity | {"spec/controllerDuration/cacheSyncTimeout": "4m"})
     await run_as_deployed(fleet)
     assert "--max-removals=7" in fleet.controller.command
+    for key in (added, old):
+        assert RELEASE_LABEL in (await host.get(CRDS, key))["metadata"]["labels"]
     assert "stop the controller first" in (await fleet.kubefedctl("detach", check=False)).err
 
     await helm(fleet, "uninstall", "kubefed", "-n", SYSTEM_NAMESPACE, "--wait")

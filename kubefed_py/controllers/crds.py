@@ -102,11 +102,14 @@ class CrdController:
             self._readable.set()
             check = await (self._upgrade(wanted, live) if live else self._install(wanted))
         if before and before.problem and not check.problem:
-            # For some seconds after an upgrade, a watch that was open before it still prunes.
-            self._host.client.transport.cut_watches(_resource_of(wanted))
+            self._rewatch(wanted)  # someone has upgraded it
         if self._is_followed(name):
             self._record(name, check)
         return check.requeue
+
+    def _rewatch(self, crd: Json) -> None:
+        """Reopen our watches of an upgraded type, which would go on pruning for some seconds."""
+        self._host.client.transport.cut_watches(_resource_of(crd))
 
     def _record(self, name: str, check: _Check) -> None:
         before, self._checks[name] = self._checks.get(name), check
@@ -158,6 +161,7 @@ class CrdController:
             return f"the host refuses the controller's write: {error}"
         log.info("CRD upgraded" if live else "CRD created", crd=key.name)
         await asyncio.sleep(_TAKES_EFFECT)
+        self._rewatch(wanted)
         return None
 
     async def _check_published(self, wanted: Json) -> _Check:
