@@ -5,7 +5,7 @@ PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PINNED := --no-deps --requirement requirements.lock --editable .
 
 # e2e tests often wait, so files run side by side, each worker on a sandbox of its own.
-E2E := e2e --ignore=e2e/addons --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=15
+E2E := e2e --ignore=e2e/addons --ignore=e2e/upgrade --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=15
 ARGS ?= $(E2E) tests
 SEED ?= 1
 CORE := life_cycle copies deletion orphaning outages remote_status equality runs
@@ -14,7 +14,7 @@ WITHOUT ?= Choices,Scheduler,Dependencies,Rollouts,Sources,RemovalGuard
 # With it, pytest would rewrite every test file and plugin anew in each worker and each run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-fast test-e2e test-core test-addons coverage soak edits bench bench-dashboard screenshot lint format crds lock
+.PHONY: help install demo test test-fast test-e2e test-core test-addons test-upgrade coverage soak edits bench bench-dashboard screenshot lint format crds lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' Makefile
@@ -39,6 +39,9 @@ test-core: $(READY) ## Run the core's e2e tests with no feature; WITHOUT=Rollout
 
 test-addons: $(READY) ## Compare real add-ons with Helm's and kubectl's result; needs UPSTREAM=DIR
 	$(BIN)/pytest e2e/addons --upstream="$(UPSTREAM)" --timeout=0 --capture=no
+
+test-upgrade: $(READY) ## Install an earlier release from Git, store state with it, and upgrade
+	$(BIN)/pytest e2e/upgrade --timeout=900
 
 coverage: $(READY) ## Run `make test`, and list the lines that no process ran; see htmlcov/
 	$(BIN)/coverage erase

@@ -59,12 +59,12 @@ async def kubeconfig_of(fleet, namespace, account):
     return file
 
 
-async def run_as_deployed(fleet, *flags):
+async def run_as_deployed(fleet, *flags, python=sys.executable):
     """The sandbox runs no containers, so the pod's command runs here, as the pod's account."""
     pod = (await fleet.host.get(DEPLOYMENTS, system("kubefed-py")))["spec"]["template"]["spec"]
     (container,), ports = pod["containers"], fleet.controller.ports
     fleet.controller.command = [
-        *(sys.executable, "-m", "kubefed_py.cli.controller", *container["args"], *flags),
+        *(str(python), "-m", "kubefed_py.cli.controller", *container["args"], *flags),
         f"--kubeconfig={await kubeconfig_of(fleet, SYSTEM_NAMESPACE, pod['serviceAccountName'])}",
         *(f"--{name}-addr=127.0.0.1:{ports[name]}" for name in ("healthz", "metrics")),
     ]

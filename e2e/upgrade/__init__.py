@@ -1,0 +1,1 @@
+"""Upgrading from an earlier release, which `make test-upgrade` installs from Git."""
