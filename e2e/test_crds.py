@@ -130,7 +130,7 @@ async def test_a_crd_that_stays_old_is_reported_and_a_dropped_count_goes_nowhere
         fleet.created.append(applied)
         await fleet.controller.restart()
         for obj in (applied, running):
-            await obj.condition("Propagation", "is not stored", reason="ComputePlacementFailed")
+            await obj.condition("Propagation", "is not stored", reason="ChooseMembersFailed")
         plain = await fleet.create("ConfigMap", Key(namespace, "c"), placement=EVERYWHERE)
         assert message in (await plain.propagated(*fleet.members))["warnings"]
     finally:

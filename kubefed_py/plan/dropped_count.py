@@ -13,7 +13,7 @@ from kubefed_py.objects import Json, dig
 from kubefed_py.plan.render import LAST_APPLIED
 
 COUNT_DROPPED = Condition(
-    Reason.COMPUTE_PLACEMENT_FAILED,
+    Reason.CHOOSE_MEMBERS_FAILED,
     "spec.placement.count: was written, but is not stored, as under an outdated CRD, so copies "
     "stay as they are; once the CRD is current, apply the object again, with or without it",
     path=("spec", "placement"),
