@@ -34,6 +34,7 @@ class _Check(NamedTuple):
     """Why the CRD stays outdated, and the cure."""
     requeue: RequeueAfter = RequeueAfter(600)
     """Even a current CRD gets another look, as RBAC may forbid the watch."""
+    dropped: Sequence[Steps] = ()
 
 
 class CrdController:
@@ -81,6 +82,10 @@ class CrdController:
     def problem(self, federated: Resource) -> str | None:
         """Return why the CRD of this Federated* kind stays outdated, if it does."""
         return self._checks.get(federated.name, _Check()).problem
+
+    def drops(self, resource: Resource, path: Steps) -> bool:
+        """Whether the host is known to prune this field of one of our kinds."""
+        return path in self._checks.get(resource.name, _Check()).dropped
 
     def _is_followed(self, name: str) -> bool:
         return name in self._own or any(each.name == name for each in self._types.values())
@@ -186,7 +191,7 @@ def _outdated(wanted: Json, dropped: Sequence[Steps], why: str) -> _Check:
     if not dropped:
         return _Check(requeue=_UNWATCHED)
     problem = f"{crd_upgrade.describe(Key.of(wanted).name, dropped)}, and {why}; {crd_upgrade.CURE}"
-    return _Check(problem, _WHILE_OUTDATED)
+    return _Check(problem, _WHILE_OUTDATED, dropped)
 
 
 def _federated_crd(federated: Resource) -> Json:

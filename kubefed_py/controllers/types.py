@@ -224,7 +224,8 @@ class TypeController:
         stored = dict(config.get("status") or {})
         if message:
             status["message"] = publishable(message)
-            stored.setdefault("message", status["message"])  # KubeFed's CRD prunes it
+            if self._crds.drops(TYPE_CONFIGS, ("status", "message")):  # as KubeFed's CRD does
+                stored["message"] = status["message"]
         if not deleted and status != stored:
             self._configs.wrote(await client.set_status(TYPE_CONFIGS, key, metadata["uid"], status))
 

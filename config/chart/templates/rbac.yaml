@@ -83,7 +83,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if .Values.sources.enabled }}
+  {{- if dig "enabled" true (.Values.sources | default dict) }}
   # For spec.templateFrom. Only those labelled kubefed.io/source are asked for.
   - apiGroups: [""]
     resources: [configmaps, secrets]
