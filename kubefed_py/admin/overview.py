@@ -133,7 +133,7 @@ class _Query:
         rows = []
         for obj in filter(self._has_name, objects):
             is_delivery = obj["kind"] in DELIVERIES
-            row = _delivery_row(obj) if is_delivery else _object_row(obj)
+            row = delivery_row(obj) if is_delivery else _object_row(obj)
             if is_delivery and self.extras and row["health"] != State.FAILED:
                 continue
             outage = liveness.outage_in(row["namespace"])
@@ -207,7 +207,8 @@ def _object_row(obj: Json) -> Json:
     }
 
 
-def _delivery_row(obj: Json) -> Json:
+def delivery_row(obj: Json) -> Json:
+    """Return the row that `statuses` gives for a delivery."""
     ready = current_condition(obj, READY)
     by_status = {"True": State.HEALTHY, "False": State.FAILED}
     health = by_status.get(ready.get("status", ""), State.PROGRESSING)

@@ -46,8 +46,11 @@ class FleetState:
     @cached_property
     def members(self) -> dict[str, Json]:
         """The rows of `kubefedctl clusters`, each with its `mark`."""
-        members = self.view.members.items()
-        return {name: member_row(each) | {"mark": member_mark(each)} for name, each in members}
+        is_probed = not self.view.liveness.outage_in(self.view.system_namespace)
+        return {
+            name: member_row(each) | {"mark": member_mark(each, is_probed=is_probed)}
+            for name, each in self.view.members.items()
+        }
 
     @cached_property
     def problems(self) -> list[FleetProblem]:

@@ -12,7 +12,7 @@ from yarl import URL
 from kubefed_py.api import selectors
 from kubefed_py.dashboard import links
 from kubefed_py.dashboard.fleet import FleetState
-from kubefed_py.dashboard.states import Look, Mark, ObjectState, readiness_mark, worst
+from kubefed_py.dashboard.states import Look, Mark, ObjectState, delivery_mark, worst
 from kubefed_py.delivery.models import DeliveryKey
 from kubefed_py.errors import KubeFedError
 from kubefed_py.objects import Json
@@ -25,10 +25,10 @@ _LINES_PER_PAGE = 100
 _BARS = {
     Look.FAILED: [(0, 20)],
     Look.UNKNOWN: [(0, 7), (13, 7)],
-    Look.HELD: [(0, 12)],
-    Look.PROGRESSING: [(8, 12)],
-    Look.WAITING: [(6, 2), (12, 2)],
-    Look.HEALTHY: [(8, 4)],
+    Look.HELD: [(0, 4), (8, 4), (16, 4)],
+    Look.PROGRESSING: [(4, 12)],
+    Look.WAITING: [(9, 2)],
+    Look.HEALTHY: [(7, 6)],
     Look.ABSENT: [],
 }
 
@@ -41,10 +41,19 @@ class Fold:
     name: str
     kind: str
     objects: Sequence[ObjectState]
-    mark: Mark | None
-    """A delivery's own state, or that of the worst delivery in a namespace."""
+    marks: Sequence[Mark]
+    """Those of the deliveries that it stands for."""
     is_open: bool
     toggled: URL
+
+    @property
+    def own_mark(self) -> Mark | None:
+        """The worst that is amiss in it and that no cell shows."""
+        marks = list(self.marks) if self.kind or not self.is_open else []
+        if not self.is_open:
+            marks += filter(None, (each.own_mark for each in self.objects))
+        amiss = (mark for mark in marks if mark.look is not Look.HEALTHY)
+        return min(amiss, key=lambda mark: mark.look.rank, default=None)
 
     @cached_property
     def _placements(self) -> Counter[tuple[Look, frozenset[str]]]:
@@ -120,15 +129,6 @@ class Grid:
                 return Mark(look, f"{look.capitalize()} in {where}")
         return Mark(Look.ABSENT, "No copy")
 
-    def own_mark(self, item: Fold | ObjectState) -> Mark | None:
-        """Return what is amiss with a line itself, unless its cells say as much."""
-        mark, cells = item.mark, worst(item.members)
-        if mark is None or mark.look is Look.HEALTHY:
-            return None
-        if isinstance(item, Fold):
-            return None if item.is_open and not item.kind else mark
-        return mark if mark.look.rank < cells.rank and mark.word != "Progressing" else None
-
     def _matches(self, each: ObjectState) -> bool:
         if not self._is_sought(each.namespace, each.kind, each.name, each.delivery):
             return False
@@ -143,23 +143,23 @@ class Grid:
 
     def _lines(self) -> Iterator[Line]:
         marks = {
-            DeliveryKey(resource.kind, key): readiness_mark(obj)
+            DeliveryKey(resource.kind, key): delivery_mark(obj)
             for (resource, key), obj in self._fleet.view.deliveries.items()
         }
         tree = self._tree(marks)
         is_small = len(self.objects) <= _MOST_UNFOLDED
         for namespace, groups in sorted(tree.items()):
             held = [each for group in groups.values() for each in group]
-            inner = (marks[owner] for owner in groups if owner in marks)
-            mark = min(inner, key=lambda each: each.look.rank, default=None)
+            inner = [marks[owner] for owner in groups if owner in marks]
             name, opens = namespace or "Cluster-scoped", is_small or len(tree) == 1
-            fold = self._fold(namespace or "-", name, "", held, mark, opens)
+            fold = self._fold(namespace or "-", name, "", held, inner, opens)
             yield Line(0, fold)
             if not fold.is_open:
                 continue
             for owner in sorted(filter(None, groups), key=lambda each: (each.key.name, each)):
                 name, own = f"{fold.id}/{owner.kind}/{owner.key}", groups[owner]
-                part = self._fold(name, owner.key.name, owner.kind, own, marks.get(owner), is_small)
+                inner = [marks[owner]] if owner in marks else []
+                part = self._fold(name, owner.key.name, owner.kind, own, inner, is_small)
                 yield Line(1, part)
                 yield from (Line(2, each) for each in own if part.is_open)
             yield from (Line(1, each) for each in groups.get(None, ()))
@@ -186,7 +186,7 @@ class Grid:
         name: str,
         kind: str,
         objects: Sequence[ObjectState],
-        mark: Mark | None,
+        marks: Sequence[Mark],
         opens: bool,
     ) -> Fold:
         """Return a fold. The URL lists those that the reader has opened or closed."""
@@ -199,7 +199,7 @@ class Grid:
         toggled = links.changed(
             self._url, open=sorted(opened), closed=sorted(closed), page=query.get("page", "")
         )
-        return Fold(fold_id, name, kind, objects, mark, is_open, toggled)
+        return Fold(fold_id, name, kind, objects, marks, is_open, toggled)
 
 
 def bars(looks: Collection[Look]) -> dict[Look, str]:

@@ -11,11 +11,12 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.dashboard.details import ObjectDetails, read_details
 from kubefed_py.dashboard.fleet import FleetState
 from kubefed_py.dashboard.pages import page
-from kubefed_py.dashboard.parts import Parts
+from kubefed_py.dashboard.parts import Parts, render
 from kubefed_py.dashboard.server import serving
 from kubefed_py.dashboard.states import ObjectState
 from kubefed_py.errors import KubeFedError
 from kubefed_py.problems.reading import ViewUpdate, follow_view
+from kubefed_py.telemetry.logs import log
 
 _HEARTBEAT = 5.0
 _DETAILS_LAST = 5.0
@@ -56,9 +57,16 @@ class LivePages:
     async def follow(self, url: URL) -> AsyncGenerator[Parts]:
         """Yield the page at `url` as it changes. A slow reader skips the states between."""
         reader = _DetailsReader(self._plane, lambda: self._fleet)
+        has_failed = False
         while True:
             changed = self._changed
-            yield await page(self._fleet, url, reader.read)
+            try:
+                parts = await page(self._fleet, url, reader.read)
+            except Exception:  # a later state may be fine, so the page stays open
+                if not has_failed:
+                    log.exception("cannot make the page", page=url.path)
+                parts, has_failed = render("broken.html"), True
+            yield parts
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), _HEARTBEAT)
 

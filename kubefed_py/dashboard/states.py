@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
+from kubefed_py.admin.overview import UNKNOWN, delivery_row
 from kubefed_py.api.codes import Code, State, member_cause
 from kubefed_py.api.rollout import MemberState, Phase
 from kubefed_py.api.target_names import real_name
@@ -22,8 +23,8 @@ class Look(StrEnum):
     """One of the page's shapes, worst first. Each has a symbol and a CSS class of this name."""
 
     FAILED = "failed"
-    UNKNOWN = "unknown"
     HELD = "held"
+    UNKNOWN = "unknown"
     PROGRESSING = "progressing"
     WAITING = "waiting"
     HEALTHY = "healthy"
@@ -82,7 +83,7 @@ class Mark(NamedTuple):
 
 NO_COPY = Mark(Look.ABSENT, "No copy")
 _PENDING = Mark.of(Code.PENDING)
-_UNKNOWN = Mark(Look.UNKNOWN, "Unknown")
+_UNKNOWN = Mark(Look.UNKNOWN, UNKNOWN)
 
 
 class CopyState(NamedTuple):
@@ -115,7 +116,7 @@ class ObjectState:
             mark = _mark(entry, is_served) if is_current else _PENDING
             by_look[mark.look].append(entry["name"])
         members = {look: _shared(frozenset(names)) for look, names in by_look.items()}
-        mark = readiness_mark(obj)
+        mark = _object_mark(obj)
         mark = _UNKNOWN if mark.look is Look.HEALTHY and not is_served else mark
         return cls(ref, obj, real_name(obj), owner_of(obj), mark, members, is_served)
 
@@ -126,6 +127,12 @@ class ObjectState:
     @property
     def namespace(self) -> str:
         return self.ref[1].namespace
+
+    @property
+    def own_mark(self) -> Mark | None:
+        """What is amiss with the object as a whole, unless its copies say as much."""
+        is_worse = self.mark.look.rank < min(worst(self.members).rank, Look.HEALTHY.rank)
+        return self.mark if is_worse and self.mark.word != State.PROGRESSING else None
 
     def look_in(self, member: str) -> Look:
         return next((look for look, names in self.members.items() if member in names), Look.ABSENT)
@@ -147,8 +154,8 @@ class ObjectState:
         return CopyState(mark, replicas, cause)
 
 
-def readiness_mark(obj: Json) -> Mark:
-    """Return the mark of a federated object or a delivery, by its conditions."""
+def _object_mark(obj: Json) -> Mark:
+    """Return the mark of a federated object, by its conditions."""
     readiness = readiness_of(obj)
     is_plain = readiness.state is State.HEALTHY or not readiness.reason
     word = readiness.state if is_plain else readiness.reason
@@ -157,8 +164,13 @@ def readiness_mark(obj: Json) -> Mark:
     return Mark(look, str(word))
 
 
-def member_mark(cluster: Json) -> Mark:
-    """Return the mark of a KubeFedCluster."""
+def delivery_mark(delivery: Json) -> Mark:
+    row = delivery_row(delivery)
+    return Mark(Mark.of(row["health"]).look, row["state"])
+
+
+def member_mark(cluster: Json, *, is_probed: bool = True) -> Mark:
+    """Return the mark of a KubeFedCluster. Without a controller, none `is_probed`."""
     if not cluster["status"].get("conditions"):
         return Mark(Look.WAITING, "Not probed")
     member = Availability.of(cluster)
@@ -168,7 +180,7 @@ def member_mark(cluster: Json) -> Mark:
         return Mark(Look.HELD, str(member.restriction))
     if member.cordon.is_cordoned:
         return Mark(Look.HELD, "Draining" if member.cordon.is_draining else "Cordoned")
-    return Mark(Look.HEALTHY, "Ready")
+    return Mark(Look.HEALTHY, "Ready") if is_probed else _UNKNOWN
 
 
 def worst(looks: Iterable[Look]) -> Look:
