@@ -8,12 +8,14 @@ from signal import SIGCONT, SIGSTOP
 
 from e2e.harness.delivery import config_map, deployment, tenant_in
 from e2e.harness.federated import on
+from e2e.harness.fleet import system
 from e2e.harness.removals import add_claim, held_for, many
 from e2e.harness.templates import workload
 from e2e.harness.waiting import TIMEOUT, eventually
 from e2e.test_tenant_checks import kubeconfig_with
 from kubefed_py.admin.plane import connect
-from kubefed_py.api.names import HEARTBEAT_LEASE_NAME
+from kubefed_py.api.names import HEARTBEAT_LEASE_NAME, KUBEFED_LOCK
+from kubefed_py.kube.builtin import LEASES
 from kubefed_py.objects import Key, Resource
 from kubefed_py.problems.reading import follow_view
 from kubefed_py.sandbox.layout import CONTROLLER
@@ -153,12 +155,23 @@ async def test_a_frozen_controller_is_named_also_to_a_tenant(fleet, namespace, t
                 assert HEARTBEAT_LEASE_NAME in await type_next(fleet, lines)
             shown = await fleet.kubefedctl("status", "deploy", as_tenant)
             assert shown.out.split()[-3:] == ["Unknown"] * 3
-            assert "no controller is alive" in shown.err
+            (warning,) = shown.err.splitlines()
+            assert "no controller is alive" in warning
             refused = await fleet.kubefedctl(*wait, "--timeout=1s", check=False)
             assert refused.code == 255
             assert "no controller is alive" in refused.err
             await obj.annotate({"touched": "yes"})
             await seen(lambda update: (obj.kind.federated, obj.key) in update.changed)
+
+            # After a return to KubeFed, our Lease lapses and means nothing.
+            lock, record = system(KUBEFED_LOCK), {"holderIdentity": "kubefed"}
+            await fleet.host.create(LEASES, LEASES.manifest(lock, spec=record))
+            try:
+                listed = await fleet.kubefedctl("status", "--problems", "-n", namespace)
+            finally:
+                await fleet.host.delete(LEASES, lock)
+            assert listed.out.startswith("Nothing needs attention")
+            assert listed.err.startswith("cannot tell whether a controller is alive: KubeFed")
         finally:
             process.send_signal(SIGCONT)
         await fleet.kubefedctl(*wait)

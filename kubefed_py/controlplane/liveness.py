@@ -11,7 +11,7 @@ from kubefed_py.api.shards import Shard
 from kubefed_py.api.typeconfig import TYPE_CONFIGS
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.kube.builtin import LEASES
-from kubefed_py.kube.errors import ForbiddenError, RequestError
+from kubefed_py.kube.errors import ForbiddenError, NotFoundError, RequestError
 from kubefed_py.kube.locks import LOCK_TYPES, read_claim, seconds_held
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.objects import Json, dig
@@ -97,10 +97,11 @@ async def _kubefed_leads(plane: ControlPlane, ours: datetime | None, now: dateti
     """Whether KubeFed holds its lock, and has renewed it since our controller's last renewal."""
     for resource in LOCK_TYPES:
         try:
-            lock = await plane.client.find(resource, plane.key(names.KUBEFED_LOCK))
-        except ForbiddenError:
+            # Unlike `find`, this does not pass on the warning that Endpoints are deprecated.
+            lock = await plane.client.read(resource.path(plane.key(names.KUBEFED_LOCK)))
+        except (ForbiddenError, NotFoundError):
             continue
-        claim = read_claim(lock) if lock else None
+        claim = read_claim(lock)
         if claim is None or (ours and claim.renewed and claim.renewed < ours):
             continue
         if seconds_held(claim, now, saw_it_written=False):

@@ -18,7 +18,13 @@ from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import LEASES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
-from kubefed_py.kube.errors import ConflictError, InvalidObjectError, NotFoundError, RequestError
+from kubefed_py.kube.errors import (
+    ConflictError,
+    ForbiddenError,
+    InvalidObjectError,
+    NotFoundError,
+    RequestError,
+)
 from kubefed_py.kube.fence import may_write
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.store import Store, whole
@@ -268,7 +274,9 @@ async def heartbeat(
                 await client.apply(LEASES, LEASES.manifest(key, spec=spec))
             is_failing, has_renewed = False, True
         except (RequestError, TimeoutError) as error:
-            if not is_failing:
+            if not is_failing and isinstance(error, ForbiddenError):  # the right is optional
+                log.info("no right to write the lease, so none can see that we run", lease=str(key))
+            elif not is_failing:
                 log.warning("cannot renew the lease", lease=str(key), error=why(error))
             is_failing = True
 
