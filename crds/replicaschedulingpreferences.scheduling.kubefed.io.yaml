@@ -132,6 +132,12 @@ spec:
                     unavailable:
                       description: The member is dead, has only just returned or cannot be written, and so is left out.
                       type: boolean
+                    cordoned:
+                      description: The member gets no more replicas than it has.
+                      type: boolean
+                    draining:
+                      description: The member is being drained.
+                      type: boolean
                   required:
                   - name
                   - replicas

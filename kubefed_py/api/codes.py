@@ -107,6 +107,11 @@ def member_message(member: str, cause: str) -> str:
     return f"{member}: {cause}"
 
 
+def cannot_leave(member: str, why: str = "") -> str:
+    """Return the warning that a drain or a failover is stuck. The form is a stored one."""
+    return f"cannot leave {member}: {why}"
+
+
 def member_cause(member: str, message: str) -> str:
     """Return the cause that `member_message` was given. Status keeps it nowhere else."""
     return message.removeprefix(f"{member}: ")

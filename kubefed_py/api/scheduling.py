@@ -54,6 +54,10 @@ class Share(Model):
     """How many fit, while the member has pods that cannot be scheduled."""
     unavailable: bool | None = None
     """The member is dead, has only just returned or cannot be written, and so is left out."""
+    cordoned: bool | None = None
+    """The member gets no more replicas than it has."""
+    draining: bool | None = None
+    """The member is being drained."""
 
     @property
     def target(self) -> int:

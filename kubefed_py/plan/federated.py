@@ -20,7 +20,7 @@ from kubefed_py.api.target_names import federated_name, recorded_name
 from kubefed_py.api.typeconfig import FederatedType, HealthExpressions
 from kubefed_py.objects import DEEPEST_NESTING, Json, Key, dig, hash_of_spec, nests_deeper, packed
 from kubefed_py.plan import kinds, pointers
-from kubefed_py.plan.data import deletes_its_claims
+from kubefed_py.plan.data import deletes_its_claims, holds_data
 from kubefed_py.plan.dropped_count import COUNT_DROPPED, has_lost_count
 from kubefed_py.plan.naming import read_naming
 from kubefed_py.plan.overrides import Overrides
@@ -239,6 +239,15 @@ class FederatedObject:
     def source_name(self) -> str | None:
         """The name in `spec.templateFrom`, if the spec is usable."""
         return self.revision.source_name if isinstance(self.revision, Revision) else None
+
+    @property
+    def holds_data(self) -> bool:
+        """Whether its copies hold data, or keep it in claims, and nobody has written that off."""
+        revision = self.revision
+        if self.disposable or not isinstance(revision, Revision):
+            return False
+        template, overrides = map(orjson.loads, (revision.template, revision.given_overrides))
+        return revision.scales_data or holds_data(revision.target, template, overrides)
 
     @property
     def _entries(self) -> list[Json]:

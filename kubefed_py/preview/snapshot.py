@@ -37,8 +37,7 @@ from kubefed_py.plan.planner import (
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.plan.sources import SOURCE_TYPES, Source
 from kubefed_py.preview.choices import StoredGroups
-from kubefed_py.status.availability import Availability
-from kubefed_py.status.cluster import is_ready, why_read_only
+from kubefed_py.status.availability import Availability, outage_is_ours
 
 ObjectId = tuple[FederatedType, Key]
 """A federated object's type and key."""
@@ -142,7 +141,11 @@ class HostSnapshot:
         return {name: Availability.of(cluster) for name, cluster in self.clusters.items()}
 
     @cached_property
-    def _groups(self) -> StoredGroups:
+    def _outage_is_ours(self) -> bool:
+        return outage_is_ours([each.ready for each in self.availability.values()])
+
+    @cached_property
+    def groups(self) -> StoredGroups:
         return StoredGroups(self.objects, self.fleet, self.availability)
 
     @cached_property
@@ -187,7 +190,7 @@ class HostSnapshot:
         """
         obj = FederatedObject.read(kind, self.objects[kind][key])
         namespace_placement = self._namespace_placement(kind, key)
-        decision = self._groups.decision(
+        decision = self.groups.decision(
             kind, obj, None if kind.is_namespace else namespace_placement
         )
         if decision and isinstance(obj.placement, Placement):
@@ -225,7 +228,7 @@ class HostSnapshot:
 
     def _following(self, obj: FederatedObject, leader: Leader) -> Following:
         """Return the leader's members, as they are once it has left any others."""
-        find = partial(self._groups.find, obj.key.namespace)
+        find = partial(self.groups.find, obj.key.namespace)
         if broken := why_broken(leader, lambda each: (it := find(each)) and it.obj):
             return Following(broken)
         found = find(leader)
@@ -252,7 +255,7 @@ class HostSnapshot:
         limit = read_namespace_placement(key.namespace, stored, required=required)
         if stored and self.namespace_type and isinstance(limit, Placement) and limit.count:
             namespace = FederatedObject.read(self.namespace_type, stored)
-            decision = self._groups.decision(self.namespace_type, namespace, None)
+            decision = self.groups.decision(self.namespace_type, namespace, None)
             return replace(limit, choice=decision.choice) if decision else limit
         return limit
 
@@ -287,9 +290,14 @@ class HostSnapshot:
     def _is_current(
         self, preference: Preference, obj: FederatedObject, namespace_placement: NamespacePlacement
     ) -> bool:
-        """Whether the stored schedule was made for this spec and these members."""
+        """Whether the stored schedule was made for this spec and these members, as cordoned."""
         shares, observed = preference.shares, preference.status.observed_generation
         if shares is None or observed != preference.generation:
+            return False
+        cordons = {name: self.availability[name].cordon for name in shares if name in self.fleet}
+        if any(
+            c != (bool(shares[n].cordoned), bool(shares[n].draining)) for n, c in cordons.items()
+        ):
             return False
         if isinstance(preference.spec, Condition) or isinstance(namespace_placement, Condition):
             return False
@@ -300,12 +308,15 @@ class HostSnapshot:
         self, member: str, preference: Preference, obj: FederatedObject, replicas: int | None
     ) -> MemberReplicas:
         """Return the member as the last schedule found it. One never probed counts as ready."""
-        writable = why_read_only(self.clusters[member]) is None
-        running = obj.reported(member).get("readyReplicas")
+        state = self.availability[member]
         facts = MemberReplicas(
-            writable=writable, replicas=replicas, measured=False, running=running
+            cordon=state.cordon,
+            writable=state.restriction is None,
+            replicas=replicas,
+            measured=False,
+            running=obj.reported(member).get("readyReplicas"),
         )
         if share := (preference.shares or {}).get(member):
             return replace(facts, ready=not share.unavailable)
-        status = self.clusters[member].get("status")
-        return replace(facts, ready=is_ready(status)) if status else facts
+        is_dead = not (state.ready or self._outage_is_ours)
+        return replace(facts, ready=state.ready, dead_for=float("inf") if is_dead else None)

@@ -13,6 +13,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from kubefed_py.api.choice import Choice
+from kubefed_py.api.codes import cannot_leave
 from kubefed_py.api.conditions import Condition
 from kubefed_py.features.choice.group import Group
 from kubefed_py.plan import choices
@@ -36,7 +37,7 @@ class Decision(NamedTuple):
 
 def stuck_warnings(stuck: Mapping[str, str]) -> tuple[str, ...]:
     """Return what status says of the members that stay chosen for want of a way out."""
-    return tuple(f"cannot leave {member}: {why}" for member, why in sorted(stuck.items()))
+    return tuple(cannot_leave(member, why) for member, why in sorted(stuck.items()))
 
 
 @dataclass(frozen=True)

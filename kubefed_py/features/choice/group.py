@@ -5,16 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-import orjson
-
 from kubefed_py.api import names
 from kubefed_py.api.codes import State
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.typeconfig import FederatedType
-from kubefed_py.plan.data import holds_data
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Placement
-from kubefed_py.plan.revisions import Revision
 
 
 class Part(NamedTuple):
@@ -37,15 +33,6 @@ class Part(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind.federated.kind} {self.obj.real_key}"
-
-    @property
-    def holds_data(self) -> bool:
-        """Whether its copies hold data, or keep it in claims, and nobody has written that off."""
-        revision = self.obj.revision
-        if self.obj.disposable or not isinstance(revision, Revision):
-            return False
-        template, overrides = map(orjson.loads, (revision.template, revision.given_overrides))
-        return holds_data(self.kind.target, template, overrides)
 
     def can_spare(self, member: str, chosen: Collection[str]) -> bool:
         """Whether the chosen members do the work of this member's copy.
@@ -106,7 +93,7 @@ class Group:
             yield f"{part} is invalid: {revision.message}"
         elif isinstance(own := part.obj.placement, Placement) and _names_one(own):
             yield f"{part} is placed nowhere else; widen its spec.placement"
-        elif part.holds_data and not self.disposable:
+        elif part.obj.holds_data and not self.disposable:
             mark = f"{names.DISPOSABLE_ANNOTATION}=true"
             yield f"{part} holds data; move that yourself, or annotate it {mark}"
 

@@ -3,15 +3,16 @@
 Replicas move make-before-break: a member keeps its own until they are ready elsewhere.
 """
 
-from collections.abc import Container, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kubefed_py.api.codes import Code, State
+from kubefed_py.api.codes import Code, State, cannot_leave
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.config import ControllerDuration
 from kubefed_py.api.model import InvalidError, Problem, seconds
+from kubefed_py.api.names import DISPOSABLE_ANNOTATION
 from kubefed_py.api.scheduling import ANY_MEMBER, PreferenceSpec, Share
 from kubefed_py.errors import some_of
 from kubefed_py.features.scheduling.planner import Distribution, distribute
@@ -22,10 +23,11 @@ from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Fleet, Member, Placement
 from kubefed_py.plan.render import render
 from kubefed_py.plan.revisions import Revision
-from kubefed_py.status.availability import outage_is_ours
+from kubefed_py.status.availability import Cordon
 
 MOVING = "ReplicasMoving"
 REFUSED = "ReplicasRefused"
+NO_ROOM = "no other member can take its replicas; check weights, maxima, capacity and cordons"
 # A member that waits for its wave still gets its share, of the older revision.
 _NO_REFUSAL = (Code.PENDING, Code.WAITING_FOR_ROLLOUT, Code.WAITING_FOR_REMOVAL)
 
@@ -36,10 +38,11 @@ class MemberReplicas:
 
     ready: bool | None = True
     """None until it has been probed."""
-    for_seconds: float = float("inf")
-    """How long it has been ready, or unready."""
-    refuses_us: bool = False
-    """It is unready because our credentials or settings are wrong, so it may well be serving."""
+    ready_for: float = float("inf")
+    """How many seconds it has been ready, if it is."""
+    dead_for: float | None = None
+    """How many seconds it has been unready, unless the fault may be ours."""
+    cordon: Cordon = field(default_factory=Cordon)
     writable: bool = True
     """False if it is paused, is not ours, or does not serve the type."""
     replicas: int | None = 0
@@ -83,6 +86,17 @@ class _Counts(NamedTuple):
     def running(self) -> int:
         """The ready replicas that can be relied on. Any beyond `asked` are about to go."""
         return min(self.ready or 0, self.asked)
+
+
+class _Barred(NamedTuple):
+    """The members that get no new replicas."""
+
+    left_out: Set[str]
+    """They cannot be reached or written."""
+    cordoned: Mapping[str, int]
+    """The others that are cordoned, each with the replicas that it has."""
+    draining: Set[str]
+    """Those of the cordoned whose replicas are to move away."""
 
 
 def allot(
@@ -130,9 +144,18 @@ def allot(
     }
     capacity = {name: _capacity(observed[name], last.get(name)) for name in asked}
     left_out, recheck_after = _left_out(names, last, obj, observed, delays)
-    current = {name: _current(preference, name, asked[name], observed[name]) for name in names}
+    restarts = _is_redirected(preference, observed)
+    current = {n: _current(last.get(n), asked[n], observed[n], restarts=restarts) for n in names}
     limits = {name: room for name in names - left_out if (room := capacity[name]) is not None}
-    plan, overflow = _distribute(spec, str(obj.key), current, limits, left_out)
+    cordoned = {name: asked[name] for name in names - left_out if observed[name].cordon.is_cordoned}
+    # Under a `count`, a drain replaces the member, and the replicas follow that choice.
+    is_counted = any(
+        isinstance(p, Placement) and p.count for p in (obj.placement, namespace_placement)
+    )
+    draining = {name for name in cordoned if observed[name].cordon.is_draining and not is_counted}
+    pinned = why_pinned(obj) if draining else None
+    barred = _Barred(left_out, cordoned, set() if pinned else draining)
+    plan, overflow = _distribute(spec, str(obj.key), current, limits, barred)
     counts = {
         name: _Counts(
             target=plan.get(name, 0) + overflow.get(name, 0),
@@ -154,12 +177,25 @@ def allot(
             target_replicas=each.target if name in kept else None,
             capacity=limits.get(name),
             unavailable=name in left_out or None,
+            cordoned=observed[name].cordon.is_cordoned or None,
+            draining=observed[name].cordon.is_draining or None,
         )
         for name, each in counts.items()
         if name in names or name in kept
     ]
-    warnings = [*_warnings(spec, plan, left_out, fleet), *overruled(obj, members)]
+    warnings = [*_warnings(spec, plan, barred, fleet), *overruled(obj, members)]
+    warnings += (Problem(cannot_leave(n, pinned or NO_ROOM)) for n in sorted(draining) if plan[n])
     return Allotment(shares, warnings, _delay(obj, counts, total, kept, observed), recheck_after)
+
+
+def why_pinned(obj: FederatedObject) -> str | None:
+    """Return why a drain takes none of the workload's replicas away, with the cure."""
+    if obj.order.suspended:
+        return "it is suspended; unset spec.suspend"
+    if obj.holds_data:
+        cure = f"move that yourself, or annotate it {DISPOSABLE_ANNOTATION}=true"
+        return f"its replicas hold data; {cure}"
+    return None
 
 
 def _distribute(
@@ -167,17 +203,22 @@ def _distribute(
     key: str,
     current: Mapping[str, int],
     capacity: Mapping[str, int],
-    left_out: Set[str],
+    barred: _Barred,
 ) -> Distribution:
     """Return the planner's counts, with the replicas that nobody else takes left in place.
 
-    A member that we cannot reach may be serving.
+    They stay first where they are known to run. A member that we cannot reach may be serving.
     """
-    plan, overflow = distribute(spec, key, current.keys() - left_out, current, capacity)
-    rest = {"total_replicas": spec.total_replicas - sum(plan.values()), "rebalance": False}
-    stay = {name: current[name] for name in left_out}
-    plan |= distribute(spec.model_copy(update=rest), key, left_out, stay, stay).plan
-    return Distribution(plan, overflow)
+    ceilings = {name: min(has, capacity.get(name, has)) for name, has in barred.cordoned.items()}
+    takers = current.keys() - barred.left_out - barred.draining
+    plan, overflow = distribute(spec, key, takers, current, {**capacity, **ceilings})
+    for stay in (
+        {name: ceilings[name] for name in barred.draining},
+        {name: current[name] for name in barred.left_out},
+    ):
+        rest = {"total_replicas": spec.total_replicas - sum(plan.values()), "rebalance": False}
+        plan |= distribute(spec.model_copy(update=rest), key, stay, stay, stay).plan
+    return Distribution(plan, {name: n for name, n in overflow.items() if name not in ceilings})
 
 
 def _left_out(
@@ -188,7 +229,6 @@ def _left_out(
     delays: ControllerDuration,
 ) -> tuple[set[str], float | None]:
     """Return the members that get no replicas for now, and the seconds until that may change."""
-    ours = outage_is_ours([each.ready for each in observed.values()])
     left_out, timers = set(), []
     for name in names:
         known = observed[name]
@@ -197,7 +237,7 @@ def _left_out(
         else:
             is_new = bool(last) or name not in obj.recorded
             was_out = is_new and not (known.ready and known.writable)
-        wait = _until_change(known, delays, was_out=was_out, outage_is_ours=ours)
+        wait = _until_change(known, delays, was_out=was_out)
         is_out = was_out
         if wait is not None and wait > 0:
             timers.append(wait)
@@ -208,16 +248,25 @@ def _left_out(
     return left_out, min(timers, default=None)
 
 
-def _current(preference: Preference, member: str, asked: int, known: MemberReplicas) -> int:
+def _is_redirected(preference: Preference, observed: Mapping[str, MemberReplicas]) -> bool:
+    """Whether a move is under way, and the preference was edited or a drain has been ended."""
+    last = preference.shares or {}
+    if all(share.target_replicas is None for share in last.values()):
+        return False
+    return preference.status.observed_generation != preference.generation or any(
+        share.draining and name in observed and not observed[name].cordon.is_draining
+        for name, share in last.items()
+    )
+
+
+def _current(last: Share | None, asked: int, known: MemberReplicas, *, restarts: bool) -> int:
     """Return the count that the planner starts from: the last target, so that a move finishes.
 
-    An edit during a move starts from what runs instead, so that undoing one calls it off.
+    If it `restarts`, that is what runs instead, so that undoing the cause of a move calls it off.
     """
-    last = preference.shares or {}
-    is_moving = any(share.target_replicas is not None for share in last.values())
-    if is_moving and preference.status.observed_generation != preference.generation:
+    if restarts:
         return asked if known.running is None else min(asked, known.running)
-    return last[member].target if member in last else asked
+    return last.target if last else asked
 
 
 def _delay(
@@ -269,14 +318,13 @@ def _capacity(known: MemberReplicas, share: Share | None) -> int | None:
 
 
 def _until_change(
-    known: MemberReplicas, delays: ControllerDuration, *, was_out: bool, outage_is_ours: bool
+    known: MemberReplicas, delays: ControllerDuration, *, was_out: bool
 ) -> float | None:
     """Return the seconds until a member is left out or taken back, or None if neither is due."""
     if was_out:
         returning = known.ready and known.writable
-        return seconds(delays.available_delay) - known.for_seconds if returning else None
-    dying = known.ready is False and not known.refuses_us and not outage_is_ours
-    return seconds(delays.unavailable_delay) - known.for_seconds if dying else None
+        return seconds(delays.available_delay) - known.ready_for if returning else None
+    return None if known.dead_for is None else seconds(delays.unavailable_delay) - known.dead_for
 
 
 def _first_count(
@@ -293,7 +341,7 @@ def _first_count(
 
 
 def _warnings(
-    spec: PreferenceSpec, plan: Mapping[str, int], left_out: Container[str], fleet: Fleet
+    spec: PreferenceSpec, plan: Mapping[str, int], barred: _Barred, fleet: Fleet
 ) -> Iterator[Problem]:
     wishes = spec.clusters or {}
     for name, wish in wishes.items():
@@ -304,10 +352,12 @@ def _warnings(
             yield Problem.at(("spec", "clusters", name), why)
     if unplaced := spec.total_replicas - sum(plan.values()):
         cure = "check weights and maxima"
+        if barred.cordoned:
+            cure += f", or uncordon {some_of(sorted(barred.cordoned))}"
         yield Problem(f"{unplaced} of {spec.total_replicas} replicas fit nowhere; {cure}")
     if not spec.rebalance and max(plan.values(), default=0) > 1:
-        empty = [name for name, count in plan.items() if not count and name not in left_out]
-        for name in sorted(empty):
+        empty = {name for name, count in plan.items() if not count}
+        for name in sorted(empty.difference(barred.left_out, barred.cordoned)):
             own = wishes.get(name, wishes.get(ANY_MEMBER))
             if not wishes or (own and own.weight and own.max_replicas != 0):
                 cure = "set rebalance to move some there"

@@ -31,7 +31,7 @@ from kubefed_py.members.session import Session
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.planner import selecting
-from kubefed_py.status.availability import outage_is_ours
+from kubefed_py.status.availability import Availability
 from kubefed_py.status.observed import Observed
 
 _CRD_RECHECK = 30.0
@@ -63,7 +63,7 @@ class Scheduler(Feature):
         )
         # KubeFed's CRD has no room for a status. Until it is upgraded, shares live only here.
         self._unstored: dict[str, PreferenceStatus] = {}
-        self._our_outage_ended: float | None = 0.0  # None while it lasts
+        self._availability_version = 0
 
     async def run(self) -> None:
         with closing(self._queue):
@@ -85,6 +85,11 @@ class Scheduler(Feature):
 
     def members_changed(self, propagator: Propagator) -> None:
         if propagator.kind.target.namespaced:
+            self.types_changed()
+
+    def cluster_changed(self, member: str) -> None:
+        if (version := self._registry.availability.version) != self._availability_version:
+            self._availability_version = version
             self.types_changed()
 
     def types_changed(self) -> None:
@@ -156,27 +161,15 @@ class Scheduler(Feature):
         return RequeueAfter(min(delays_left)) if delays_left else None
 
     def _allot(self, preference: Preference, target: _Workload) -> Allotment | Condition:
-        outage_ended = self._outage_ended_at()
+        availability = self._registry.availability
         observed = {
-            name: _observe(each, self._gauges.get(name), target, outage_ended)
+            name: _observe(each, availability[name], self._gauges.get(name), target)
             for name, each in self._registry.clusters.items()
         }
         inputs = target.propagator.plans.replan(target.obj).inputs
         obj, placement = selecting(inputs.adjustments, target.obj), inputs.namespace_placement
         delays = self._host.config.controller_duration
         return allot(preference, obj, placement, self._registry.fleet, observed, delays)
-
-    def _outage_ended_at(self) -> float:
-        """Return when the host's own outage last ended, on the monotonic clock.
-
-        Members come back from one at different times, and the last are not dead for that.
-        """
-        verdicts = [each.readiness.verdict for each in self._registry.clusters.values()]
-        if outage_is_ours([verdict.ready if verdict else None for verdict in verdicts]):
-            self._our_outage_ended = None
-        elif self._our_outage_ended is None:
-            self._our_outage_ended = time.monotonic()
-        return self._our_outage_ended or 0.0
 
     def _awaits_first_sync(self, target: _Workload) -> bool:
         """Whether a member has yet to show what it runs. Probes and lists time out, so it ends."""
@@ -223,16 +216,16 @@ class Scheduler(Feature):
 
 
 def _observe(
-    cluster: MemberCluster, gauge: CapacityGauge | None, target: _Workload, outage_ended: float
+    cluster: MemberCluster, state: Availability, gauge: CapacityGauge | None, target: _Workload
 ) -> MemberReplicas:
     """Return what is known of one member, and have its capacity measured while pods are unready."""
-    verdict, key = cluster.readiness.verdict, target.obj.key
+    key, now = target.obj.key, time.monotonic()
     copies = cluster.copies(target.propagator.kind.name)
-    since = cluster.since if verdict and verdict.ready else max(cluster.since, outage_ended)
     health = MemberReplicas(
-        ready=verdict.ready if verdict else None,
-        for_seconds=time.monotonic() - since,
-        refuses_us=verdict is not None and verdict.is_our_fault,
+        ready=state.ready,
+        ready_for=now - cluster.since,
+        dead_for=None if state.dead_since is None else now - state.dead_since,
+        cordon=state.cordon,
         writable=cluster.restriction is None and not (copies and copies.cache.error),
     )
     if gauge is None or copies is None or not copies.usable:

@@ -13,7 +13,7 @@ from tests.builders import FLEET, TYPES, federated, on, override, snapshot
 
 KIND = "FederatedDeployment"
 NOW = datetime(2030, 1, 1, 0, 10, tzinfo=UTC)
-DEAD = MemberReplicas(ready=False, for_seconds=61, replicas=None, measured=False, running=None)
+DEAD = MemberReplicas(ready=False, dead_for=61, replicas=None, measured=False, running=None)
 EVEN = {"a": 2, "b": 2, "c": 2}
 EVACUATED = {"a": 3, "b": 3, "c": None}
 RECORDED = {"annotations": {"kubefed.io/members": "a,b,c"}}
@@ -53,7 +53,7 @@ def allotted(wanted, obj=None, limit=None, **observed):
         ),
         pytest.param(
             preference(EVEN),
-            {"c": MemberReplicas(False, 45)},
+            {"c": MemberReplicas(False, dead_for=45)},
             (2, 2, 2),
             15,
             id="an outage waits out the delay",
@@ -63,21 +63,14 @@ def allotted(wanted, obj=None, limit=None, **observed):
         ),
         pytest.param(
             preference(EVEN),
-            {"c": MemberReplicas(False, 99, refuses_us=True)},
+            {"c": MemberReplicas(False)},
             (2, 2, 2),
             None,
-            id="bad credentials move nothing",
-        ),
-        pytest.param(
-            preference(EVEN),
-            {"b": DEAD, "c": DEAD},
-            (2, 2, 2),
-            None,
-            id="nor does losing most members",
+            id="an outage that may be our fault moves nothing",
         ),
         pytest.param(
             preference(EVACUATED, rebalance=True),
-            {"b": DEAD, "c": DEAD},
+            {"b": MemberReplicas(False), "c": MemberReplicas(False)},
             (3, 3, 0),
             None,
             id="which moves none back either",
@@ -131,7 +124,10 @@ def test_a_first_plan_takes_an_unreachable_members_count_from_the_spec():
         {"overrides": [override({"path": "/spec", "value": {"replicas": 4}})]}, **RECORDED
     )
     result = allotted(
-        preference(), obj, a=MemberReplicas(False, 1, replicas=None), b=MemberReplicas(replicas=2)
+        preference(),
+        obj,
+        a=MemberReplicas(False, dead_for=1, replicas=None),
+        b=MemberReplicas(replicas=2),
     )
     assert [share.replicas for share in result.shares] == [4, 2, 0]
 

@@ -13,10 +13,12 @@ from kubefed_py.features.scheduling.allotment import MemberReplicas, allot
 from kubefed_py.features.scheduling.planner import distribute
 from kubefed_py.features.scheduling.preference import Preference
 from kubefed_py.plan.placement import Placement
+from kubefed_py.status.availability import Cordon
 from tests.builders import FLEET, federated, snapshot
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 ANY = 99
+CORDONED, DRAINING = Cordon(True), Cordon(True, True)
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Play:
     reported: list[dict] = field(default_factory=list)
     limit: Placement | None = None
     status: PreferenceStatus = field(default_factory=PreferenceStatus)
+    cordons: dict[str, Cordon] = field(default_factory=dict)
+    spec: dict = field(default_factory=dict)
 
     def __post_init__(self):
         self.ready = dict.fromkeys(FLEET, 0) | self.ready
@@ -41,8 +45,13 @@ class Play:
     def step(self, starting=FLEET):
         """Plan once. Pods stop at once, and one starts in each member of `starting`."""
         preference = replace(self.preference, status=self.status)
-        obj = snapshot({}, status={"clusters": self.reported})
-        observed = {m: MemberReplicas(replicas=self.asked[m], running=self.ready[m]) for m in FLEET}
+        obj = snapshot(self.spec, status={"clusters": self.reported})
+        observed = {
+            m: MemberReplicas(
+                replicas=self.asked[m], running=self.ready[m], cordon=self.cordons.get(m, Cordon())
+            )
+            for m in FLEET
+        }
         result = allot(preference, obj, self.limit, FLEET, observed, ControllerDuration())
         self.status = preference.planned(result.shares, result.warnings, result.delay, NOW)
         self.asked = dict.fromkeys(FLEET, 0) | {s.name: s.replicas for s in result.shares}
@@ -197,3 +206,55 @@ def test_scheduled_names_who_refuses(running, entry, named):
         assert play.scheduled.message.endswith("b: no room")
     else:
         assert play.scheduled.reason == ("ReplicasMoving" if running else None)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(SPECS, st.dictionaries(st.sampled_from("abc"), st.sampled_from([CORDONED, DRAINING])), STEPS)
+def test_no_cordon_adds_replicas_and_no_drain_costs_any(spec, cordons, steps):
+    play = Play({})
+    play.prefer(**spec)
+    play.settle()
+    before, running, play.cordons = play.asked, play.running, cordons
+    for starting in (*steps, *[FLEET] * 15):
+        play.step(starting)
+        assert play.running >= running
+        assert all(play.asked[member] <= before[member] for member in cordons)
+        assert DRAINING in cordons.values() or play.asked == before
+    assert (play.running, play.scheduled.status) == (running, "True")
+
+
+CLAIMING = {"template": {"spec": {"volumeClaimTemplates": [{"spec": {}}]}}}
+AT_MOST_2 = {"*": {"weight": 1, "maxReplicas": 2}}
+AT_LEAST_4 = {"*": {"weight": 1}, "a": {"weight": 9, "minReplicas": 4}}
+
+
+@pytest.mark.parametrize(
+    ("cordon", "wish", "spec", "asked", "stuck_for"),
+    [
+        (CORDONED, {"total": 12, "rebalance": True}, {}, [2, 5, 5], None),
+        (CORDONED, {"total": 8, "clusters": AT_LEAST_4}, {}, [2, 3, 3], None),
+        (CORDONED, {"total": 3, "rebalance": True}, {}, [1, 1, 1], None),
+        (DRAINING, {}, {}, [0, 3, 3], None),
+        (DRAINING, {"clusters": AT_LEAST_4, "rebalance": True}, {}, [0, 3, 3], None),
+        (DRAINING, {"clusters": AT_MOST_2}, {}, [2, 2, 2], "no other member"),
+        (DRAINING, {"clusters": AT_MOST_2, "total": 5}, {}, [1, 2, 2], "no other member"),
+        (DRAINING, {"total": 8}, CLAIMING, [2, 3, 3], "hold data"),
+        (DRAINING, {}, {"suspend": True}, [2, 2, 2], "suspended"),
+    ],
+)
+def test_a_cordoned_member_gains_none_and_a_drained_one_loses_what_it_can(
+    cordon, wish, spec, asked, stuck_for
+):
+    play = Play(dict.fromkeys(FLEET, 2), cordons={"a": cordon}, spec=spec)
+    play.prefer(**wish)
+    assert play.settle() == asked
+    warnings = play.status.warnings or []
+    assert [stuck_for in each for each in warnings] == ([True] if stuck_for else [])
+
+
+def test_uncordon_calls_off_what_is_left_of_a_drain():
+    play = Play(dict.fromkeys(FLEET, 2), room={"b": 2}, cordons={"a": DRAINING})
+    play.prefer()
+    assert play.settle() == [1, 3, 3]
+    play.cordons = {}
+    assert (play.settle(), play.scheduled.status) == ([1, 2, 3], "True")
