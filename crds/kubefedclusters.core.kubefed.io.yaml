@@ -24,6 +24,12 @@ spec:
     - name: Kubernetes-Version
       type: string
       jsonPath: .status.kubernetesVersion
+    - name: Cordoned
+      type: string
+      jsonPath: .metadata.annotations.kubefed\.io/cordoned
+    - name: Draining
+      type: string
+      jsonPath: .metadata.annotations.kubefed\.io/draining
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp

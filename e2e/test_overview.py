@@ -52,6 +52,8 @@ async def test_clusters_lists_members_and_says_why_one_is_not_ready(fleet):
         "labels": {"odd": "yes"},
         "restriction": "",
         "restrictionMessage": "",
+        "cordoned": False,
+        "draining": False,
     }
 
 

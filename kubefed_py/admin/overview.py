@@ -20,6 +20,7 @@ from kubefed_py.delivery.results import current_condition
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.errors import ApiError, ForbiddenError
 from kubefed_py.objects import Json, Key, Resource, dig
+from kubefed_py.status.availability import Cordon
 from kubefed_py.status.cluster import is_ready, why_restricted
 from kubefed_py.status.liveness import NO_CONTROLLER, Liveness, Outage
 from kubefed_py.status.readiness import readiness_of
@@ -157,6 +158,7 @@ def member_row(cluster: Json) -> Json:
     status = cluster.get("status") or {}
     condition: Json = next(iter(status.get("conditions") or []), {})
     restriction, why = why_restricted(cluster) or ("", "")
+    cordon = Cordon.of(cluster)
     return {
         "name": cluster["metadata"]["name"],
         "ready": is_ready(status),
@@ -167,6 +169,8 @@ def member_row(cluster: Json) -> Json:
         "labels": cluster["metadata"].get("labels") or {},
         "restriction": restriction,
         "restrictionMessage": why,
+        "cordoned": cordon.is_cordoned,
+        "draining": cordon.is_draining,
     }
 
 

@@ -48,6 +48,8 @@ def core_crds() -> list[Json]:
             [
                 column("Ready", condition_path("Ready", "status")),
                 column("Kubernetes-Version", ".status.kubernetesVersion"),
+                column("Cordoned", r".metadata.annotations.kubefed\.io/cordoned"),
+                column("Draining", r".metadata.annotations.kubefed\.io/draining"),
             ],
         ),
         crd_of(

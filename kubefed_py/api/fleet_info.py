@@ -13,6 +13,7 @@ from kubefed_py.api.cluster import CLUSTERS, VALUES_PROBLEM, MemberValues
 from kubefed_py.errors import KubeFedError
 from kubefed_py.objects import Json, Resource, dig, maps_in, packed
 
+_CORDON = (names.CORDONED_ANNOTATION, names.DRAINING_ANNOTATION)
 _WITHHELD = "the details are in its KubeFedCluster, which you may not read"
 _MOST_BYTES = 1_000_000
 """A ConfigMap holds 1 MiB."""
@@ -30,6 +31,9 @@ def public_part(obj: Json) -> Json:
         head[VALUES_PROBLEM] = problem
     elif values := dig(obj, "spec", "values"):
         head["spec"] = {"values": values}
+    annotations = obj["metadata"].get("annotations") or {}
+    if marks := {name: "true" for name in _CORDON if annotations.get(name) == "true"}:
+        metadata["annotations"] = marks
     if not obj.get("status"):
         return head
     conditions = [

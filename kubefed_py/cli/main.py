@@ -9,6 +9,7 @@ from kubefed_py.cli import (
     delivery,
     federate,
     get,
+    maintenance,
     membership,
     migrate,
     orphaning,
@@ -38,6 +39,7 @@ app.add_typer(dashboard.app)
 app.add_typer(federate.app)
 app.add_typer(preview.app)
 app.add_typer(validate.app)
+app.add_typer(maintenance.app)
 app.add_typer(pause.app)
 app.add_typer(removals.app, name="removals")
 app.add_typer(rollout.app, name="rollout")

@@ -58,6 +58,7 @@ AllNamespaces = Annotated[
     typer.Option("--all-namespaces", "-A", help="Every namespace, and cluster-scoped objects."),
 ]
 LabelQuery = Annotated[str, typer.Option("--selector", "-l", help="Only those with these labels.")]
+Timeout = Annotated[str, typer.Option(metavar="DURATION", help="When to give up.")]
 Output = Annotated[Format | None, output_flag("Print data, not a table.")]
 AllowedPlugins = Annotated[
     list[str] | None,
@@ -156,6 +157,16 @@ class Commands(typer.Typer):
             return self.command(name, **settings)(with_flags)
 
         return register
+
+
+def timeout_seconds(timeout: str) -> float:
+    """Return the seconds in the value of `--timeout`."""
+    from kubefed_py.api.model import positive_duration, seconds
+
+    try:
+        return seconds(positive_duration(timeout))
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from None
 
 
 def split(values: list[str] | None) -> list[str]:

@@ -7,6 +7,7 @@ import typer
 from kubefed_py.cli import files, options, output, problems, statuses
 from kubefed_py.cli.options import Commands, HostOptions
 from kubefed_py.errors import KubeFedError
+from kubefed_py.objects import Json
 
 app = Commands()
 
@@ -31,7 +32,7 @@ def clusters(
         rows = [
             [
                 member["name"],
-                ",".join(filter(None, [str(member["ready"]), member["restriction"]])),
+                _state(member),
                 member["kubernetesVersion"] or "-",
                 member["apiEndpoint"] or "-",
                 ",".join(f"{key}={value}" for key, value in member["labels"].items()) or "-",
@@ -45,6 +46,12 @@ def clusters(
             if member["restriction"]:
                 why = f"{member['restriction']}: {member['restrictionMessage']}"
                 output.say(f"\n{member['name']}: {why}")
+
+
+def _state(member: Json) -> str:
+    """Return a member's READY cell, such as `True,Paused,Cordoned`."""
+    cordon = "Draining" if member["draining"] else "Cordoned" if member["cordoned"] else ""
+    return ",".join(filter(None, [str(member["ready"]), member["restriction"], cordon]))
 
 
 @app.host_command()
@@ -108,17 +115,13 @@ def wait(
     targets: Annotated[list[str] | None, typer.Argument(metavar="[KIND/NAME]...")] = None,
     filenames: files.Filenames = None,
     recursive: files.Recursive = False,
-    timeout: Annotated[str, typer.Option(metavar="DURATION", help="When to give up.")] = "10m",
+    timeout: options.Timeout = "10m",
     namespace: options.Namespace = None,
 ) -> None:
     """Wait until federated objects are healthy in every member. Fail as soon as one stalls."""
     from kubefed_py.admin.waiting import wait
-    from kubefed_py.api.model import positive_duration, seconds
 
-    try:
-        limit = seconds(positive_duration(timeout))
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+    limit = options.timeout_seconds(timeout)
     manifests = files.read(filenames, recursive) if filenames else None
     with files.reported_on_failure(manifests):
         ready = host.run(wait, targets or (), manifests, namespace, limit)

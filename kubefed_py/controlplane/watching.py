@@ -1,7 +1,7 @@
 """Watching objects on the host, for commands that run until something has happened."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.kube.errors import LASTING_ERRORS, UnauthorizedError
@@ -23,16 +23,18 @@ async def watch_objects(
     selector: str = "",
     *,
     changed: asyncio.Event | None = None,
+    read: Callable[[Json, Json | None], Json] = whole,
 ) -> AsyncGenerator[View]:
     """Yield the objects in `collections`, at first and after changes, through any outage.
 
     A collection is a resource and a namespace. Whoever sets `changed` gets another view.
+    `read` returns what is kept of an object.
     """
     changed = changed or asyncio.Event()
     tasks = Tasks()
     was_failing = False
     stores: dict[tuple[Resource, str], Store[Json]] = {
-        each: Store(whole, lambda *_: changed.set(), changed.set) for each in collections
+        each: Store(read, lambda *_: changed.set(), changed.set) for each in collections
     }
     for (resource, namespace), store in stores.items():
         tasks.start(Informer(plane.client, resource, store, namespace, selector).run())

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS, WRITE_FORBIDDEN
-from kubefed_py.api.codes import CHOOSING, Code, Reason, State, member_cause
+from kubefed_py.api.codes import CHOOSING, Code, Reason, State, cannot_leave, member_cause
 from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.federated import PROPAGATION, READY
 from kubefed_py.api.model import InvalidError
@@ -31,6 +31,7 @@ from kubefed_py.problems.commands import CommandLines, target
 from kubefed_py.problems.problem import FleetProblem, Severity
 from kubefed_py.problems.view import HostView, Ref
 from kubefed_py.status import causes
+from kubefed_py.status.availability import Cordon
 from kubefed_py.status.cluster import is_ready, why_restricted
 from kubefed_py.status.liveness import NO_CONTROLLER
 from kubefed_py.status.outcome import FAILURE_CODES
@@ -100,6 +101,8 @@ class _Finder:
         self._controllers()
         for name, member in view.members.items():
             self._member(name, member)
+            if Cordon.of(member).is_draining:
+                self._drain(name)
         for ref, config in view.type_configs.items():
             self._type(ref, config)
         waiting = [
@@ -155,6 +158,19 @@ class _Finder:
         problem = self._add((CLUSTERS, reason), severity, reason, f"{name} {cause}", command)
         problem.members.add(name)
         self._of_member[name] = problem
+
+    def _drain(self, member: str) -> None:
+        """Add what says that it cannot leave a member which is being drained."""
+        view, prefix = self._view, cannot_leave(member)
+        words = ["clusters"] if view.is_tenant else ["drain", member, "--dry-run"]
+        command = self._lines.kubefedctl(*words)
+        for ref, obj in (view.federated | view.deliveries | view.preferences).items():
+            for warning in obj["status"].get("warnings") or []:
+                if warning.startswith(prefix):
+                    cause = f"the drain of {member} is stuck: {warning.removeprefix(prefix)}"
+                    problem = self._add(prefix, Severity.WARNING, "DrainStuck", cause, command)
+                    problem.members.add(member)
+                    problem.objects.add(ref)
 
     def _type(self, ref: Ref, config: Json) -> None:
         view, status = self._view, config["status"]

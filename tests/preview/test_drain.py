@@ -1,0 +1,124 @@
+"""What is left of a drain of member a, at each of its stages."""
+
+import pytest
+
+from kubefed_py.api import names
+from kubefed_py.api.choice import Choice
+from kubefed_py.api.config import ConfigSpec
+from kubefed_py.objects import Key
+from kubefed_py.preview.drain import DrainReport, Move, remaining
+from kubefed_py.preview.snapshot import HostSnapshot
+from tests.builders import TYPES, federated, on
+
+WEB, SETTINGS = "FederatedDeployment shop/web", "FederatedConfigMap shop/web"
+COUNTED = {"placement": {"count": 1, **on("a", "b")}, "template": {"spec": {"replicas": 1}}}
+CLAIMING = {"template": {"spec": {"volumeClaimTemplates": [{"spec": {}}]}}}
+BEFORE = Choice(frozenset("a"))
+DURING = Choice(frozenset("b"), {"a": "b"})
+AFTER = Choice(frozenset("b"), replaced=frozenset("a"))
+OK = {"health": "Healthy"}
+STARTING = {"health": "Progressing", "message": "b: starts"}
+FAILED = {"health": "Failed", "message": "b: crashes"}
+HELD = {"status": "RemovalHeld", "reason": "Data", "message": "a: it owns a claim"}
+DEAD = [{"type": "Offline", "status": "True"}]
+PAUSED = [
+    {"type": "Ready", "status": "True"},
+    {"type": "ReadOnly", "status": "True", "reason": "Paused", "message": ""},
+]
+
+
+def stored(spec, choice=None, **entries):
+    annotations = {names.MEMBERS_ANNOTATION: ",".join(entries)}
+    annotations |= {names.CHOICE_ANNOTATION: choice.write()} if choice else {}
+    clusters = [{"name": name, **entry} for name, entry in entries.items()]
+    return federated(spec, {"observedGeneration": 1, "clusters": clusters}, annotations=annotations)
+
+
+def left(web, follower=None, preference=None, conditions=None):
+    clusters = {name: {"metadata": {"name": name}} for name in "abc"}
+    clusters["a"]["metadata"]["annotations"] = {names.DRAINING_ANNOTATION: "true"}
+    clusters["a"]["status"] = conditions and {"conditions": conditions}
+    key, given = Key("shop", "web"), {"Deployment": web, "ConfigMap": follower}
+    snapshot = HostSnapshot(
+        ConfigSpec(scope="Cluster"),
+        list(TYPES.values()),
+        clusters,
+        {TYPES[kind]: {key: obj} for kind, obj in given.items() if obj},
+        {key: preference} if preference else {},
+        offline=True,
+    )
+    return remaining(snapshot, "a")
+
+
+@pytest.mark.parametrize(
+    ("web", "conditions", "move"),
+    [
+        (stored(COUNTED, BEFORE, a=OK), None, Move(("b",))),
+        (stored(COUNTED, DURING, a=OK, b=STARTING), None, Move(("b",), None, "b: starts")),
+        (stored(COUNTED, DURING, a=OK, b=FAILED), None, Move(("b",), None, "b: crashes", True)),
+        (stored(COUNTED, AFTER, a=OK, b=FAILED), None, Move()),
+        (stored(COUNTED, AFTER, b=OK), None, None),
+        (stored(COUNTED, DURING, a=OK, b=OK), DEAD, Move(("b",))),
+        (stored(COUNTED, AFTER, a=OK, b=OK), DEAD, None),
+    ],
+)
+def test_a_copy_is_moving_until_it_has_gone_or_a_dead_member_is_replaced(web, conditions, move):
+    assert left(web, conditions=conditions) == DrainReport(moving={WEB: move} if move else {})
+
+
+@pytest.mark.parametrize(
+    ("web", "conditions", "why"),
+    [
+        (stored({"placement": {"count": 1, **on("a")}}, BEFORE, a=OK), None, "no other member"),
+        (stored(COUNTED | CLAIMING, BEFORE, a=OK), None, "holds data"),
+        (stored(COUNTED | {"suspend": True}, BEFORE, a=OK), None, "suspended"),
+        (stored({"placement": {"count": 1, "failoverAfter": "x"}}, a=OK), None, "failoverAfter"),
+        (stored(COUNTED, BEFORE, a=OK), PAUSED, "a is paused"),
+        (stored(COUNTED, AFTER, a=HELD, b=OK), None, "held: it owns a claim"),
+    ],
+)
+def test_what_cannot_move_is_not_waited_for(web, conditions, why):
+    report = left(web, conditions=conditions)
+    assert why in report.stuck[WEB]
+    assert not report.moving
+
+
+def test_a_follower_shares_its_leaders_fate():
+    spec = {"placement": {"sameAs": {"kind": "FederatedDeployment", "name": "web"}}}
+    follower = stored(spec, a=OK)
+    assert left(stored({"placement": on("a")}, a=OK), follower) == DrainReport(staying=2)
+    assert left(stored(COUNTED, BEFORE, a=OK), follower).moving[SETTINGS] == Move(("b",))
+    pinned = left(stored(COUNTED | CLAIMING, BEFORE, a=OK), follower)
+    assert pinned.stuck[SETTINGS] == f"it stays with {WEB}"
+    failing = left(stored(COUNTED, DURING, a=OK, b=FAILED), stored(spec, a=OK, b=OK))
+    assert failing.moving[SETTINGS][2:] == (f"waits for {WEB}", True)
+
+
+def running(count):
+    return OK | {"readyReplicas": count, "desiredReplicas": count}
+
+
+def preference(*counts, draining=None, most=None):
+    wishes = {"*": {"weight": 1, "maxReplicas": most}}
+    spec = {"targetKind": "FederatedDeployment", "totalReplicas": 6, "clusters": wishes}
+    shares = [{"name": name, "replicas": n} for name, n in zip("abc", counts, strict=True)]
+    shares[0] |= {"cordoned": draining, "draining": draining}
+    status = {"observedGeneration": 1, "targetKind": spec["targetKind"], "clusters": shares}
+    return federated(spec, status)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "ready", "conditions", "move", "is_stuck"),
+    [
+        (preference(2, 2, 2), (2, 2, 2), None, Move(("b", "c"), 2), False),
+        (preference(2, 2, 2, most=2), (2, 2, 2), None, None, True),
+        (preference(2, 2, 2), (2, 2, 2), PAUSED, None, True),
+        (preference(0, 3, 3, draining=True), (1, 3, 3), None, Move((), 1), False),
+        (preference(0, 3, 3, draining=True), (0, 3, 3), None, None, False),
+        (preference(0, 3, 3, draining=True), (2, 3, 3), DEAD, None, False),
+    ],
+)
+def test_replicas_are_moving_until_they_have_stopped(wanted, ready, conditions, move, is_stuck):
+    entries = dict(zip("abc", map(running, ready), strict=True))
+    report = left(stored({"placement": on(*"abc")}, **entries), None, wanted, conditions)
+    assert (report.moving.get(WEB), WEB in report.stuck) == (move, is_stuck)
