@@ -82,14 +82,18 @@ class WorkQueue(Generic[T]):
         self._rest = rest
         self._lanes = {True: _Lane(tenant_of), False: _Lane(tenant_of)}
         self._waiting: dict[T, bool] = {}  # item to urgency; active ones are in no lane
+        self._since: dict[T, float] = {}  # when each item entered a lane
         self._active: set[T] = set()  # running or resting
         self._timers: dict[T, asyncio.TimerHandle] = {}  # each is dropped when its item runs
         self._failures: dict[T, int] = {}
         self._workers = 0
         self._tasks = Tasks()
         self._closed = False
+        controller = name.partition("/")[0]  # the rest names one of many members or types
+        self._wait_seconds = metrics.QUEUE_SECONDS.labels(controller)
+        self._run_seconds = metrics.RECONCILE_SECONDS.labels(controller)
         self._results = {
-            result: metrics.RECONCILES.labels(name.partition("/")[0], result)
+            result: metrics.RECONCILES.labels(controller, result)
             for result in ("success", "error", "needs_recheck")
         }
         metrics.QUEUE_DEPTH.labels(name).set_function(lambda: len(self._waiting))
@@ -115,6 +119,7 @@ class WorkQueue(Generic[T]):
 
     def _push(self, item: T) -> None:
         self._lanes[self._waiting[item]].push(item)
+        self._since.setdefault(item, asyncio.get_running_loop().time())
         if self._workers < self._most_workers:
             self._workers += 1
             self._tasks.start(self._work())
@@ -125,6 +130,7 @@ class WorkQueue(Generic[T]):
             self._push(item)
 
     async def _work(self) -> None:
+        loop = asyncio.get_running_loop()
         try:
             while lane := self._lanes[True] or self._lanes[False]:
                 item = lane.pop()
@@ -132,9 +138,12 @@ class WorkQueue(Generic[T]):
                 if timer := self._timers.pop(item, None):
                     timer.cancel()
                 self._active.add(item)
+                began = loop.time()
+                self._wait_seconds.observe(began - self._since.pop(item))
                 await self._attempt(item)
+                self._run_seconds.observe(loop.time() - began)
                 if self._rest:
-                    asyncio.get_running_loop().call_later(self._rest, self._release, item)
+                    loop.call_later(self._rest, self._release, item)
                 else:
                     self._release(item)
                 # A handler with nothing to write never yields by itself.

@@ -14,6 +14,19 @@ DISPATCH_SECONDS = Histogram(
 RECONCILES = Counter(
     "controller_runtime_reconcile_total", "Finished reconciles.", ["controller", "result"]
 )
+_QUEUE_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)
+RECONCILE_SECONDS = Histogram(
+    "controller_runtime_reconcile_time_seconds",
+    "Time of a reconcile.",
+    ["controller"],
+    buckets=_QUEUE_BUCKETS,
+)
+QUEUE_SECONDS = Histogram(
+    "workqueue_queue_duration_seconds",
+    "How long an item that could run waited for a worker.",
+    ["controller"],
+    buckets=_QUEUE_BUCKETS,
+)
 QUEUE_DEPTH = Gauge("workqueue_depth", "Items that wait in a queue.", ["name"])
 DRIFT_REPAIRS = Counter("kubefed_drift_repairs_total", "Copies put right again.", ["cluster"])
 MEMBER_ERRORS = Counter(

@@ -3,6 +3,7 @@ from itertools import pairwise
 from unittest.mock import Mock
 
 import pytest
+from prometheus_client import REGISTRY
 
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube import workqueue
@@ -122,3 +123,23 @@ async def test_a_fresh_edit_does_not_wait_for_a_retry(rig):
     assert [await rig.finish(RequeueAfter(3600)), await rig.finish()] == ["a", "b"]
     rig.queue.add("a")
     assert await rig.next() == "a"
+
+
+@on_paused_clock
+async def test_waits_and_runs_are_timed_under_the_name_of_the_controller():
+    async def handle(item):
+        await asyncio.sleep(3)
+        return RequeueAfter(50) if item == "b" and now() < 50 else None
+
+    queue = WorkQueue("timed/one-of-many", handle, workers=1)
+    queue.add("a")
+    queue.add("b", urgent=False)
+    await asyncio.sleep(1)
+    queue.add("b")  # it has waited since it was first added
+    await asyncio.sleep(100)
+    queue.close()
+    assert [
+        REGISTRY.get_sample_value(f"{metric}_seconds_{part}", {"controller": "timed"})
+        for metric in ("workqueue_queue_duration", "controller_runtime_reconcile_time")
+        for part in ("count", "sum")
+    ] == pytest.approx([3, 3, 3, 9])
