@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kubefed_py.cli.options import Commands
+from kubefed_py.cli.options import Commands, split
 from kubefed_py.cli.output import note, say
 
 app = Commands(help="Real local clusters with the control plane running.")
@@ -28,6 +28,14 @@ def up(
     no_node: Annotated[
         bool, typer.Option("--no-node", help="Leave out the simulated node, so pods stay Pending.")
     ] = False,
+    versions: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--kubernetes-version",
+            metavar="VERSION,...",
+            help="Such as 1.29. A list is for the host and then each member; the last is repeated.",
+        ),
+    ] = None,
     folder: _Folder = None,
 ) -> None:
     """Start a host and its members, or restart what has stopped."""
@@ -35,7 +43,9 @@ def up(
 
     from kubefed_py.sandbox import lifecycle
 
-    sandbox = asyncio.run(lifecycle.up(_resolve(folder), members, note, node=not no_node))
+    sandbox = asyncio.run(
+        lifecycle.up(_resolve(folder), members, note, node=not no_node, versions=split(versions))
+    )
     program = "kubefedctl" if shutil.which("kubefedctl") else shlex.quote(sys.argv[0])
     where = f" --dir {shlex.quote(str(sandbox.folder))}" if folder else ""
     say(f"The sandbox is up, with the contexts {', '.join(sandbox.state.clusters)}. Next:\n")

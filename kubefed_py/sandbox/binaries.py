@@ -12,25 +12,38 @@ from kubefed_py.sandbox.locking import locked
 KUBERNETES_VERSION = "1.34.3"
 KUSTOMIZE_VERSION = "5.8.1"
 HELM_VERSION = "4.2.0"
-_PACKAGES = (
-    f"kubernetes-server=={KUBERNETES_VERSION}",
-    f"kubernetes-client=={KUBERNETES_VERSION}",
-    "etcd>=3.4.16",
+# One of each minor version that we support. conda-forge has no build of 1.26 to 1.28.
+KUBERNETES_VERSIONS = (
+    *("1.22.4", "1.23.6", "1.24.3", "1.25.3", "1.29.4", "1.30.3", "1.31.4", "1.32.3", "1.33.4"),
+    KUBERNETES_VERSION,
 )
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 
-async def find_or_fetch(report: Callable[[str], None]) -> Path:
-    """Return the folder that holds the programs."""
-    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+def full_version(given: str) -> str:
+    """Return the version that a sandbox runs for `1.29`, `v1.29` or `1.29.4`."""
+    for version in KUBERNETES_VERSIONS:
+        if given.removeprefix("v") in (version, version.rpartition(".")[0]):
+            return version
+    known = ", ".join(version.rpartition(".")[0] for version in KUBERNETES_VERSIONS)
+    raise KubeFedError(f"the sandbox has no Kubernetes {given!r}; choose among {known}")
+
+
+async def find_or_fetch(report: Callable[[str], None], version: str | None = None) -> Path:
+    """Return the folder that holds the programs. KUBEBUILDER_ASSETS yields to a chosen version."""
+    if version is None and (assets := os.environ.get("KUBEBUILDER_ASSETS")):
         if missing := [name for name in _PROGRAMS if not os.access(Path(assets, name), os.X_OK)]:
             raise KubeFedError(
                 f"KUBEBUILDER_ASSETS ({assets}) lacks {', '.join(missing)}; "
                 "add them, or unset it to have all fetched"
             )
         return Path(assets).absolute()
-    cure = f"check the network, or set KUBEBUILDER_ASSETS to a folder with {', '.join(_PROGRAMS)}"
-    return await fetch(f"kubernetes-{KUBERNETES_VERSION}", _PACKAGES, report, cure)
+    cure = "check the network"
+    if version is None:
+        version = KUBERNETES_VERSION
+        cure += f", or set KUBEBUILDER_ASSETS to a folder with {', '.join(_PROGRAMS)}"
+    packages = (f"kubernetes-server=={version}", f"kubernetes-client=={version}", "etcd>=3.4.16")
+    return await fetch(f"kubernetes-{version}", packages, report, cure)
 
 
 @dataclass(frozen=True)

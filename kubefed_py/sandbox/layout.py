@@ -5,7 +5,8 @@ import json
 import secrets
 import shutil
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubefed_py.objects import Json
@@ -17,7 +18,8 @@ NODE = "node"
 CERTIFICATE_USER = "sandbox-user"
 # All the default ones but one. The simulated node sends no heartbeats, so that one would call
 # it unreachable, and have its pods evicted. Those that need a cloud provider stay off unasked.
-_KUBERNETES_CONTROLLERS = "*,-node-lifecycle-controller"
+# Every version knows it by this name, and only 1.28 and later as node-lifecycle-controller.
+_KUBERNETES_CONTROLLERS = "*,-nodelifecycle"
 
 
 def api_server(cluster: str) -> str:
@@ -40,7 +42,9 @@ class Layout:
 
     folder: Path
     programs: Path
+    """The folder with etcd, kubectl, and the servers of a cluster with no chosen version."""
     state: SandboxState
+    programs_by_version: Mapping[str | None, Path] = field(default_factory=dict)
 
     @property
     def _pki(self) -> Path:
@@ -93,12 +97,15 @@ class Layout:
             (tools / name).symlink_to(program)
 
     def commands(self) -> dict[str, list[str]]:
-        commands = {"etcd": self._command("etcd", self._etcd_flags())}
+        commands = {"etcd": _command(self.programs / "etcd", self._etcd_flags())}
         for number, cluster in enumerate(self.state.clusters):
+            programs = self.programs_by_version.get(self.state.version_of(cluster), self.programs)
             flags = self._server_flags(cluster, number)
-            commands[api_server(cluster)] = self._command("kube-apiserver", flags)
+            commands[api_server(cluster)] = _command(programs / "kube-apiserver", flags)
             flags = self._manager_flags(cluster)
-            commands[controller_manager(cluster)] = self._command("kube-controller-manager", flags)
+            commands[controller_manager(cluster)] = _command(
+                programs / "kube-controller-manager", flags
+            )
         commands[CONTROLLER] = [
             *(sys.executable, "-m", "kubefed_py.cli.controller"),
             f"--kubeconfig={self.kubeconfig_of(HOST)}",
@@ -184,9 +191,6 @@ class Layout:
             "service-account-private-key-file": self._pki / f"{cluster}-accounts.key",
         }
 
-    def _command(self, program: str, flags: Json) -> list[str]:
-        return [str(self.programs / program), *(f"--{k}={value}" for k, value in flags.items())]
-
     def _kubeconfig(self, tokens: dict[str, str]) -> bytes:
         authority = (self._pki / "ca.crt").read_bytes()
         trust = {"certificate-authority-data": base64.b64encode(authority).decode()}
@@ -201,6 +205,10 @@ class Layout:
             "contexts": [{"name": n, "context": {"cluster": n, "user": n}} for n in tokens],
         }
         return json.dumps(config, indent=2).encode()
+
+
+def _command(program: Path, flags: Json) -> list[str]:
+    return [str(program), *(f"--{name}={value}" for name, value in flags.items())]
 
 
 def _write_private(path: Path, content: bytes) -> None:

@@ -1,7 +1,7 @@
 """`up`, `down` and `env`."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from kubefed_py.sandbox.layout import Layout
 from kubefed_py.sandbox.locking import locked
 from kubefed_py.sandbox.processes import Processes
 from kubefed_py.sandbox.running import PortTakenError, Sandbox
-from kubefed_py.sandbox.state import STATE_FILE, SandboxState
+from kubefed_py.sandbox.state import HOST, STATE_FILE, SandboxState
 
 DEFAULT_MEMBERS = 2
 _TRIES = 3
@@ -21,10 +21,23 @@ Report = Callable[[str], None]
 
 
 async def up(
-    folder: Path, members: int | None = None, report: Report = lambda _: None, *, node: bool = True
+    folder: Path,
+    members: int | None = None,
+    report: Report = lambda _: None,
+    *,
+    node: bool = True,
+    versions: Sequence[str] = (),
 ) -> Sandbox:
-    """Start a sandbox, or finish starting the one that is there. One without a node stays so."""
-    programs = await binaries.find_or_fetch(report)
+    """Start a sandbox, or finish starting the one that is there. One without a node stays so.
+
+    `versions` are those of Kubernetes, for the host and then each member. The last is repeated.
+    """
+    versions = [binaries.full_version(each) for each in versions]
+    if members and len(versions) > members + 1:
+        raise KubeFedError(
+            f"{len(versions)} Kubernetes versions are more than the host and its members; "
+            f"give fewer, or pass --members {len(versions) - 1}"
+        )
     async with locked(folder):
         state = SandboxState.load(folder)
         if state is None and any(folder.iterdir()):
@@ -40,12 +53,14 @@ async def up(
                     "the sandbox has the simulated node; "
                     "run `kubefedctl sandbox down` first to get one without"
                 )
-            return await _start(Layout(folder, programs, state), report)
+            _check_versions(state, versions)
+            return await _start(await _layout(folder, state, report), report)
         await _clear(folder)
         try:
-            state = SandboxState.new(members or DEFAULT_MEMBERS, node=node)
+            members = members or max(DEFAULT_MEMBERS, len(versions) - 1)
+            state = SandboxState.new(members, node=node, versions=versions)
+            layout = await _layout(folder, state, report)
             state.save(folder)
-            layout = Layout(folder, programs, state)
             layout.write_credentials()
             return await _start(layout, report)
         except BaseException:
@@ -74,6 +89,23 @@ def environment(folder: Path) -> dict[str, str]:
         "KUBECACHEDIR": str(folder / "kubectl-cache"),
         "PATH": str(folder / "bin"),
     }
+
+
+def _check_versions(state: SandboxState, wanted: list[str]) -> None:
+    """Raise if the sandbox runs other versions than those wanted."""
+    has = [state.version_of(each) or binaries.KUBERNETES_VERSION for each in state.clusters]
+    if wanted and has != wanted + wanted[-1:] * (len(has) - len(wanted)):
+        raise KubeFedError(
+            f"the sandbox runs Kubernetes {', '.join(has)}; "
+            "run `kubefedctl sandbox down` first to get one with other versions"
+        )
+
+
+async def _layout(folder: Path, state: SandboxState, report: Report) -> Layout:
+    """Return the sandbox's layout, having fetched the programs of each of its versions."""
+    versions = dict.fromkeys(map(state.version_of, state.clusters))
+    programs = {version: await binaries.find_or_fetch(report, version) for version in versions}
+    return Layout(folder, programs[state.version_of(HOST)], state, programs)
 
 
 async def _start(layout: Layout, report: Report) -> Sandbox:

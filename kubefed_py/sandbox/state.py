@@ -3,6 +3,7 @@
 import random
 import re
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -37,12 +38,16 @@ class SandboxState(BaseModel):
     """Whether its clusters have the simulated node."""
     api_digest: str = ""
     """Of the CRDs of the release that last started its controller."""
+    versions: list[str] = []
+    """The chosen Kubernetes versions, in the order of `clusters`. The last is also for the rest."""
     complete: bool = False
     """Whether `up` has ever finished."""
 
     @classmethod
-    def new(cls, members: int, *, node: bool = True) -> "SandboxState":
-        state = cls(members=[], ports={}, node=node)
+    def new(
+        cls, members: int, *, node: bool = True, versions: Sequence[str] = ()
+    ) -> "SandboxState":
+        state = cls(members=[], ports={}, node=node, versions=list(versions))
         for listener in ("etcd", "etcd-peer", "healthz", "metrics", HOST):
             state._assign_port(listener)
         for _ in range(members):
@@ -65,6 +70,10 @@ class SandboxState(BaseModel):
     @property
     def clusters(self) -> list[str]:
         return [HOST, *self.members]
+
+    def version_of(self, cluster: str) -> str | None:
+        """Return the Kubernetes version that was chosen for a cluster, if one was."""
+        return next(reversed(self.versions[: self.clusters.index(cluster) + 1]), None)
 
     def add_member(self) -> str:
         name = f"cluster{len(self.members) + 1}"
