@@ -9,12 +9,15 @@ E2E := e2e --ignore=e2e/addons --ignore=e2e/upgrade --numprocesses=3 --dist=load
 ARGS ?= $(E2E) tests
 SEED ?= 1
 CORE := life_cycle copies deletion orphaning outages remote_status equality runs
+# A list is one fleet: the host, and then each member.
+VERSIONS ?= 1.22 1.25 1.29 1.34 1.25,1.22,1.34,1.29
+ON_EACH_VERSION := life_cycle preview validate takeover get versions
 WITHOUT ?= Choices,Scheduler,Dependencies,Rollouts,Sources,RemovalGuard
 
 # With it, pytest would rewrite every test file and plugin anew in each worker and each run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-fast test-e2e test-core test-addons test-upgrade coverage soak edits bench bench-dashboard screenshot lint format crds lock
+.PHONY: help install demo test test-fast test-e2e test-core test-versions test-addons test-upgrade coverage soak edits bench bench-dashboard screenshot lint format crds lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' Makefile
@@ -36,6 +39,11 @@ test-e2e: $(READY) ## Run the tests that start clusters
 
 test-core: $(READY) ## Run the core's e2e tests with no feature; WITHOUT=Rollouts leaves out one
 	E2E_WITHOUT_FEATURES=$(WITHOUT) $(BIN)/pytest $(CORE:%=e2e/test_%.py) --numprocesses=2 --dist=loadfile
+
+test-versions: $(READY) ## Run the main e2e tests on old and mixed Kubernetes; VERSIONS=1.22 runs one
+	@set -ex; for version in $(VERSIONS); do \
+		$(BIN)/pytest --quiet $(ON_EACH_VERSION:%=e2e/test_%.py) --kubernetes-version=$$version; \
+	done
 
 test-addons: $(READY) ## Compare real add-ons with Helm's and kubectl's result; needs UPSTREAM=DIR
 	$(BIN)/pytest e2e/addons --upstream="$(UPSTREAM)" --timeout=0 --capture=no

@@ -21,6 +21,7 @@ def pytest_addoption(parser):
     group.addoption("--kubeconfig", help="the file that holds their contexts")
     group.addoption("--host-context")
     group.addoption("--member-contexts", help="three, separated by commas")
+    parser.addoption("--kubernetes-version", help="of the sandbox, as for `sandbox up`")
     parser.addoption("--upstream", help="the folder of add-ons for e2e/addons; see docs/testing.md")
     group = parser.getgroup("soak", "the random test")
     group.addoption("--soak-minutes", type=float, default=0, help="0 is the short run")

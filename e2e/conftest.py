@@ -16,6 +16,7 @@ from e2e.harness.sweeper import Sweeper
 from kubefed_py.admin.install import init
 from kubefed_py.admin.join import JoinRequest, join
 from kubefed_py.admin.plane import connect
+from kubefed_py.cli.options import split
 from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.sandbox import binaries, lifecycle
 from kubefed_py.sandbox.layout import CONTROLLER, NODE, api_server, controller_manager
@@ -66,7 +67,8 @@ async def shared_fleet(pytestconfig, tmp_path_factory):
             controller = await _install(kubeconfig, members, folder)
         else:
             stack.push_async_callback(lifecycle.down, folder)
-            sandbox = await lean.up(folder, MEMBERS)
+            versions = split([pytestconfig.getoption("--kubernetes-version") or ""])
+            sandbox = await lean.up(folder, MEMBERS, versions)
             kubeconfig, host, members = sandbox.kubeconfig, HOST, sandbox.state.members
             command = sandbox.commands[CONTROLLER]
             measures_memory = pytestconfig.getoption("--soak-minutes")

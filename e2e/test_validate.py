@@ -1,6 +1,7 @@
 """`validate` against the schemas that real members publish."""
 
 import json
+from functools import partial
 
 import yaml
 
@@ -9,8 +10,11 @@ from e2e.harness.every_kind import cases
 from e2e.harness.federated import KINDS, on
 from e2e.harness.waiting import eventually
 from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.fields.schema import Schema
+from kubefed_py.kube import openapi
 from kubefed_py.kube.discovery import discover
 from kubefed_py.objects import Key, Resource
+from kubefed_py.sandbox.binaries import KUBERNETES_VERSION
 
 FLAWED = """\
 apiVersion: types.kubefed.io/v1beta1
@@ -99,6 +103,10 @@ async def test_each_flaw_has_its_line_and_its_members_and_nothing_is_written(fle
     assert await writes() == before
 
 
+async def has_schema(member, resource):
+    assert Schema.find(await openapi.read(member, resource.root), resource)
+
+
 async def test_each_member_s_own_schema_counts(fleet, namespace):
     first, second, third = fleet.members
     boxes = Resource(f"{namespace}.example.com", "v1", "boxes", "Box")
@@ -110,7 +118,7 @@ async def test_each_member_s_own_schema_counts(fleet, namespace):
     await custom.install(second, custom.definition(boxes, size={"type": "string"}))
     try:
         for member in (first, second):
-            await eventually(lambda member=member: member.read(f"/openapi/v3{boxes.root}"))
+            await eventually(partial(has_schema, member, boxes))
         expect(
             await validate(fleet, text),
             (1, [second.name], "spec.size: must be a string"),
@@ -136,6 +144,12 @@ async def test_a_member_that_refuses_us_is_named_and_hides_nothing(fleet, namesp
 
 async def test_a_valid_object_of_every_kind_has_no_finding(fleet, namespace):
     member, valid, documents = fleet.members[0], cases(namespace), []
+    if (await member.read("/version"))["gitVersion"] != f"v{KUBERNETES_VERSION}":
+        # Their templates are valid only on newer servers.
+        del (
+            valid["statefulsets.apps"],
+            valid["prioritylevelconfigurations.flowcontrol.apiserver.k8s.io"],
+        )
     for served in await discover(member):
         if served.preferred and served.resource.name in valid:
             kind = FederatedType.wrapping(served.resource, f"{len(documents)}.example.com")
@@ -144,7 +158,7 @@ async def test_a_valid_object_of_every_kind_has_no_finding(fleet, namespace):
             documents.append(kind.federated.manifest(Key(namespace, "web"), spec=spec))
     assert len(documents) > 60
     report = await validate(fleet, json.dumps(documents))
-    assert report == {"findings": [], "unreachable": {}, "notes": []}
+    assert report == {"findings": [], "unreachable": {}, "notes": []}, report
 
 
 async def test_users_files_get_their_lines_though_their_members_are_unknown(fleet, shared):

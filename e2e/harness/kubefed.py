@@ -109,9 +109,12 @@ class KubeFed:
             )
         earlier = {"labels": {**labels, "revision": "earlier"}}
         live = await member.create(resource, resource.manifest(key, earlier, **fields))
+        metadata = {"labels": labels}
         if resource.kind == "Service":
             fields["spec"] |= {name: live["spec"][name] for name in ("clusterIP", "clusterIPs")}
-        return await member.replace(resource, resource.manifest(key, {"labels": labels}, **fields))
+            # Kubernetes 1.22 updates no Service without it.
+            metadata["resourceVersion"] = live["metadata"]["resourceVersion"]
+        return await member.replace(resource, resource.manifest(key, metadata, **fields))
 
     async def lock(self, resource, holder="kubefed-1", renewed=None, seconds=2):
         """Take, renew or release the leader lock."""

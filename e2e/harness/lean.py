@@ -3,6 +3,7 @@
 from unittest.mock import patch
 
 from kubefed_py.sandbox import lifecycle
+from kubefed_py.sandbox.binaries import KUBERNETES_VERSION
 from kubefed_py.sandbox.layout import Layout, api_server
 
 # In the sandbox's folder. Over TLS, etcd serves gRPC through a slower, general HTTP server.
@@ -51,10 +52,13 @@ class LeanLayout(Layout):
             # The member that tests use most still queues requests, as real clusters do.
             if cluster != self.state.members[0]:
                 command += _WITHOUT_FLOW_CONTROL
+            if self.state.version_of(cluster) not in (None, KUBERNETES_VERSION):
+                # A server does not start with a gate that it does not know.
+                command[:] = [each for each in command if not each.startswith("--feature-gates=")]
         return commands
 
 
-async def up(folder, members):
+async def up(folder, members, versions=()):
     """Start a sandbox with these settings."""
     with patch.object(lifecycle, "Layout", LeanLayout):
-        return await lifecycle.up(folder, members)
+        return await lifecycle.up(folder, members, versions=versions)

@@ -17,6 +17,7 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.tasks import until
+from kubefed_py.kube.version import why_too_old
 from kubefed_py.objects import Json, Key, Resource, dig
 
 _ESTABLISH_TIMEOUT = 60
@@ -27,6 +28,8 @@ async def init(
 ) -> None:
     """Create what a host needs, and upgrade its CRDs. Existing settings are kept."""
     config = await plane.find_config()
+    if why := await why_too_old(plane.client):
+        plane.report(f"warning: the host {why}")
     if config and scope and dig(config, "spec", "scope") != scope:
         raise KubeFedError(f"the KubeFedConfig's scope is not {scope}, and cannot change")
     await _create_if_missing(plane, NAMESPACES, NAMESPACES.manifest(Key("", plane.namespace)))

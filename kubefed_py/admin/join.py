@@ -17,6 +17,7 @@ from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.errors import ApiError, RequestError, UntrustedError
 from kubefed_py.kube.tasks import until
+from kubefed_py.kube.version import why_too_old
 from kubefed_py.objects import Json, Key, Resource, dig, packed
 
 _ACCOUNT_UID = "kubernetes.io/service-account.uid"
@@ -65,6 +66,8 @@ async def join(plane: ControlPlane, request: JoinRequest) -> None:
         values_json(values, "--cluster-values")
     connection = await plane.kubeconfig.connection(context)
     async with Client(connection, FIELD_MANAGER) as member:
+        if why := await why_too_old(member):
+            plane.report(f"warning: {request.name} {why}")
         joining = _Join(plane, request, account, connection, member)
         try:
             await joining.run(existing, list(clusters.values()))

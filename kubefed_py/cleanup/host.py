@@ -16,6 +16,7 @@ from kubefed_py.cleanup.policy import Policy
 from kubefed_py.cleanup.protection import Protection, SystemNamespaceUse
 from kubefed_py.cleanup.sources import ClusterObjectSource, ObjectSource
 from kubefed_py.fields.schema import Schema
+from kubefed_py.kube import openapi
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.objects import Key, Resource, dig
@@ -110,10 +111,12 @@ class HostLookup:
     async def prunes(self, resource: Resource) -> bool:
         """Whether the host drops unknown fields from the spec of this kind of policy."""
         # Every account may read this. The controller's may not read the CRD itself.
-        schema = Schema.find(await self.client.read(f"/openapi/v3{resource.root}"), resource)
+        schema = Schema.find(await openapi.read(self.client, resource.root), resource)
         if schema is None:
             raise RequestError(f"the host has not published the schema of {resource.name} yet")
-        return not dig(schema.root, "properties", "spec", PRESERVE_UNKNOWN_FIELDS)
+        # OpenAPI v2 shows no fields of a kind that keeps unknown ones.
+        spec = dig(schema.root, "properties", "spec")
+        return spec is not None and not spec.get(PRESERVE_UNKNOWN_FIELDS)
 
     def rights(self, policy: Policy) -> Rights:
         """Return the rights of the policy's ServiceAccount."""

@@ -13,6 +13,7 @@ from kubefed_py.api.config import CONFIGS
 from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.host import Host
 from kubefed_py.errors import KubeFedError
+from kubefed_py.kube import openapi
 from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.errors import RequestError
@@ -212,7 +213,7 @@ class ClusterController:
             await asyncio.sleep(_SCHEMA_PERIOD)
             # Anyone may read this, unlike the CRD itself.
             with suppress(RequestError):
-                document = await self._host.client.read(f"/openapi/v3{CLUSTERS.root}")
+                document = await openapi.read(self._host.client, CLUSTERS.root)
                 if dig(document, *_SCHEMA, "properties", "status", "properties", "apiVersions"):
                     self._crd_drops_apis.clear()
                     for name in self.registry.clusters:

@@ -13,6 +13,7 @@ from kubefed_py.api.model import FieldError
 from kubefed_py.errors import KubeFedError, some_of
 from kubefed_py.federate.offline_types import by_priority
 from kubefed_py.fields.schema import Schema, suggestion
+from kubefed_py.kube import openapi
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.discovery import Served, discover, resolve
@@ -210,7 +211,7 @@ class TargetFinder:
 
         async def published() -> Schema | None:
             try:
-                return Schema.find(await client.read(f"/openapi/v3{target.root}"), target)
+                return Schema.find(await openapi.read(client, target.root), target)
             except NotFoundError:
                 return None
 

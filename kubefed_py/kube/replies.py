@@ -178,6 +178,11 @@ class _OpenApi(Reply):
     components: _Components | None = None
 
 
+class _OpenApiV2(Reply):
+    swagger: str
+    definitions: dict[str, _Schema]
+
+
 def shape_at(path: str) -> type[Reply]:
     """Return the shape of the reply to a GET of `path`."""
     parts = ApiPath.parse(path)
@@ -185,4 +190,6 @@ def shape_at(path: str) -> type[Reply]:
         return NamedObject if parts.name else ObjectList
     if parts.version:
         return ApiResourceList
+    if path == "/openapi/v2":
+        return _OpenApiV2
     return _OpenApi if path.startswith("/openapi/v3/") else Reply

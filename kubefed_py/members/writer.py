@@ -20,6 +20,7 @@ from kubefed_py.fields import dropped_fields, ownership, retention, unknown_fiel
 from kubefed_py.fields.fieldsets import FieldPath
 from kubefed_py.fields.ownership import REPLICAS
 from kubefed_py.fields.schema import Schema, ViolationType
+from kubefed_py.kube import openapi
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import (
@@ -284,7 +285,7 @@ class CopyWriter:
             expires, schema = self._schemas.get(resource, (0, None))
             if time.monotonic() >= expires:
                 try:
-                    document = await self.client.read(f"/openapi/v3{resource.root}")
+                    document = await openapi.read(self.client, resource.root)
                 except (ForbiddenError, NotFoundError):
                     return None
                 if schema := Schema.find(document, resource):

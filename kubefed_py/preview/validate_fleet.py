@@ -1,11 +1,12 @@
 """Checking files against the host, and against the schemas that its members publish."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Collection, Iterable
 
 from kubefed_py.controlplane.plane import FIELD_MANAGER, ControlPlane
 from kubefed_py.errors import KubeFedError
 from kubefed_py.fields.schema import NoSchema, Schema, Schemas
+from kubefed_py.kube import openapi
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import NotFoundError
 from kubefed_py.manifests.reader import Manifests
@@ -74,9 +75,9 @@ async def _schemas(client: Client, resources: Collection[Resource]) -> Schemas:
     """Return the member's schemas. OpenAPI documents are large, so one is held at a time."""
     schemas: Schemas = {}
     for root in sorted({resource.root for resource in resources}):
-        document = await _read(client, f"/openapi/v3{root}")
+        document = await _or_empty(openapi.read(client, root))
         found = {r: Schema.find(document, r) for r in resources if r.root == root}
-        listing = {} if all(found.values()) else await _read(client, root)
+        listing = {} if all(found.values()) else await _or_empty(client.read(root))
         served = {each.get("kind") for each in maps_in(dig(listing, "resources"))}
         for resource, schema in found.items():
             lack = NoSchema.NOT_PUBLISHED if resource.kind in served else NoSchema.NOT_SERVED
@@ -84,8 +85,8 @@ async def _schemas(client: Client, resources: Collection[Resource]) -> Schemas:
     return schemas
 
 
-async def _read(client: Client, path: str) -> Json:
+async def _or_empty(reading: Awaitable[Json]) -> Json:
     try:
-        return await client.read(path)
+        return await reading
     except NotFoundError:
         return {}
