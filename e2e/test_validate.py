@@ -14,7 +14,6 @@ from kubefed_py.fields.schema import Schema
 from kubefed_py.kube import openapi
 from kubefed_py.kube.discovery import discover
 from kubefed_py.objects import Key, Resource
-from kubefed_py.sandbox.binaries import KUBERNETES_VERSION
 
 FLAWED = """\
 apiVersion: types.kubefed.io/v1beta1
@@ -119,11 +118,10 @@ async def test_each_member_s_own_schema_counts(fleet, namespace):
     try:
         for member in (first, second):
             await eventually(partial(has_schema, member, boxes))
-        expect(
-            await validate(fleet, text),
-            (1, [second.name], "spec.size: must be a string"),
-            (1, [third.name], "is not served"),
-        )
+        findings = [(1, [third.name], "is not served")]
+        if await second.minor_version() >= 24:  # OpenAPI v2 has no fields of an open spec
+            findings.insert(0, (1, [second.name], "spec.size: must be a string"))
+        expect(await validate(fleet, text), *findings)
     finally:
         for member in (first, second):
             await custom.uninstall(member, boxes.name)
@@ -144,7 +142,7 @@ async def test_a_member_that_refuses_us_is_named_and_hides_nothing(fleet, namesp
 
 async def test_a_valid_object_of_every_kind_has_no_finding(fleet, namespace):
     member, valid, documents = fleet.members[0], cases(namespace), []
-    if (await member.read("/version"))["gitVersion"] != f"v{KUBERNETES_VERSION}":
+    if await member.minor_version() < 33:
         # Their templates are valid only on newer servers.
         del (
             valid["statefulsets.apps"],

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from e2e.harness.federated import on
 from e2e.harness.fleet import system
 from e2e.harness.templates import workload
@@ -17,14 +19,11 @@ CONTROLLERS = FederatedType.wrapping(
 )
 
 
-async def minor(cluster):
-    return int((await cluster.read("/version"))["minor"].rstrip("+"))
-
-
 async def test_each_cluster_runs_the_version_that_was_chosen(fleet):
-    for cluster in (fleet.host, *fleet.members) if fleet.sandbox else ():
-        chosen = fleet.sandbox.state.version_of(cluster.name) or KUBERNETES_VERSION
-        assert await minor(cluster) == int(chosen.split(".")[1])
+    sandbox = fleet.sandbox or pytest.skip("needs the sandbox")
+    for cluster in (fleet.host, *fleet.members):
+        chosen = sandbox.state.version_of(cluster.name) or KUBERNETES_VERSION
+        assert await cluster.minor_version() == int(chosen.split(".")[1])
 
 
 async def test_the_hosts_schemas_are_read(fleet):
@@ -44,7 +43,7 @@ async def test_a_field_that_is_too_new_for_a_member_is_left_out_and_named(fleet,
     key, placement = Key(namespace, "web"), on(*fleet.members)
     obj = await fleet.create("Deployment", key, template=template, placement=placement)
     status = await obj.propagated(*fleet.members)
-    too_old = [member for member in fleet.members if await minor(member) < 23]
+    too_old = [member for member in fleet.members if await member.minor_version() < 23]
     assert ("spec.template.spec.os" in str(status.get("warnings"))) == bool(too_old)
     for member in fleet.members:
         await member.has(*obj.copy, {"spec/template/spec/containers/0/env/1/value": "2"})

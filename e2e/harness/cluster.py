@@ -25,6 +25,10 @@ class Cluster(Client):
     async def kubectl(self, *arguments, **options):
         return await run(*self.kubectl_command, "--context", self.name, *arguments, **options)
 
+    async def minor_version(self):
+        """The 34 of Kubernetes 1.34."""
+        return int((await self.read("/version"))["gitVersion"].split(".")[1])
+
     async def has(self, resource, key, expected=None):
         """Wait until the object exists with the values at the `/`-separated paths of `expected`."""
 

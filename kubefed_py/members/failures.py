@@ -21,6 +21,7 @@ from kubefed_py.objects import Resource
 from kubefed_py.plan.data import is_container, is_data
 from kubefed_py.plan.planner import Apply, Intent, Remove
 from kubefed_py.redact import publishable
+from kubefed_py.status.health.expectation import is_built_in
 from kubefed_py.status.outcome import Outcome
 
 IN_THE_WAY = (Code.ALREADY_EXISTS, Code.MANAGED_LABEL_FALSE)
@@ -34,7 +35,10 @@ _INVALID_COPY = (InvalidObjectError, SchemaMismatchError, BadRequestError, Reque
 def of_watch(target: Resource, error: RequestError) -> Outcome:
     """Return the outcome of every copy of a type whose watch fails."""
     if isinstance(error, TypeNotServedError):
-        message = f"does not serve {target.name} {target.version}; install it there"
+        cure = "install it there"
+        if is_built_in(target):
+            cure = "its Kubernetes lacks that, so upgrade it or enable the type in another version"
+        message = f"does not serve {target.name} {target.version}; {cure}"
     else:
         message = f"cannot watch {target.name}: {error}"
     return Outcome(Code.CACHED_RETRIEVAL_FAILED, message)
