@@ -197,4 +197,8 @@ class Manager:
             if self.delivery and rollouts:
                 from kubefed_py.delivery.controller import DeliveryController
 
-                group.create_task(DeliveryController(host, rollouts, self.delivery).run())
+                deliveries = DeliveryController(
+                    host, clusters.registry, types.started, rollouts, self.delivery
+                )
+                features.append(deliveries.choices)
+                group.create_task(deliveries.run())

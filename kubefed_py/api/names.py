@@ -29,6 +29,10 @@ KUBEFED_WEBHOOK_SERVICE = "kubefed-admission-webhook"
 SYNC_FINALIZER = "kubefed.io/sync-controller"
 TYPE_CONFIG_FINALIZER = "core.kubefed.io/federated-type-config"
 DELIVERY_FINALIZER = "fleet.kubefed.io/delivery"
+DELIVERY_NAME_LABEL = "fleet.kubefed.io/name"
+DELIVERY_NAMESPACE_LABEL = "fleet.kubefed.io/namespace"
+FORMER_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-by"
+IMPLICIT_ANNOTATION = "fleet.kubefed.io/implicit"
 ORPHAN_ANNOTATION = "kubefed.io/orphan"
 DELETE_OPTIONS_ANNOTATION = "kubefed.io/deleteoption"
 RECREATE_ANNOTATION = "kubefed.io/recreate"
@@ -41,6 +45,9 @@ APPROVED_REMOVALS_ANNOTATION = "kubefed.io/approved-removals"
 KEPT_COPIES_ANNOTATION = "kubefed.io/kept-copies"
 RUNS_ANNOTATION = "kubefed.io/runs"
 CHOICE_ANNOTATION = "kubefed.io/chosen-members"
+# On an object with its delivery's `count`: that delivery, which chooses for it, or else nobody.
+CHOSEN_BY_ANNOTATION = "kubefed.io/chosen-by"
+CHOSEN_BY_NOBODY = "nobody"
 # These are about one host's copies, and never come from a file.
 MEMBER_ANNOTATIONS = (
     MEMBERS_ANNOTATION,

@@ -341,7 +341,9 @@ class PlanCache:
 
 def _is_uninstalled(obj: FederatedObject, plan: Plan, member: str) -> bool:
     """Whether the member has left a chart's placement, so that a return is a new install."""
-    is_left_out = isinstance(obj.revision, Revision) and obj.revision.awaits_render(member)
+    if not (isinstance(obj.revision, Revision) and obj.revision.rendered_for):
+        return False
+    is_left_out = obj.revision.awaits_render(member) or member not in (obj.choice or [member])
     return is_left_out and isinstance(plan.intent(member), Remove)
 
 

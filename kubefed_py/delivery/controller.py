@@ -15,10 +15,13 @@ from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.model import InvalidError
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.controllers.host import Host
-from kubefed_py.delivery import results
+from kubefed_py.controllers.propagation import StartedTypes
+from kubefed_py.delivery import polling, results
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.transfers import Transfers
+from kubefed_py.delivery.apply.writer import HostWriter
 from kubefed_py.delivery.builder import Builder
+from kubefed_py.delivery.choices import DeliveryChoices, uses_choice
 from kubefed_py.delivery.helm.fleet import ChartMember, MemberInterest
 from kubefed_py.delivery.helm.models import HelmReleaseSpec
 from kubefed_py.delivery.helm.records import HelmRecords
@@ -43,6 +46,7 @@ from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
+from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.objects import Json, Key, Resource, dig, hash_of_spec
 from kubefed_py.plan.dropped_count import COUNT_DROPPED, has_lost_count
 from kubefed_py.plan.placement import Member, Placement
@@ -50,7 +54,6 @@ from kubefed_py.plan.placement import Member, Placement
 _WORKERS = 16
 _JITTER = 0.05
 _SOON = 30.0
-_POLL_RANGE = (0.25, 15.0)
 # Of the runs that members' changes cause: the least time between two of one release, and how long
 # the next release waits for one to end.
 _RENDER_REST = 2.0
@@ -72,6 +75,8 @@ class _Summary(NamedTuple):
     disposable: bool
     rollout: tuple[Owner, str | None] | None
     """If it has a rollout: itself as the owner, and the annotation that has the rollout's spec."""
+    choice: tuple[object, ...] | None
+    """If members are chosen for it: all of it that can change the choice."""
 
     @classmethod
     def read(cls, obj: Json, _: "_Summary | None" = None) -> "_Summary":
@@ -85,6 +90,7 @@ class _Summary(NamedTuple):
             for each in obj["spec"].get("dependsOn") or []
             if each.get("readyExpr")
         )
+        listed = dig(obj, "status", "inventory", "entries") or ()
         # A readyExpr can read these through `self`.
         self_metadata = (metadata.get("labels"), annotations) if reads else None
         spec = metadata["generation"], hash_of_spec(obj), has_lost_count(obj)
@@ -99,6 +105,7 @@ class _Summary(NamedTuple):
             (owner, annotations.get(names.STEERING_ANNOTATION))
             if names.RECORD_ANNOTATION in annotations
             else None,
+            (annotations.get(names.CHOICE_ANNOTATION), len(listed)) if uses_choice(obj) else None,
         )
 
 
@@ -132,7 +139,14 @@ class _LastRun:
 class DeliveryController:
     """Watches deliveries, their sources and the enabled types, and queues their runs."""
 
-    def __init__(self, host: Host, rollouts: Rollouts, settings: Settings) -> None:
+    def __init__(
+        self,
+        host: Host,
+        registry: MemberRegistry,
+        types: StartedTypes,
+        rollouts: Rollouts,
+        settings: Settings,
+    ) -> None:
         self._host = host
         self._deliveries: dict[DeliveryKey, _Summary] = {}
         self._members: Store[ChartMember] = Store(ChartMember.read, self._member_changed)
@@ -146,7 +160,11 @@ class DeliveryController:
         )
         self._tasks = Tasks()
         self._transfers = Transfers(self._tasks, self._wake)
-        self._context = DeliveryContext(
+        self.choices = DeliveryChoices(
+            host, registry, types, self._writer, self._queue.add, self._wake
+        )
+        """It is one of the core's features, so that it hears of members and namespaces."""
+        self._context: DeliveryContext = DeliveryContext(
             host,
             settings,
             Builder(settings),
@@ -155,6 +173,7 @@ class DeliveryController:
             self._follow,
             self._transfers,
             self._fleet,
+            self.choices,
         )
         self._last_runs: dict[DeliveryKey, _LastRun] = {}
         self._owners: dict[Key, DeliveryKey] = {}
@@ -166,6 +185,7 @@ class DeliveryController:
         try:
             types = Informer(host.client, TYPE_CONFIGS, self._types, host.system_namespace)
             self._tasks.start(types.run())
+            self._tasks.start(self.choices.run())
             await self._context.builder.sweep()
             await self._types.synced.wait()
             async with asyncio.TaskGroup() as watches:
@@ -179,6 +199,9 @@ class DeliveryController:
 
     def _enabled_types(self) -> list[FederatedType]:
         return [kind for kind in self._types.items.values() if kind and kind.propagates]
+
+    def _writer(self, obj: Json) -> HostWriter:
+        return Reconciliation(self._context, obj).writer
 
     def _follow(self, resource: Resource) -> None:
         """Watch a type of Flux source. Not done at the start, as a host may have no Flux."""
@@ -212,6 +235,8 @@ class DeliveryController:
             or (old.trigger, old.disposable) != (new.trigger, new.disposable)
         ):
             self._queue.add(key)
+        if (old and old.choice) != (new and new.choice):
+            self.choices.track(key, uses=bool(new and new.choice))
         before, after = old and old.rollout, new and new.rollout
         if before != after and (rollout := after or before):
             self._context.rollouts.owner_changed(rollout[0])
@@ -274,7 +299,7 @@ class DeliveryController:
             is_whole = await _complete_undo(current)
             pause = min(await _run_if_due(current, obj, last), math.inf if is_settled else _SOON)
             if not is_whole or (last.written is None and await _resume_pruning(current)):
-                pause = min(pause, _backoff(last.rollout_changed_at))
+                pause = min(pause, polling.backoff(last.rollout_changed_at))
             return RequeueAfter(pause) if pause < math.inf else None
         except Exception:
             last.is_woken = True
@@ -435,16 +460,10 @@ def _until_due(spec: DeliverySpec, last: _LastRun) -> float:
 def _poll_after(last: _LastRun) -> float:
     """Return the seconds after which to look again at what a run waits for."""
     if (written := last.written) is None:
-        return _backoff(last.ran_at)
+        return polling.backoff(last.ran_at)
     if written.needs_run:
-        return _POLL_RANGE[0]
+        return polling.SOONEST
     if written.is_pruning:
-        return _backoff(max(last.ran_at, last.rollout_changed_at))
+        return polling.backoff(max(last.ran_at, last.rollout_changed_at))
     # A rollout tells us when it changes.
-    return _POLL_RANGE[1] if written.since is None else _backoff(written.since)
-
-
-def _backoff(began: float) -> float:
-    """Return a pause that grows with the wait, as most waits are short."""
-    soonest, latest = _POLL_RANGE
-    return min(max((time.monotonic() - began) / 4, soonest), latest)
+    return polling.LATEST if written.since is None else polling.backoff(written.since)

@@ -33,8 +33,8 @@ SOURCE_GROUP = "source.toolkit.fluxcd.io"
 FINALIZER = names.DELIVERY_FINALIZER
 REQUEST_ANNOTATION = "reconcile.fluxcd.io/requestedAt"
 # On what is delivered: whose it is, and which of its labels and annotations were written for it.
-NAME_LABEL = "fleet.kubefed.io/name"
-NAMESPACE_LABEL = "fleet.kubefed.io/namespace"
+NAME_LABEL = names.DELIVERY_NAME_LABEL
+NAMESPACE_LABEL = names.DELIVERY_NAMESPACE_LABEL
 KIND_LABEL = "fleet.kubefed.io/kind"  # absent for a FleetKustomization
 KEYS_ANNOTATION = "fleet.kubefed.io/written-keys"
 # What pruning took from an object, so that it can be put back.
@@ -42,18 +42,19 @@ EMPTIED_ANNOTATION = "fleet.kubefed.io/before-pruning"
 # What an object's kubefed.io/disposable was before its owner's replaced it, in JSON.
 INHERITED_ANNOTATION = "fleet.kubefed.io/before-disposable"
 # Who delivered an object that now has no owner.
-FORMER_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-by"
+FORMER_OWNER_ANNOTATION = names.FORMER_OWNER_ANNOTATION
 # The next owner of an object that was let go, until a run has taken it over.
 NEXT_OWNER_ANNOTATION = "fleet.kubefed.io/let-go-for"
 # On a FederatedNamespace that was there before a build had it.
 ADOPTED_ANNOTATION = "fleet.kubefed.io/adopted"
 # On a FederatedNamespace that a run has made for a chart's release, and that any run may widen.
-IMPLICIT_ANNOTATION = "fleet.kubefed.io/implicit"
+IMPLICIT_ANNOTATION = names.IMPLICIT_ANNOTATION
 # On a decrypted Secret on the host: the name of the FederatedSecret that follows it.
 DECRYPTED_FOR_ANNOTATION = "fleet.kubefed.io/decrypted-for"
 # The controller's own, which come along when a federated object is saved from a host.
 CONTROLLER_ANNOTATIONS = (
     *names.MEMBER_ANNOTATIONS,
+    names.CHOSEN_BY_ANNOTATION,
     names.DECRYPTED_ANNOTATION,
     names.PRUNED_FROM_ANNOTATION,
     names.PRUNED_WHERE_ABSENT_ANNOTATION,
@@ -358,6 +359,9 @@ class DeliverySpec(Customization, LifecycleSpec):
         """Raise InvalidError for what a schema cannot rule out."""
         if self.rollout:
             self.rollout.check_waves()
+        if self.placement and self.placement.same_as:
+            cure = "use count, or put both in one build or in a FederatedNamespace with a count"
+            raise FieldError("spec.placement.sameAs", f"cannot be used on a delivery; {cure}")
         if self.placement and Placement.read(self.placement).is_blank:
             raise FieldError("spec.placement", "has neither clusters nor clusterSelector; set one")
         IgnoreRules(self.ignore or [])

@@ -28,6 +28,7 @@ from kubefed_py.delivery.apply.sources import SourceWriter, delete_unused, note_
 from kubefed_py.delivery.apply.transfers import Transfers
 from kubefed_py.delivery.apply.writer import ChangeSet, HostWriter
 from kubefed_py.delivery.builder import Builder
+from kubefed_py.delivery.choices import DeliveryChoices
 from kubefed_py.delivery.helm.fleet import ChartMember
 from kubefed_py.delivery.helm.loader import HelmReleaseLoader
 from kubefed_py.delivery.helm.models import HelmReleaseSpec
@@ -79,6 +80,7 @@ class DeliveryContext:
     transfers: Transfers
     members: Callable[[], Awaitable[list[ChartMember]]]
     """Returns the fleet, and has FleetHelmReleases run again when that changes."""
+    choices: DeliveryChoices
 
 
 @dataclass(eq=False)
@@ -130,21 +132,22 @@ class Reconciliation:
         self._host = host = context.host
         self._key = DeliveryKey.of(obj)
         self._secrets: list[str] = []
+        self._installed: Collection[str] = ()
         self.disposable = ownership.is_disposable(obj)
         name = LifecycleSpec.parse(obj["spec"]).service_account_name
         account = Key(self._key.namespace, name or context.settings.default_service_account)
         client = host.client.acting_as(f"system:serviceaccount:{account.namespace}:{account.name}")
         listings = Listings(host, context.types())
         self._inputs = Inputs(host, context.settings, obj, context.follow)
-        self._writer = HostWriter(
+        self.writer = HostWriter(
             host, client, self._key, self.disposable, listings.types, context.transfers, listings
         )
         self._enabler = TypeEnabler(host, client, dig(obj, "status", PENDING_FIELD) or ())
-        self._rollout = RolloutClient(context.rollouts, obj, self._writer)
-        self.state = DeliveryState(self._writer, obj, checked)
+        self._rollout = RolloutClient(context.rollouts, obj, self.writer)
+        self.state = DeliveryState(self.writer, obj, checked)
         other = partial(Reconciliation, context)
-        self.pruner = Pruner(self._writer, self.state, self._rollout, self.warn, other)
-        self.finalizer = Finalizer(self.state, self._writer, self.pruner, account, context.settings)
+        self.pruner = Pruner(self.writer, self.state, self._rollout, self.warn, other)
+        self.finalizer = Finalizer(self.state, self.writer, self.pruner, account, context.settings)
 
     async def deliver(
         self, spec: DeliverySpec, earlier: WrittenRun | None, records: HelmRecords
@@ -157,16 +160,17 @@ class Reconciliation:
         await self._report_attempt(source.revision)
         placement = await loader.placement()
         built = await loader.load(source, placement)
-        namespaces = await self._namespace_needs(loader, built, placement)
-        built = namespaces.built
-        loader.warnings.extend(namespaces.warnings)
-        self.state.set_warnings([masked(each, self._secrets) for each in loader.warnings])
-        if isinstance(spec, KustomizationSpec) and spec.post_build is None:
-            await self._check_member_variables(built)
-        if loader.new_types:
-            await self._enable(loader, namespaces)
-        self.state.status.pop(PENDING_FIELD, None)
-        return await self._write(loader, source.revision, namespaces, earlier)
+        async with self._context.choices.standing(self.state.obj, built, self._installed) as built:
+            namespaces = await self._namespace_needs(loader, built, placement)
+            built = namespaces.built
+            loader.warnings.extend(namespaces.warnings)
+            self.state.set_warnings([masked(each, self._secrets) for each in loader.warnings])
+            if isinstance(spec, KustomizationSpec) and spec.post_build is None:
+                await self._check_member_variables(built)
+            if loader.new_types:
+                await self._enable(loader, namespaces)
+            self.state.status.pop(PENDING_FIELD, None)
+            return await self._write(loader, source.revision, namespaces, earlier)
 
     async def follow_up(self, run: WrittenRun) -> RunResult:
         """Take a written run further, and return how it stands."""
@@ -174,6 +178,9 @@ class Reconciliation:
         self._secrets = run.secrets
         run.since = run.since or time.monotonic()
         await self.state.recover_inventory()
+        # An object without members would pass every wave and every check.
+        if unchosen := self._context.choices.awaited(self._key):
+            return unchosen
         result = await self._finish(run)
         if result is None or result.reason is RunReason.SUCCEEDED:
             self.state.status["lastAppliedRevision"] = run.revision
@@ -186,7 +193,7 @@ class Reconciliation:
     async def pass_on_disposable(self) -> None:
         """Make all that is owned as disposable as the owner is."""
         await self.state.recover_inventory()
-        await self._writer.pass_on_disposable(await self._writer.owned(self.state.inventory))
+        await self.writer.pass_on_disposable(await self.writer.owned(self.state.inventory))
 
     async def bring_back(self) -> bool:
         """Give an undo the objects that were pruned. It needs no build.
@@ -200,19 +207,19 @@ class Reconciliation:
             spec = SPECS[self._key.kind].parse(self.state.obj["spec"])
         await self.pruner.stop_where_absent()
         wanted = self._rollout.to_bring_back(await self._loader(spec).placement())
-        live = await self._writer.read(wanted, RunReason.RECONCILIATION_FAILED)
+        live = await self.writer.read(wanted, RunReason.RECONCILIATION_FAILED)
         missing = {address: obj for address, obj in wanted.items() if live[address] is None}
         await self._apply(ChangeSet(dict.fromkeys(missing), missing, set(), {}))
         for address in (address for address, obj in missing.items() if note_of(obj)):
             lost = "is back without its decrypted values, which went when it was pruned"
             self.warn(RunReason.ROLLOUT_STOPPED, f"{address} {lost}; revert the commit")
         ours = {a: obj for a, obj in live.items() if obj and ownership.owner_of(obj) == self._key}
-        await self._writer.edit_each(ours, lambda _, o: ownership.restored(ownership.unordered(o)))
+        await self.writer.edit_each(ours, lambda _, o: ownership.restored(ownership.unordered(o)))
         return not any(map(ownership.is_terminating, ours.values()))
 
     async def may_write(self, address: Address, live: Json) -> bool:
         """Whether this delivery's account may write the object."""
-        return await self._writer.may_write(address, live)
+        return await self.writer.may_write(address, live)
 
     async def build_latest(self) -> tuple[str, set[Address]]:
         """Return the source's revision, and the objects that it builds. Nothing is written."""
@@ -247,6 +254,7 @@ class Reconciliation:
             state.set_result(result, generation or state.generation)
             if result.failed and state.status["conditions"] != before:
                 self.warn(result.reason, result.message)
+        state.set_warnings(self._context.choices.noted(self._key, state.status.get("warnings", [])))
         if state.request:
             state.status["lastHandledReconcileAt"] = state.request
         await state.save()
@@ -255,7 +263,7 @@ class Reconciliation:
         self, spec: DeliverySpec, records: HelmRecords | None = None
     ) -> Loader[DeliverySpec]:
         inputs, builder = self._inputs, self._context.builder
-        types, rollout = self._writer.types, self._rollout.key
+        types, rollout = self.writer.types, self._rollout.key
         if isinstance(spec, HelmReleaseSpec):
             return HelmReleaseLoader(
                 inputs,
@@ -275,7 +283,7 @@ class Reconciliation:
         self, loader: Loader[DeliverySpec], built: Objects, placement: Json | None
     ) -> NamespaceNeeds:
         """Return what to do about the namespaces that the build uses, and does not declare."""
-        writer = self._writer
+        writer = self.writer
         if self._host.served_namespace:  # it needs no FederatedNamespace
             return NamespaceNeeds(built)
 
@@ -292,7 +300,7 @@ class Reconciliation:
 
     async def _enable(self, loader: Loader[DeliverySpec], needs: NamespaceNeeds) -> None:
         """Enable the new types if the host takes the other objects, and ask for another run."""
-        writer = self._writer
+        writer = self.writer
         known = {a: obj for a, obj in needs.built.items() if a.type_in(writer.types)}
         await writer.dry_run(known, needs.shared)
         # Noted first, since a CRD without its FederatedTypeConfig looks like a disabled type.
@@ -305,8 +313,10 @@ class Reconciliation:
     async def _history(self) -> History:
         await self.state.recover_inventory()
         with failing_as(RunReason.RECONCILIATION_FAILED):
-            found = await self._writer.listings.delivered(self._key, self.state.inventory)
-        return History.of(self.state.status, found.values())
+            found = await self.writer.listings.delivered(self._key, self.state.inventory)
+        history = History.of(self.state.status, found.values())
+        self._installed = {*history.releases, *history.installed}
+        return history
 
     async def _report_attempt(self, revision: str) -> None:
         """Say that a build has begun, unless status is already about this revision and spec."""
@@ -326,7 +336,7 @@ class Reconciliation:
             return
         # A generated name changes with the content, so what has left the build counts too.
         addresses = {*self.state.inventory, *built}
-        found = await self._writer.read(addresses, RunReason.RECONCILIATION_FAILED)
+        found = await self.writer.read(addresses, RunReason.RECONCILIATION_FAILED)
         owned = [obj for obj in found.values() if obj and ownership.owner_of(obj) == self._key]
         if member_variables.were_filled_in(owned, objects):
             raise StepError(RunReason.BUILD_FAILED, member_variables.needs_post_build(literal))
@@ -341,11 +351,11 @@ class Reconciliation:
         """Write the objects on the host, and return what is left to wait for."""
         spec, built = loader.spec, needs.built
         named = [] if spec.wait else list(map(self._address_of, spec.health_checks or []))
-        changes = await self._writer.dry_run(built, needs.shared)
+        changes = await self.writer.dry_run(built, needs.shared)
         config_digest = loader.status.pop(CONFIG_FIELD, None)
         if spec.rollout and config_digest and config_digest == self.state.status.get(CONFIG_FIELD):
             self._keep_undo(built, changes)
-        sources = SourceWriter(self._writer, loader.decrypted)
+        sources = SourceWriter(self.writer, loader.decrypted)
         await sources.dry_run(built, changes)
         await self.state.recover_inventory()
         if not built and spec.prune and not spec.allow_empty and self.state.inventory:
@@ -363,7 +373,7 @@ class Reconciliation:
             self.state.generation,
             revision,
             addresses=list(stored),
-            checks=list(filter(self._writer.has_copies, stored if spec.wait else named)),
+            checks=list(filter(self.writer.has_copies, stored if spec.wait else named)),
             release=self._rollout.release_of(built, stored) if spec.rollout else {},
             secrets=self._secrets,
             terminating=[a for a, obj in stored.items() if ownership.is_terminating(obj)],
@@ -391,7 +401,7 @@ class Reconciliation:
 
     def _address_of(self, check: HealthCheckReference) -> Address:
         with failing_as(RunReason.HEALTH_CHECK_FAILED, "spec.healthChecks: "):
-            kind = enabled_type(self._writer.types, check.to_json())
+            kind = enabled_type(self.writer.types, check.to_json())
             if problem := why_unusable(kind.target.group, kind.target.kind, check.name):
                 raise FieldError(f"{check.kind} {check.name!r}", problem)
         namespace = check.name if kind.is_namespace else check.namespace or self._key.namespace
@@ -403,7 +413,7 @@ class Reconciliation:
         # Listed before they are written, so that no crash can lose track of one.
         self.state.set_inventory([*self.state.inventory, *present, *changes.changing])
         await self.state.save()
-        return await self._writer.apply(changes, sources.write if sources else None)
+        return await self.writer.apply(changes, sources.write if sources else None)
 
     async def _finish(self, run: WrittenRun) -> RunResult | None:
         """Roll out, prune and check health. Return what is awaited, or None when all is done.
@@ -482,12 +492,12 @@ class Reconciliation:
         """Try once in a run, and after its rollout: members on an earlier release follow them."""
         addresses, run.unencrypted = run.unencrypted, []
         try:
-            await delete_unused(self._writer, addresses)
+            await delete_unused(self.writer, addresses)
         except StepError as error:
             self.warn(RunReason.PRUNE_FAILED, f"cannot delete what is no longer used: {error}")
 
     async def _await_termination(self, run: WrittenRun) -> RunResult | None:
-        found = await self._writer.read(run.terminating, RunReason.RECONCILIATION_FAILED)
+        found = await self.writer.read(run.terminating, RunReason.RECONCILIATION_FAILED)
         run.needs_run = not all(map(ownership.is_terminating, found.values()))
         return results.terminating(list(map(str, found)), overdue=run.is_overdue)
 
@@ -495,7 +505,7 @@ class Reconciliation:
         """Return what is unhealthy. Only that is polled; once it is ready, all must still be."""
         overdue = run.is_overdue
         for addresses in (run.not_ready, run.checks):
-            found = await self._writer.read(addresses, RunReason.HEALTH_CHECK_FAILED)
+            found = await self.writer.read(addresses, RunReason.HEALTH_CHECK_FAILED)
             for address, version in run.outdated.items():
                 obj = found.get(address)
                 if obj and dig(obj, "status", "observedSourceVersion") == version:

@@ -8,7 +8,8 @@ from kubefed_py.api.selectors import parse_query
 from kubefed_py.errors import some_of
 from kubefed_py.federate.wrapping import everywhere
 from kubefed_py.fields.schema import suggestion
-from kubefed_py.objects import Json, Key, dig
+from kubefed_py.objects import Json, Key
+from kubefed_py.plan.federated import read_placement
 from kubefed_py.plan.placement import Member, Placement
 
 
@@ -47,7 +48,11 @@ def unmatched(placement: Json, members: Sequence[Member]) -> Iterator[str]:
 
 def left_out(placement: Json, namespace: Json, members: Sequence[Member]) -> str | None:
     """Return a warning if a FederatedNamespace keeps out members that the placement selects."""
-    wanted, allowed = _read(placement), _read(dig(namespace, "spec", "placement") or {})
+    wanted, allowed = _read(placement), read_placement(namespace)
+    if not isinstance(allowed, Placement):
+        allowed = Placement()
+    if allowed.count:
+        return None  # what is in it goes to the members that are chosen for it, as is meant
     lacking = sorted(m.name for m in members if wanted.takes(m) and not allowed.takes(m))
     if not lacking:
         return None

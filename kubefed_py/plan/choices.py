@@ -6,11 +6,18 @@ from collections.abc import Iterator
 from kubefed_py.api.codes import CHOOSING, TOO_FEW_MEMBERS
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import Problem
-from kubefed_py.api.names import CHOICE_ANNOTATION
+from kubefed_py.api.names import CHOICE_ANNOTATION, CHOSEN_BY_ANNOTATION
 from kubefed_py.errors import some_of
 from kubefed_py.plan.placement import Fleet, Member, Placement
 
 UNCHOSEN = Condition(CHOOSING, "spec.placement.count: waits for its members to be chosen")
+
+
+def why_unchosen(chosen_by: str | None) -> Condition:
+    """Return what an object without a choice waits for. `chosen_by` is any delivery's name."""
+    cure = f"if that is gone, remove the annotation {CHOSEN_BY_ANNOTATION}"
+    message = f"{UNCHOSEN.message} by {chosen_by}; {cure}"
+    return UNCHOSEN._replace(message=message) if chosen_by else UNCHOSEN
 
 
 def allowed(placement: Placement, limit: Placement | None, member: Member) -> bool:

@@ -96,6 +96,8 @@ class FederatedObject:
     """The placement, or why it cannot be used."""
     has_choice: bool
     """Whether it stores a choice of members, be that of use or not."""
+    chosen_by: str | None
+    """The delivery whose choice of members it has, if it makes none of its own."""
     revision: Revision | Condition
     """The template and overrides, or why they cannot be used."""
     order: Order
@@ -186,6 +188,7 @@ class FederatedObject:
             spec_hash,
             _with_choice(placement, obj),
             names.CHOICE_ANNOTATION in annotations,
+            annotations.get(names.CHOSEN_BY_ANNOTATION),
             revision,
             order,
             health,
@@ -305,7 +308,7 @@ class FederatedObject:
         pruned = self.pruned_from, self.pruned_where_absent
         decisions = self.recreates, self.disposable, self.approvals, self.kept, pruned
         spec = self.generation, self.spec_hash, self.choice, self.placement is COUNT_DROPPED
-        identity = self.uid, self.copy_key, self.name_failure
+        identity = self.uid, self.copy_key, self.name_failure, self.chosen_by
         return identity, spec, decisions, self.orphans, self.rollout_revision, deletion
 
 

@@ -374,7 +374,7 @@ def _unchosen(obj: FederatedObject, limit: NamespacePlacement, fleet: Fleet) -> 
     if limit and limit.is_unchosen:
         return awaiting_choice(fleet, _in_namespace(choices.UNCHOSEN, obj.key.namespace))
     if isinstance(own, Placement) and own.count and own.is_unchosen:
-        return awaiting_choice(fleet, choices.UNCHOSEN)
+        return awaiting_choice(fleet, choices.why_unchosen(obj.chosen_by))
     return None
 
 

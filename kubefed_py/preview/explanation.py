@@ -7,6 +7,7 @@ from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import Code, member_cause
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import InvalidError
+from kubefed_py.api.names import CHOSEN_BY_NOBODY
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, dig
 from kubefed_py.plan import choices
@@ -78,7 +79,13 @@ def _reasons(snapshot: HostSnapshot, planned: Planned, member: Member) -> Iterat
         limit = namespace_placement if isinstance(namespace_placement, Placement) else None
         if isinstance(own, Placement) and own.chooses:
             outer = None if planned.kind.is_namespace else limit
-            yield from (f"spec.placement: {x}" for x in _why_chosen(snapshot, own, outer, member))
+            whose, delivery = "spec.placement", obj.chosen_by
+            if delivery and delivery != CHOSEN_BY_NOBODY:
+                whose = f"{delivery} chooses for all its objects"
+                if own.allows(member) and (barred := snapshot.barred_by(delivery, member.name)):
+                    outer = Placement(frozenset())
+                    yield f"{whose}: some are in namespace {barred}, which is not placed on it"
+            yield from (f"{whose}: {x}" for x in _why_chosen(snapshot, own, outer, member))
             if schedule:
                 yield f"ReplicaSchedulingPreference {obj.key.name} shares replicas among the chosen"
         elif schedule and (not isinstance(obj.revision, Revision) or obj.revision.scales):

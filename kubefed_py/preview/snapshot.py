@@ -12,6 +12,7 @@ from kubefed_py.api.model import Problem
 from kubefed_py.api.typeconfig import FederatedType, why_idle
 from kubefed_py.errors import KubeFedError, some_of
 from kubefed_py.features.choice.choosing import stuck_warnings
+from kubefed_py.features.choice.delivered import is_implicit
 from kubefed_py.features.choice.following import Following, why_broken
 from kubefed_py.features.rollout import releases
 from kubefed_py.features.rollout.holdback import RolloutAdjustment, RolloutSnapshot
@@ -146,7 +147,14 @@ class HostSnapshot:
 
     @cached_property
     def groups(self) -> StoredGroups:
-        return StoredGroups(self.objects, self.fleet, self.availability)
+        return StoredGroups(
+            self.objects,
+            self.fleet,
+            self.availability,
+            self.preferences,
+            self.system_namespace,
+            self._limit_on_choices,
+        )
 
     @cached_property
     def namespace_type(self) -> FederatedType | None:
@@ -195,6 +203,8 @@ class HostSnapshot:
         )
         if decision and isinstance(obj.placement, Placement):
             obj = replace(obj, placement=replace(obj.placement, choice=decision.choice))
+        if kind.is_namespace and is_implicit(self.objects[kind][key]):
+            obj = replace(obj, placement=self._limit(key.namespace) or obj.placement)
         record = releases.rollout_of(kind, obj, self.system_namespace)
         rollout = self.rollouts.get(record, RolloutSnapshot(record)) if record else None
         if idle := self.why_idle(kind, key):
@@ -226,6 +236,11 @@ class HostSnapshot:
             kind, obj, namespace_placement, schedule, rollout, made, warnings, adjustments, stuck
         )
 
+    def barred_by(self, delivery: str, member: str) -> str | None:
+        """Return a namespace that keeps a delivery from choosing the member."""
+        placed, _ = self.groups.of_delivery(delivery)
+        return placed.barred_by(member, self.fleet) if placed else None
+
     def _following(self, obj: FederatedObject, leader: Leader) -> Following:
         """Return the leader's members, as they are once it has left any others."""
         find = partial(self.groups.find, obj.key.namespace)
@@ -248,11 +263,21 @@ class HostSnapshot:
         return SourceAdjustment(sources)
 
     def _namespace_placement(self, kind: FederatedType, key: Key) -> NamespacePlacement:
-        if not kind.target.namespaced:
-            return None
-        stored = self.federated_namespace(key.namespace)
+        return self._limit(key.namespace) if kind.target.namespaced else None
+
+    def _limit_on_choices(self, namespace: str) -> NamespacePlacement:
+        stored = self.federated_namespace(namespace)
+        return self._limit(namespace) if stored and not is_implicit(stored) else None
+
+    def _limit(self, name: str) -> NamespacePlacement:
+        """Return what a namespace allows, once the choices that bear on it have been made."""
+        stored = self.federated_namespace(name)
         required = not (self.offline or self.served_namespace)
-        limit = read_namespace_placement(key.namespace, stored, required=required)
+        limit = read_namespace_placement(name, stored, required=required)
+        if stored and is_implicit(stored) and isinstance(limit, Placement):
+            return replace(
+                limit, names=frozenset(self.groups.chosen_in(name)).union(limit.names or ())
+            )
         if stored and self.namespace_type and isinstance(limit, Placement) and limit.count:
             namespace = FederatedObject.read(self.namespace_type, stored)
             decision = self.groups.decision(self.namespace_type, namespace, None)

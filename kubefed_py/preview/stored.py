@@ -2,7 +2,9 @@
 
 import gzip
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
@@ -19,7 +21,7 @@ from kubefed_py.kube.tasks import for_each
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.plan.revisions import digest_of, revision_content
-from kubefed_py.preview.choices import chooses
+from kubefed_py.preview.choices import chooses, chosen_by
 from kubefed_py.preview.scenario import Edits, Scenario
 from kubefed_py.preview.snapshot import HostSnapshot, TypeInNamespace
 
@@ -72,12 +74,19 @@ async def with_objects(
     listings += [(PREFERENCES, namespace, preferences) for namespace in namespaces]
     await for_each(listings, read)
     tied = _tied_namespaces(objects, edits)
+    if not all((kind, "") in wanted for kind in snapshot.types):
+        tied |= await _delivered_namespaces(plane, snapshot, objects)
     rest = [
         (kind.federated, namespace, objects.setdefault(kind, {}))
         for namespace in tied
         for kind in snapshot.types
         if kind.federated.namespaced == bool(namespace)
         and wanted.isdisjoint({(kind, namespace), (kind, "")})
+    ]
+    rest += [
+        (PREFERENCES, name, preferences)
+        for name in tied - namespaces
+        if name and "" not in namespaces
     ]
     optional |= {resource for resource, _, _ in rest}
     await for_each(rest, read)
@@ -95,6 +104,28 @@ def _tied_namespaces(
         if chooses(document.obj) or before not in (None, dig(document.obj, "spec", "placement")):
             tied.add(key.namespace)
     return tied
+
+
+async def _delivered_namespaces(
+    plane: ControlPlane, snapshot: HostSnapshot, objects: Mapping[FederatedType, Mapping[Key, Json]]
+) -> set[str]:
+    """Return the namespaces of all that shares a delivery's choice with any of these objects."""
+    labels = (names.DELIVERY_NAMESPACE_LABEL, names.DELIVERY_NAME_LABEL)
+    selectors = {
+        ",".join(f"{label}={dig(obj, 'metadata', 'labels', label)}" for label in labels)
+        for of_kind in objects.values()
+        for obj in filter(chosen_by, of_kind.values())
+    }
+    found: set[str] = set()
+
+    async def read(listing: tuple[FederatedType, str]) -> None:
+        kind, selector = listing
+        with suppress(ForbiddenError, TypeNotServedError):  # a tenant sees only its namespace
+            listed = await plane.client.items(kind.federated, snapshot.served_namespace, selector)
+            found.update(Key.of(obj).namespace for obj in filter(chosen_by, listed))
+
+    await for_each(product(snapshot.types, selectors), read)
+    return found
 
 
 async def scenario(plane: ControlPlane, manifests: Manifests, namespace: str | None) -> Scenario:

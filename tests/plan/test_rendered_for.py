@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 
+from kubefed_py.api.choice import Choice
 from kubefed_py.api.rollout import FleetRolloutStatus
 from kubefed_py.features.rollout.amending import Edit, changes_no_copy
 from kubefed_py.features.rollout.holdback import RolloutAdjustment, RolloutSnapshot
@@ -163,3 +164,17 @@ AS_BEFORE = [override({"path": "/spec/image", "value": "web"})]
 def test_only_members_that_come_or_go_amend_a_release(edits, holders, expected):
     pairs = [[each and snapshot(each).revision for each in pair] for pair in edits]
     assert changes_no_copy([Edit(*pair, set(holders)) for pair in pairs], FLEET) == expected
+
+
+@pytest.mark.parametrize(
+    ("chosen", "holders", "expected"),
+    [
+        pytest.param("a", "a", True, id="it is passed over"),
+        pytest.param("ab", "a", False, id="it is chosen"),
+        pytest.param("a", "ab", False, id="it still has a copy"),
+    ],
+)
+def test_a_render_for_a_member_that_is_not_chosen_amends_a_release(chosen, holders, expected):
+    before, after = (snapshot(each).revision for each in (spec("ab"), spec("a", "b")))
+    edit = Edit(before, after, set(holders), Choice(frozenset(chosen)))
+    assert changes_no_copy([edit], FLEET) == expected

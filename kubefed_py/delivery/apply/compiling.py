@@ -130,8 +130,10 @@ class Compiler:
             own["annotations"] |= annotations_for(given["name"])
             if built.is_kept or asks_to_be_kept(built.obj):
                 own["annotations"][names.ORPHAN_ANNOTATION] = "true"
-        if self.placement is not None:
-            spec.setdefault("placement", self.placement)
+        if self.placement is not None and "placement" not in spec:
+            spec["placement"] = self.placement
+            if self.owner and self.placement.get("count"):
+                own["annotations"][names.CHOSEN_BY_ANNOTATION] = str(self.owner)
         if per_member:
             operations = [
                 {"path": pointers.spell(map(str, at)), "valueTemplate": text}

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
+from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.host import Host
 from kubefed_py.delivery.apply import ownership
@@ -35,6 +37,13 @@ class Listings:
             {(a.resource, a.key.namespace) for a in addresses}, owner, whole=True
         )
         return {address: found[address] for address in addresses if address in found}
+
+    async def around(self, owner: DeliveryKey, addresses: Collection[Address]) -> Objects:
+        """Return the owner's objects, and all federated objects and preferences beside them."""
+        resources = [PREFERENCES, *(e.federated for e in self.types if e.federated.namespaced)]
+        namespaces = {address.key.namespace for address in addresses} - {""}
+        found = await self._list(product(resources, namespaces), whole=True)
+        return found | await self.delivered(owner, [a for a in addresses if not a.key.namespace])
 
     async def inside(self, addresses: Iterable[Address]) -> Objects:
         """Return the metadata of the federated objects in these Namespaces, and of these CRDs."""

@@ -14,8 +14,9 @@ from kubefed_py.api import names
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply import ownership
 from kubefed_py.delivery.apply.inventory import Address, Objects
-from kubefed_py.delivery.models import FORMER_OWNER_ANNOTATION, IMPLICIT_ANNOTATION
+from kubefed_py.delivery.models import IMPLICIT_ANNOTATION
 from kubefed_py.errors import some_of
+from kubefed_py.features.choice.delivered import is_implicit
 from kubefed_py.federate.wrapping import everywhere
 from kubefed_py.kube.errors import ForbiddenError
 from kubefed_py.objects import Json, Key, Resource, dig, maps_in, packed
@@ -116,16 +117,6 @@ class NamespacePlanner:
         )
 
 
-def is_implicit(obj: Json) -> bool:
-    """Whether a run made this FederatedNamespace for a release, and nobody has taken it over."""
-    annotations = dig(obj, "metadata", "annotations") or {}
-    return (
-        annotations.get(IMPLICIT_ANNOTATION) == "true"
-        and not (ownership.owner_of(obj) or FORMER_OWNER_ANNOTATION in annotations)
-        and isinstance(dig(obj, "spec", "placement", "clusters"), list)
-    )
-
-
 def listed_members(obj: Json) -> set[str]:
     """Return the names in an object's `spec.placement.clusters`."""
     return {each["name"] for each in maps_in(dig(obj, "spec", "placement", "clusters"))}
@@ -165,7 +156,8 @@ def _placements_by_namespace(built: Objects) -> dict[str, set[Placement]]:
     """Return the valid placements of the objects in each namespace."""
     distinct: dict[str, dict[bytes, Json]] = defaultdict(dict)
     for address, obj in built.items():
-        distinct[address.key.namespace][packed(obj["spec"].get("placement"))] = obj
+        choice = dig(obj, "metadata", "annotations", names.CHOICE_ANNOTATION)
+        distinct[address.key.namespace][packed([obj["spec"].get("placement"), choice])] = obj
     return {
         name: {p for p in map(read_placement, objects.values()) if isinstance(p, Placement)}
         for name, objects in distinct.items()

@@ -6,6 +6,7 @@ from contextlib import suppress
 import orjson
 
 from kubefed_py.api import names
+from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import Code, Reason
 from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.federated import PROPAGATION
@@ -43,10 +44,12 @@ _ALWAYS_OURS = (
     EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
     NEXT_OWNER_ANNOTATION,
+    names.CHOSEN_BY_ANNOTATION,
     names.PRUNED_FROM_ANNOTATION,
     names.PRUNED_WHERE_ABSENT_ANNOTATION,
     names.RELEASED_BY_ANNOTATION,
 )
+_LASTING = (names.SENSITIVE_ANNOTATION, names.RUNS_ANNOTATION)
 # Among the written keys, it says that the build has set that field. No label has such a name.
 _SUSPEND = "/spec/suspend"
 # With these, a member has been sent the spec, or is not to get it. Any other code may hide a wait.
@@ -121,8 +124,21 @@ def was_labelled_by_a_run(live: Json) -> bool:
 
 def would_move(built: Json, live: Json) -> bool:
     """Whether taking the object over would replace a placement that someone has chosen."""
-    live = restored(live)
-    return bool(dig(live, "spec", "placement")) and read_placement(live) != read_placement(built)
+    # Without their metadata, so that no stored choice of members counts.
+    before, after = ({"spec": _spec(each)} for each in (restored(live), built))
+    return bool(before["spec"].get("placement")) and read_placement(before) != read_placement(after)
+
+
+def shares_choice(obj: Json) -> bool:
+    """Whether the object's owner chooses its members."""
+    return _annotation(obj, names.CHOSEN_BY_ANNOTATION) == str(owner_of(obj))
+
+
+def with_choice(obj: Json, choice: Choice | None) -> Json:
+    """Return the object with its delivery's choice of members, if it shares that."""
+    if choice is None or not shares_choice(obj):
+        return obj
+    return _annotated(obj, {names.CHOICE_ANNOTATION: choice.write()})
 
 
 def updated(built: Json, live: Json | None) -> Json:
@@ -137,7 +153,7 @@ def updated(built: Json, live: Json | None) -> Json:
         built = _annotated(built, {note: _annotation(live, note)})
     metadata = {f: {**_map(result, f), **_map(built, f)} for f in _FIELDS}
     # No build takes `sensitive` back: a copy or an older revision may still hold the value.
-    unlisted = {*_ALWAYS_OURS, names.SENSITIVE_ANNOTATION, names.RUNS_ANNOTATION}
+    unlisted = {*_ALWAYS_OURS, *_LASTING, names.CHOICE_ANNOTATION}
     keys = {key for f in _FIELDS for key in _map(built, f)} - unlisted
     if spec.get("suspend"):
         keys.add(_SUSPEND)
@@ -229,6 +245,9 @@ def disowned(
     live = inheriting(restored(live), disposable=False)
     owners = {FORMER_OWNER_ANNOTATION: owner_of(live), NEXT_OWNER_ANNOTATION: next_owner}
     annotations = {name: owner.stored if owner else "" for name, owner in owners.items()}
+    if _annotation(live, names.CHOSEN_BY_ANNOTATION):
+        # Choosing for itself, it would part from the others at the next drain.
+        annotations[names.CHOSEN_BY_ANNOTATION] = names.CHOSEN_BY_NOBODY
     result = _annotated(_without(unordered(live), []), annotations)
     is_unproven = _annotation(live, names.RELEASED_BY_ANNOTATION) and not is_proven(_spec(live))
     if is_waiting or is_unproven:
@@ -337,7 +356,7 @@ def without_content(live: Json) -> Json:
     """Return the object as its build had it, less what a rollout keeps as its revision."""
     live = inheriting(restored(unordered(live)), disposable=False)
     # With its runs, a Job that an undo brings back is not run again.
-    ours = {*_written_keys(live), names.SENSITIVE_ANNOTATION, names.RUNS_ANNOTATION}
+    ours = {*_written_keys(live), *_LASTING, names.CHOSEN_BY_ANNOTATION}
     left_out = (*REVISED, *(["suspend"] if is_suspended_by_hand(live) else []))
     return {
         "metadata": {f: {k: v for k, v in _map(live, f).items() if k in ours} for f in _FIELDS},

@@ -21,6 +21,7 @@ from kubefed_py.delivery.models import (
     RunReason,
     StepError,
 )
+from kubefed_py.features.choice.delivered import is_implicit
 from kubefed_py.kube.builtin import NAMESPACES
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import (
@@ -260,7 +261,7 @@ class HostWriter:
     async def _put_unowned(self, address: Address, obj: Json, *, dry_run: bool = False) -> None:
         """Create a FederatedNamespace, or add its members to those that other runs have listed."""
         # That of a built-in namespace is left to an admin, if the account may not create it.
-        with suppress(*(() if namespaces.is_implicit(obj) else _REFUSALS)):
+        with suppress(*(() if is_implicit(obj) else _REFUSALS)):
             for _ in range(_TRIES):
                 live = await self.client.find(*address)
                 wanted = namespaces.widened(live, namespaces.listed_members(obj)) if live else obj

@@ -68,7 +68,7 @@ class MemberInterest(NamedTuple):
 
     def view(self, member: ChartMember | None) -> object:
         """Return all of a member that can matter to the release."""
-        if member is None or not self.placement.takes(member.planned):
+        if member is None or not self.placement.allows(member.planned):
             return None
         matches = [each.matches(member.labels) for each in self.selectors]
         used = [
@@ -105,9 +105,12 @@ def unmatched(spec: HelmReleaseSpec, members: Sequence[ChartMember]) -> Iterator
 
 
 def selected(members: Iterable[ChartMember], placement: PlacementSpec) -> list[ChartMember]:
-    """Return the members that a placement takes, in name order."""
-    takes = Placement.read(placement).takes
-    found = (each for each in members if takes(each.planned))
+    """Return the members that a placement allows, in name order.
+
+    With a `count`, that is all that may be chosen, so that every release can go to any of them.
+    """
+    allows = Placement.read(placement).allows
+    found = (each for each in members if allows(each.planned))
     return sorted(found, key=lambda each: each.name)
 
 

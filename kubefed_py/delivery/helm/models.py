@@ -19,6 +19,7 @@ from kubefed_py.delivery.models import (
     require_one,
 )
 from kubefed_py.objects import Key
+from kubefed_py.plan.placement import refuse_choice
 
 LONGEST_RELEASE_NAME = 53
 MOST_OVERRIDES = 1000
@@ -119,6 +120,9 @@ class HelmReleaseSpec(DeliverySpec):
             require_one(where, clusterSelector=each.cluster_selector, clusterName=each.cluster_name)
             if each.cluster_selector:
                 Selector.read(each.cluster_selector, f"{where}.clusterSelector")
+        if self.already_installed:
+            cure = "list or select the members that have the release"
+            refuse_choice(self.already_installed, "spec.alreadyInstalled", cure)
         if self.already_installed and (selector := self.already_installed.cluster_selector):
             Selector.read(selector, "spec.alreadyInstalled.clusterSelector")
         super().check()

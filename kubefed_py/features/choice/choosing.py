@@ -15,6 +15,7 @@ from typing import NamedTuple
 from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import cannot_leave
 from kubefed_py.api.conditions import Condition
+from kubefed_py.errors import some_of
 from kubefed_py.features.choice.group import Group
 from kubefed_py.plan import choices
 from kubefed_py.plan.federated import FederatedObject
@@ -38,6 +39,14 @@ class Decision(NamedTuple):
 def stuck_warnings(stuck: Mapping[str, str]) -> tuple[str, ...]:
     """Return what status says of the members that stay chosen for want of a way out."""
     return tuple(cannot_leave(member, why) for member, why in sorted(stuck.items()))
+
+
+def moving_message(before: Choice | None, after: Choice) -> str | None:
+    """Return the event for a new choice, if that leaves any member."""
+    left = some_of(sorted(before.members - after.members)) if before else None
+    return (
+        f"chose {some_of(sorted(after.members)) or 'no member'}, and not {left}" if left else None
+    )
 
 
 @dataclass(frozen=True)

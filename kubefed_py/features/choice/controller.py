@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
+from kubefed_py.api.codes import State
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, FederatedType
 from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.propagation import Propagator
 from kubefed_py.controllers.types import TypeController
-from kubefed_py.errors import some_of
-from kubefed_py.features.choice.choosing import Chooser, stuck_warnings
+from kubefed_py.features.choice.choosing import Chooser, moving_message, stuck_warnings
 from kubefed_py.features.choice.following import Following, why_broken
 from kubefed_py.features.choice.group import Group, Part
 from kubefed_py.kube.errors import NotFoundError
@@ -203,6 +203,8 @@ class Choices(Feature):
         obj = self._stored(its)
         if obj is None or obj.terminating or not isinstance(obj.placement, Placement):
             return None
+        if obj.chosen_by:
+            return None  # `delivery/choices.py` writes its choice
         if obj.placement.count is None:
             # Left there, it would be taken for the current one when a count is set again.
             if obj.has_choice:
@@ -251,13 +253,8 @@ class Choices(Feature):
     def _parts(self, ids: Iterable[_Id], leader: _Id) -> Iterator[Part]:
         for found in filter(None, map(self._find_id, ids)):
             propagator, obj = found
-            plans = propagator.plans
-            cached = plans.replan(obj)
-            states = {}
-            for member in plans.involved(obj, cached.plan):
-                outcome = plans.assigned_outcome(obj, cached, member)
-                states[member] = outcome.state if outcome and not outcome.code else None
-            plan = cached.plan.wanted
+            states = states_of(propagator, obj)
+            plan = propagator.plans.replan(obj).plan.wanted
             needed_in = {member for member, share in (plan.replicas or {}).items() if share}
             if obj.choice and found.id != leader:
                 needed_in |= {*obj.choice.members, *obj.choice.leaving}
@@ -281,10 +278,16 @@ class Choices(Feature):
         with suppress(NotFoundError), redacted(when=obj.sensitive):
             client = self._host.client
             wrote(await annotate(client, resource, obj.key, obj.resource_version, annotations))
-            before = obj.choice.members if obj.choice else frozenset()
-            if choice and (left := some_of(sorted(before - choice.members))):
-                message = f"chose {some_of(sorted(choice.members)) or 'no member'}, and not {left}"
+            if choice and (message := moving_message(obj.choice, choice)):
                 self._host.events.warn(resource, obj.key, obj.uid, "Moving", message, normal=True)
+
+
+def states_of(propagator: Propagator, obj: FederatedObject) -> dict[str, State | None]:
+    """Return the `states` of a `Part`. Each copy is judged by the release that it is given."""
+    plans = propagator.plans
+    cached = plans.replan(obj)
+    found = {m: plans.assigned_outcome(obj, cached, m) for m in plans.involved(obj, cached.plan)}
+    return {member: it.state if it and not it.code else None for member, it in found.items()}
 
 
 def _leader_id(propagator: Propagator, key: Key) -> _LeaderId:

@@ -89,6 +89,9 @@ class Group:
     def _pins_of(self, part: Part) -> Iterator[str]:
         if part.obj.order.suspended:
             yield f"{part} is suspended; unset spec.suspend"
+        elif part.obj.chosen_by == names.CHOSEN_BY_NOBODY:
+            cure = f"remove the annotation {names.CHOSEN_BY_ANNOTATION} to have it move by itself"
+            yield f"{part} was let go by the delivery that chose for it; {cure}"
         elif isinstance(revision := part.obj.revision, Condition):
             yield f"{part} is invalid: {revision.message}"
         elif isinstance(own := part.obj.placement, Placement) and _names_one(own):

@@ -7,6 +7,7 @@ ends no soak, approval or undo, and a new member gets the release when its wave 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from kubefed_py.api.choice import Choice
 from kubefed_py.api.model import InvalidError
 from kubefed_py.plan.placement import Fleet, Member
 from kubefed_py.plan.render import render
@@ -20,6 +21,11 @@ class Edit(NamedTuple):
     after: Revision | None
     holders: Collection[str] = ()
     """The members that may hold a copy."""
+    choice: Choice | None = None
+    """With a `count`, the chart is also rendered for members that are not chosen."""
+
+    def passes_over(self, member: str) -> bool:
+        return self.choice is not None and member not in self.choice and member not in self.holders
 
 
 def changes_no_copy(edits: Collection[Edit], fleet: Fleet) -> bool:
@@ -29,7 +35,9 @@ def changes_no_copy(edits: Collection[Edit], fleet: Fleet) -> bool:
     before = _members(edit.before for edit in edits)
     after = _members(edit.after for edit in edits)
     # With no member in common, nothing shows that it is the same chart.
-    common = [fleet.get(name) or Member(name) for name in before & after]
+    known = [edit for edit in edits if edit.choice or edit.holders]
+    idle = {name for name in after if known and all(edit.passes_over(name) for edit in known)}
+    common = [fleet.get(name) or Member(name) for name in (before & after) - idle]
     is_fresh = all((after - before).isdisjoint(edit.holders) for edit in edits)
     try:
         return bool(common) and is_fresh and all(_is_same(edit, common) for edit in edits)

@@ -387,7 +387,9 @@ class Rollouts(Feature):
             if isinstance(before, Condition) or isinstance(after, Condition):
                 return False
             obj = propagator.store.items.get(own)
-            edits.append(Edit(before, after, obj.recorded if obj else ()))
+            edits.append(
+                Edit(before, after, obj.recorded, obj.choice) if obj else Edit(before, after)
+            )
         return changes_no_copy(edits, self._registry.fleet)
 
     async def _annotate(self, owner: Owner, live: Json, wanted: Json) -> None:

@@ -8,6 +8,7 @@ from kubefed_py.api.codes import Code, Reason
 from kubefed_py.api.conditions import Condition, new_condition
 from kubefed_py.api.model import InvalidError, Problem
 from kubefed_py.api.scheduling import SCHEDULED, PreferenceSpec, PreferenceStatus, Share
+from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.federated import FederatedObject
@@ -49,6 +50,12 @@ class ReplicaSchedule(Adjustment):
             return None
         if isinstance(obj.revision, Revision) and not obj.revision.scales:
             return None
+        if (
+            obj.chosen_by
+            and isinstance(obj.placement, Placement)
+            and obj.placement.names == frozenset()
+        ):
+            return None  # its delivery prunes it, which must not send it to every member
         members = candidates(obj, namespace_placement, fleet, intersects=self.intersects)
         if isinstance(members, Condition):
             return Plan(fleet, failure=members, warnings=tuple(overruled(obj, ())))
@@ -149,6 +156,12 @@ class Preference:
         return PreferenceStatus.parse(
             {"observedGeneration": self.generation, "conditions": [condition], **fields}
         )
+
+
+def shares_of(preference: Json | None, kind: FederatedType) -> Mapping[str, int] | None:
+    """Return the replicas by member that a stored preference gives its object of this type."""
+    schedule = Preference.read(preference).schedule(kind.federated.kind) if preference else None
+    return schedule.replicas if schedule else None
 
 
 def candidates(
