@@ -132,7 +132,7 @@ async function follow(arrived = () => {}) {
       }
     }
   } catch (error) {
-    if (!own.signal.aborted) console.warn(error);
+    if (!own.signal.aborted) console.info(error);
   }
   clearTimeout(watchdog);
   if (own !== connection || document.hidden) return;
