@@ -121,6 +121,7 @@ async def test_2000_objects_on_200_simulated_members(shared_fleet, monkeypatch):
                     if run == RUNS - 1:
                         await sizes(fleet, address, "", KEYS[-1])
                         await sizes(fleet, address, f"open={NAMESPACE_NAMES[0]}", KEYS[0])
+    print(f"load average: {psutil.getloadavg()[0]:.1f}, on {psutil.cpu_count()} cores")
     titles = ("reading the host", "from the data to a usable page", "unfolding 50 objects")
     for title, times in zip(titles, zip(*figures, strict=True), strict=True):
         print(f"{title}: {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")

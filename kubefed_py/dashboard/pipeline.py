@@ -14,8 +14,13 @@ from kubefed_py.api.rollout import (
     RolloutSpec,
     WaveStatus,
 )
-from kubefed_py.dashboard.states import Look, Mark
+from kubefed_py.dashboard.states import RESTORED, Look, Mark
 from kubefed_py.features.rollout.waves import Strategy, Wave
+
+_ENDINGS: dict[str | None, Mark] = {
+    Phase.COMPLETE: Mark(Look.HEALTHY, "Done"),
+    Phase.UNDONE: RESTORED,
+}
 
 
 class Soak(NamedTuple):
@@ -42,12 +47,14 @@ def stages(status: FleetRolloutStatus, now: datetime) -> Iterator[Stage]:
     """Yield the waves in order. The one for all other members is left out if it has none."""
     strategy = Strategy.read(status.strategy or RolloutSpec())
     reached = {each.name: each for each in status.waves or ()}
-    is_over = status.phase in (Phase.COMPLETE, Phase.UNDONE)
+    is_over = status.phase in _ENDINGS
     for wave in strategy.waves:
         own = [each for each in status.members or () if each.wave == wave.name]
         if wave.name == LAST_WAVE and not own:
             continue
-        members = sorted(((m, _member_mark(m)) for m in own), key=lambda each: each[1].look.rank)
+        members = sorted(
+            ((m, _member_mark(m, status.phase)) for m in own), key=lambda each: each[1].look.rank
+        )
         is_current = wave.name == status.wave and not is_over
         parts = (wave, strategy.canary_of(wave)) if wave != strategy.waves[0] else (wave,)
         soaks = (_soak(part, reached.get(part.name), now) for part in parts if is_current)
@@ -57,7 +64,10 @@ def stages(status: FleetRolloutStatus, now: datetime) -> Iterator[Stage]:
         yield Stage(wave, mark, is_current, members, soak)
 
 
-def _member_mark(member: RolloutMemberStatus) -> Mark:
+def _member_mark(member: RolloutMemberStatus, phase: str | None) -> Mark:
+    """Once a rollout has ended, only the members that lag behind have a state."""
+    if member.state is None and member.previous_release is None and phase in _ENDINGS:
+        return _ENDINGS[phase]
     return Mark.of(member.state or MemberState.WAITING)
 
 

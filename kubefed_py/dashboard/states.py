@@ -1,7 +1,7 @@
 """The states of copies, objects and members, each as a shape and one of the API's words."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -14,6 +14,7 @@ from kubefed_py.api.target_names import real_name
 from kubefed_py.delivery.apply.ownership import owner_of
 from kubefed_py.delivery.models import DeliveryKey
 from kubefed_py.objects import Json
+from kubefed_py.problems.rules import OLDER_REVISION
 from kubefed_py.problems.view import Ref
 from kubefed_py.status.availability import Availability
 from kubefed_py.status.readiness import readiness_of
@@ -82,6 +83,8 @@ class Mark(NamedTuple):
 
 
 NO_COPY = Mark(Look.ABSENT, "No copy")
+RESTORED = Mark(Look.HEALTHY, "Restored")
+"""Of a member that an undo has returned to the last healthy release."""
 _PENDING = Mark.of(Code.PENDING)
 _UNKNOWN = Mark(Look.UNKNOWN, UNKNOWN)
 
@@ -110,11 +113,9 @@ class ObjectState:
 
     @classmethod
     def read(cls, ref: Ref, obj: Json, *, is_served: bool = True) -> "ObjectState":
-        by_look = defaultdict(list)
-        is_current = _is_current(obj)
+        by_look, mark_of = defaultdict(list), _marker(obj, is_served)
         for entry in obj["status"].get("clusters") or ():
-            mark = _mark(entry, is_served) if is_current else _PENDING
-            by_look[mark.look].append(entry["name"])
+            by_look[mark_of(entry).look].append(entry["name"])
         members = {look: _shared(frozenset(names)) for look, names in by_look.items()}
         mark = _object_mark(obj)
         mark = _UNKNOWN if mark.look is Look.HEALTHY and not is_served else mark
@@ -139,19 +140,17 @@ class ObjectState:
 
     def copies(self, members: Iterable[str]) -> dict[str, CopyState]:
         entries = {entry["name"]: entry for entry in self.obj["status"].get("clusters") or ()}
-        return {name: self._copy(entries.get(name)) for name in members}
+        mark_of = _marker(self.obj, self.is_served)
+        found = ((name, entries.get(name)) for name in members)
+        return {name: _copy(each, mark_of(each)) if each else CopyState() for name, each in found}
 
-    def _copy(self, entry: Json | None) -> CopyState:
-        if entry is None:
-            return CopyState()
-        if not _is_current(self.obj):
-            return CopyState(_PENDING)
-        if (mark := _mark(entry, self.is_served)) is _UNKNOWN:
-            return CopyState(mark)
-        desired = entry.get("desiredReplicas")
-        replicas = "" if desired is None else f"{entry.get('readyReplicas') or 0}/{desired}"
-        cause = member_cause(entry["name"], entry.get("message", ""))
-        return CopyState(mark, replicas, cause)
+
+def _copy(entry: Json, mark: Mark) -> CopyState:
+    if mark is _PENDING or mark is _UNKNOWN:
+        return CopyState(mark)
+    desired = entry.get("desiredReplicas")
+    replicas = "" if desired is None else f"{entry.get('readyReplicas') or 0}/{desired}"
+    return CopyState(mark, replicas, member_cause(entry["name"], entry.get("message", "")))
 
 
 def _object_mark(obj: Json) -> Mark:
@@ -159,9 +158,9 @@ def _object_mark(obj: Json) -> Mark:
     readiness = readiness_of(obj)
     is_plain = readiness.state is State.HEALTHY or not readiness.reason
     word = readiness.state if is_plain else readiness.reason
-    is_progress = readiness.state is State.PROGRESSING
-    look = Mark.of(word.removeprefix("Rollout") if is_progress else readiness.state).look
-    return Mark(look, str(word))
+    # A rollout's phase has a look of its own: one that is undone is Stalled, but harms nothing.
+    is_phase = word.removeprefix("Rollout") in list(Phase) and word != f"Rollout{Phase.ORPHANED}"
+    return Mark(Mark.of(word.removeprefix("Rollout") if is_phase else readiness.state).look, word)
 
 
 def delivery_mark(delivery: Json) -> Mark:
@@ -187,22 +186,30 @@ def worst(looks: Iterable[Look]) -> Look:
     return min(looks, key=_RANKS.__getitem__, default=Look.ABSENT)
 
 
-def _is_current(obj: Json) -> bool:
-    return bool(obj["status"].get("observedGeneration") == obj["metadata"]["generation"])
+def _marker(obj: Json, is_served: bool) -> Callable[[Json], Mark]:
+    """Return the function that gives the mark of each entry in the object's status."""
+    if obj["status"].get("observedGeneration") != obj["metadata"]["generation"]:
+        return lambda _: _PENDING
+    is_undone = readiness_of(obj).reason == f"Rollout{Phase.UNDONE}"
 
+    def mark_of(entry: Json) -> Mark:
+        code = entry.get("status")
+        mark = _entry_mark(code, entry.get("health"), entry.get("reason"))
+        # Such a copy has an older release, whose health status tells only by these signs.
+        if code == Code.WAITING_FOR_ROLLOUT:
+            if OLDER_REVISION in entry.get("message", ""):
+                return Mark.of(State.FAILED)
+            if is_undone and entry.get("readyReplicas", 0) >= entry.get("desiredReplicas", 0):
+                mark = RESTORED
+        return mark if is_served or mark.look is not Look.HEALTHY else _UNKNOWN
 
-def _mark(entry: Json, is_served: bool) -> Mark:
-    mark = _entry_mark(entry.get("status"), entry.get("health"), entry.get("reason"))
-    return mark if is_served or mark.look is not Look.HEALTHY else _UNKNOWN
+    return mark_of
 
 
 @lru_cache(maxsize=1024)
 def _entry_mark(code: str | None, health: str | None, reason: str | None) -> Mark:
     health = health or (State.PROGRESSING if code else State.HEALTHY)
-    look = _LOOKS.get(code or health) or Mark.of(health).look
-    if health == State.FAILED and look is Look.WAITING:
-        look = Look.FAILED
-    return Mark(look, code or reason or str(health))
+    return Mark(_LOOKS.get(code or health) or Mark.of(health).look, code or reason or str(health))
 
 
 @lru_cache(maxsize=1024)

@@ -69,7 +69,7 @@ _ECHOES = (
     RunReason.PRUNE_FAILED,
     RunReason.PROGRESSING,
 )
-_OLDER_REVISION = "; its older revision: "
+OLDER_REVISION = "; its older revision: "
 # What differs among copies with one cause: counts, amounts, and whether a deadline has passed.
 _PARTICULARS = re.compile(r"\b\d+ of \d+\b|(?<==)\d+\w*|; it has failed with \w+$")
 _DENIED = re.compile(r"is forbidden: User .* cannot ")
@@ -259,7 +259,7 @@ class _Finder:
             return
         has_failed = entry.get("health") == State.FAILED or code in FAILURE_CODES
         if code == Code.WAITING_FOR_ROLLOUT:
-            if not (cause := cause.partition(_OLDER_REVISION)[2]):
+            if not (cause := cause.partition(OLDER_REVISION)[2]):
                 return
             reason, has_failed = State.FAILED, True
         # Kubernetes calls a workload Progressing for ten minutes after its pods have failed.

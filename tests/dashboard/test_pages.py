@@ -27,6 +27,7 @@ from tests.dashboard.views import NOW, fleet_of, healthy, view_of
 
 WEB = Key("shop", "web")
 WEB_PAGE = "/objects/federateddeployments.types.kubefed.io/shop/web"
+BEHIND = {"status": "WaitingForRollout", "health": "Progressing", "desiredReplicas": 2}
 MARKUP = "\"'><x-markup a=b>{{ 7 * 7 }}`<x-markup>`"
 
 
@@ -124,8 +125,8 @@ async def test_one_change_resends_one_line_of_the_grid(members):
         (NOT_READY, Look.UNKNOWN, "ClusterNotReady"),
         ({"status": "CreationFailed", "health": "Failed"}, Look.FAILED, "CreationFailed"),
         ({"status": "RemovalHeld", "health": "Failed", "reason": "Data"}, Look.HELD, "RemovalHeld"),
-        ({"status": "WaitingForRollout"}, Look.WAITING, "WaitingForRollout"),
-        ({"status": "WaitingForRollout", "health": "Failed"}, Look.FAILED, "WaitingForRollout"),
+        (BEHIND | {"readyReplicas": 2}, Look.WAITING, "WaitingForRollout"),
+        (BEHIND | {"message": "waits; its older revision: crashes"}, Look.FAILED, "Failed"),
         ({"status": "OfALaterRelease"}, Look.PROGRESSING, "OfALaterRelease"),
     ],
 )
@@ -133,6 +134,15 @@ def test_the_mark_of_a_copy(entry, look, word):
     [obj] = fleet_of(application(WEB, {"a": entry})).objects.values()
     assert obj.copies(["a"])["a"].mark == (look, word)
     assert obj.look_in("a") is look
+
+
+@pytest.mark.parametrize(("ready", "word"), [(2, "Restored"), (1, "WaitingForRollout")])
+def test_an_undone_copy_is_restored_once_its_replicas_are_ready(ready, word):
+    web = application(WEB, {"a": BEHIND | {"readyReplicas": ready}})
+    web["status"]["conditions"][-1] |= {"status": "True", "reason": "RolloutUndone"}
+    [obj] = fleet_of(web).objects.values()
+    assert obj.copies(["a"])["a"].mark.word == word
+    assert obj.mark == (Look.HELD, "RolloutUndone")
 
 
 async def test_nothing_is_called_healthy_without_a_controller_or_a_report():
@@ -177,6 +187,7 @@ def rollout_status(phase="Progressing", wave="b", states=("Healthy", "Healthy", 
             None,
         ),
         ({"phase": "Complete", "states": [None] * 3}, "Passed Passed Passed", None),
+        ({"phase": "Undone", "states": [None, "Blocked", None]}, "Restored Blocked Restored", None),
     ],
 )
 def test_the_stages_of_a_rollout(given, words, soak):
