@@ -303,3 +303,15 @@ def test_a_view_keeps_no_secret():
     applied = {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}
     spec = {"template": {"data": "hunter2"}, "overrides": ["hunter2"], "proxyURL": "hunter2"}
     assert "hunter2" not in str(stored(DEPLOYMENTS, "x", {}, spec, annotations=applied))
+
+
+@pytest.mark.parametrize(("draining", "count"), [("true", 1), ("false", 0)])
+def test_what_cannot_leave_is_a_problem_during_a_drain(draining, count):
+    ready = condition("Ready", True, "Healthy")
+    status = {"observedGeneration": 1, "conditions": [ready], "warnings": ["cannot leave a: data"]}
+    objects = [
+        member("a", ready, annotations={"kubefed.io/draining": draining}),
+        stored(DEPLOYMENTS, "db", status),
+    ]
+    found = [(each.cause, each.commands) for each in find_problems(view_of(objects))]
+    assert found == count * [("the drain of a is stuck: data", ["kubefedctl drain a --dry-run"])]
