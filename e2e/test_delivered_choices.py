@@ -118,10 +118,16 @@ async def test_a_folder_moves_as_one_without_its_source(fleet, tenant):
     spec = {"targetKind": "FederatedDeployment", "totalReplicas": 3}
     await fleet.host.apply(PREFERENCES, PREFERENCES.manifest(web.key, spec=spec))
     await second.has(*web.copy, {"status/readyReplicas": 3})
-    async with draining(fleet, second):
-        await second.lacks(*role.copy)
-        assert (await first.get(*web.copy))["status"]["readyReplicas"] == 3
-        await only_in(first)
+    foreseen = await fleet.kubefedctl("drain", second.name, "--dry-run")
+    try:
+        drained = await fleet.kubefedctl("drain", second.name)
+    finally:
+        await fleet.kubefedctl("uncordon", second.name)
+    assert drained.out.count(f"moved to {first.name}") == 3
+    assert drained.out == foreseen.out.replace(" (dry run)", "")
+    assert await second.find(*role.copy) is None
+    assert (await first.get(*web.copy))["status"]["readyReplicas"] == 3
+    await only_in(first)
 
     claiming = deployment("db", "nginx:1")
     volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}

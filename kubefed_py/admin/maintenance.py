@@ -23,6 +23,7 @@ from kubefed_py.kube.tasks import for_each
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.render import LAST_APPLIED
 from kubefed_py.preview import stored
+from kubefed_py.preview.choices import chosen_by
 from kubefed_py.preview.drain import DrainReport, Move, remaining
 from kubefed_py.preview.snapshot import HostSnapshot
 from kubefed_py.status.availability import Cordon
@@ -104,7 +105,7 @@ class _Progress:
         self.has_begun = False
         """Whether the host has shown the member as being drained."""
         self._plane, self._base, self._member = plane, base, member
-        self._surveyed: dict[str, tuple[View, DrainReport]] = {}
+        self._surveyed: dict[frozenset[str], tuple[View, DrainReport]] = {}
         self._seen: dict[str, Move] = {}
         """Every move so far, as it was first seen, unless it has since been given another goal."""
         self._stuck_in_part: dict[str, str] = {}
@@ -119,11 +120,8 @@ class _Progress:
     def update(self, view: View) -> bool:
         """Take in a view of the host, and return whether other objects are moving than before."""
         self._update_members(view)
-        by_namespace: dict[str, View] = defaultdict(dict)
-        for (resource, key), obj in view.items():
-            if resource != CLUSTERS:
-                by_namespace[key.namespace][resource, key] = obj
-        self._surveyed = {name: self._survey(name, part) for name, part in by_namespace.items()}
+        parts = _independent_parts(view).items()
+        self._surveyed = {namespaces: self._survey(namespaces, part) for namespaces, part in parts}
         before, now = self.report, DrainReport.total(part for _, part in self._surveyed.values())
         for name, move in now.moving.items():
             first = self._seen.get(name)
@@ -176,9 +174,9 @@ class _Progress:
         if (before.fleet, before.availability) != (self._base.fleet, self._base.availability):
             self._surveyed = {}
 
-    def _survey(self, namespace: str, view: View) -> tuple[View, DrainReport]:
-        """Return the report on one namespace, which nothing outside it has a say in."""
-        if (known := self._surveyed.get(namespace)) and known[0] == view:
+    def _survey(self, namespaces: frozenset[str], view: View) -> tuple[View, DrainReport]:
+        """Return the view of these namespaces, and the report on it."""
+        if (known := self._surveyed.get(namespaces)) and known[0] == view:
             return known
         kinds = {kind.federated: kind for kind in self._base.types}
         objects: dict[FederatedType, dict[Key, Json]] = defaultdict(dict)
@@ -193,7 +191,7 @@ class _Progress:
 
     def _say(self) -> None:
         report, now = self.report, asyncio.get_running_loop().time()
-        if self._plane.dry_run or not report.moving or now < self._said_at + _PROGRESS_PERIOD:
+        if not (self.has_begun and report.moving) or now < self._said_at + _PROGRESS_PERIOD:
             return
         line = f"{len(report.moved)} of {len(report.moved) + len(report.moving)} moved"
         waits = ((name, move.waits_for) for name, move in report.moving.items() if move.waits_for)
@@ -202,6 +200,25 @@ class _Progress:
         if line != self._said:
             self._said, self._said_at = line, now
             self._plane.report(line)
+
+
+def _independent_parts(view: View) -> dict[frozenset[str], View]:
+    """Split the objects by namespace, but keep together those that one delivery chooses for."""
+    by_namespace: dict[str, View] = defaultdict(dict)
+    spans: dict[str, set[str]] = defaultdict(set)
+    for (resource, key), obj in view.items():
+        if resource != CLUSTERS:
+            by_namespace[key.namespace][resource, key] = obj
+            if delivery := chosen_by(obj):
+                spans[delivery].add(key.namespace)
+    tied = {name: frozenset([name]) for name in by_namespace}
+    for span in spans.values():
+        merged = frozenset[str]().union(*(tied[name] for name in span))
+        tied |= dict.fromkeys(merged, merged)
+    return {
+        part: {ref: obj for name in sorted(part) for ref, obj in by_namespace[name].items()}
+        for part in set(tied.values())
+    }
 
 
 def _slim(obj: Json, _: Json | None) -> Json:

@@ -15,8 +15,9 @@ from kubefed_py.objects import Json, Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Placement
 from kubefed_py.plan.planner import selecting
-from kubefed_py.preview.choices import chooses
+from kubefed_py.preview.choices import chooses, chosen_by
 from kubefed_py.preview.snapshot import HostSnapshot, ObjectId, Planned
+from kubefed_py.status import causes
 
 # A copy with one of these waits for a person.
 _HALTED = (Code.PAUSED, Code.NOT_CLAIMED, Code.SUSPENDED)
@@ -69,10 +70,10 @@ class _Survey:
         self._state = snapshot.availability[member]
         self._plans: dict[ObjectId, Planned] = {}
         self._report = DrainReport()
-        self._moved_by: dict[str, ObjectId] = {}
-        """For each copy that is on its way, the object whose choice moves it."""
-        self._blockers: dict[ObjectId, str] = {}
-        """For such an object, one that holds up all that moves with it."""
+        self._moved_by: dict[str, str] = {}
+        """For each copy that is on its way, the object or the delivery whose choice moves it."""
+        self._blockers: dict[str, str] = {}
+        """For each of those, an object that holds up all that moves with it."""
 
     def report(self) -> DrainReport:
         for kind, objects in self._snapshot.objects.items():
@@ -131,15 +132,15 @@ class _Survey:
 
     def _copy(self, name: str, stored: FederatedObject, planned: Planned, decider: Planned) -> None:
         """Note a copy that the choice of `decider` takes out of the member."""
-        member, its = self._member, (decider.kind, decider.obj.key)
-        choice = Choice.read(self._snapshot.objects[decider.kind][decider.obj.key])
+        member, given = self._member, self._snapshot.objects[decider.kind][decider.obj.key]
+        choice, mover = Choice.read(given), chosen_by(given) or _name(decider.kind, decider.obj)
         is_released = choice is not None and member not in choice
         if is_released and not self._state.ready:
             return  # it is removed when the member returns
         if held := stored.held(member):
             cure = "see `kubefedctl removals list`"
             self._report.stuck[name] = f"its removal is held: {held.message}; {cure}"
-            self._blockers.setdefault(its, name)
+            self._blockers.setdefault(mover, name)
             return
         if why := self._why_unwritable():
             self._report.stuck[name] = why
@@ -153,9 +154,9 @@ class _Survey:
         ailing = [entry for entry in entries if entry.get("health", State.HEALTHY) != State.HEALTHY]
         worst = max(ailing, key=_is_blocked, default={})
         self._report.moving[name] = Move(to, None, worst.get("message", ""), _is_blocked(worst))
-        self._moved_by[name] = its
+        self._moved_by[name] = mover
         if _is_blocked(worst):
-            self._blockers.setdefault(its, name)
+            self._blockers.setdefault(mover, name)
 
     def _replicas(
         self, name: str, stored: FederatedObject, planned: Planned, preference: Preference
@@ -190,6 +191,8 @@ class _Survey:
         to = tuple(sorted(other for other, count in targets.items() if count > had(other)))
         waits_for = scheduled.get("message") or entry.get("message", "")
         is_blocked = is_acted_on and scheduled.get("reason") == REFUSED
+        if is_acted_on and (failing := next(filter(_is_blocked, map(stored.reported, to)), None)):
+            waits_for, is_blocked = failing.get("message", waits_for), True
         self._report.moving[name] = Move(to, has - left, waits_for, is_blocked)
 
     def _why_unwritable(self) -> str | None:
@@ -216,4 +219,6 @@ def _leaving(placement: Placement | Condition) -> set[str]:
 
 def _is_blocked(entry: Json) -> bool:
     """Whether a member's entry in an object's status shows a failure, or a wait for a person."""
-    return entry.get("health") == State.FAILED or entry.get("status") in _HALTED
+    reason = entry.get("reason")
+    pods_fail = reason in causes.REASONS and reason not in causes.SETUP_REASONS
+    return pods_fail or entry.get("health") == State.FAILED or entry.get("status") in _HALTED

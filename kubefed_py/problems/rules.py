@@ -57,7 +57,6 @@ _BLOCKED_CODES = (
     Code.LABEL_REMOVAL_TIMED_OUT,
 )
 _DEPENDENCY_CODES = (Code.DEPENDENCY_FAILED, Code.WAITING_FOR_DEPENDENCY)
-_SETUP_REASONS = ("Unschedulable", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 # The reasons of Ready that pass by themselves.
 _PASSING = (CHOOSING, *Code)
 # The reasons of Ready that only sum up the members' entries.
@@ -166,8 +165,8 @@ class _Finder:
         command = self._lines.kubefedctl(*words)
         for ref, obj in (view.federated | view.deliveries | view.preferences).items():
             for warning in obj["status"].get("warnings") or []:
-                if warning.startswith(prefix):
-                    cause = f"the drain of {member} is stuck: {warning.removeprefix(prefix)}"
+                if why := warning.partition(prefix)[2]:
+                    cause = f"the drain of {member} is stuck: {why}"
                     problem = self._add(prefix, Severity.WARNING, "DrainStuck", cause, command)
                     problem.members.add(member)
                     problem.objects.add(ref)
@@ -264,7 +263,9 @@ class _Finder:
             reason, has_failed = State.FAILED, True
         # Kubernetes calls a workload Progressing for ten minutes after its pods have failed.
         elif reason in causes.REASONS and not has_failed:
-            has_failed = reason not in _SETUP_REASONS or self._has_lasted(SETUP_AFTER, ref, obj)
+            has_failed = reason not in causes.SETUP_REASONS or self._has_lasted(
+                SETUP_AFTER, ref, obj
+            )
         if not (has_failed or code in _BLOCKED_CODES):
             if not self._has_lasted(STUCK_AFTER, ref, obj):
                 return

@@ -23,6 +23,8 @@ REASONS = (
     *("FailedCreatePodSandBox", FAILED_CREATE),
 )
 """The reason of every cause. Of several, the first is told."""
+SETUP_REASONS = ("Unschedulable", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+"""Those that often pass by themselves, as when a node or a volume is on its way."""
 
 _PULL_FAILURES = {
     "ErrImagePull": "ImagePullBackOff",

@@ -19,6 +19,7 @@ AFTER = Choice(frozenset("b"), replaced=frozenset("a"))
 OK = {"health": "Healthy"}
 STARTING = {"health": "Progressing", "message": "b: starts"}
 FAILED = {"health": "Failed", "message": "b: crashes"}
+UNPULLABLE = FAILED | {"health": "Progressing", "reason": "ImagePullBackOff"}
 HELD = {"status": "RemovalHeld", "reason": "Data", "message": "a: it owns a claim"}
 DEAD = [{"type": "Offline", "status": "True"}]
 PAUSED = [
@@ -56,6 +57,7 @@ def left(web, follower=None, preference=None, conditions=None):
         (stored(COUNTED, BEFORE, a=OK), None, Move(("b",))),
         (stored(COUNTED, DURING, a=OK, b=STARTING), None, Move(("b",), None, "b: starts")),
         (stored(COUNTED, DURING, a=OK, b=FAILED), None, Move(("b",), None, "b: crashes", True)),
+        (stored(COUNTED, DURING, a=OK, b=UNPULLABLE), None, Move(("b",), None, "b: crashes", True)),
         (stored(COUNTED, AFTER, a=OK, b=FAILED), None, Move()),
         (stored(COUNTED, AFTER, b=OK), None, None),
         (stored(COUNTED, DURING, a=OK, b=OK), DEAD, Move(("b",))),
@@ -98,11 +100,11 @@ def running(count):
     return OK | {"readyReplicas": count, "desiredReplicas": count}
 
 
-def preference(*counts, draining=None, most=None):
+def preference(*counts, draining=None, most=None, target=None):
     wishes = {"*": {"weight": 1, "maxReplicas": most}}
     spec = {"targetKind": "FederatedDeployment", "totalReplicas": 6, "clusters": wishes}
     shares = [{"name": name, "replicas": n} for name, n in zip("abc", counts, strict=True)]
-    shares[0] |= {"cordoned": draining, "draining": draining}
+    shares[0] |= {"cordoned": draining, "draining": draining, "targetReplicas": target}
     status = {"observedGeneration": 1, "targetKind": spec["targetKind"], "clusters": shares}
     return federated(spec, status)
 
@@ -122,3 +124,9 @@ def test_replicas_are_moving_until_they_have_stopped(wanted, ready, conditions, 
     entries = dict(zip("abc", map(running, ready), strict=True))
     report = left(stored({"placement": on(*"abc")}, **entries), None, wanted, conditions)
     assert (report.moving.get(WEB), WEB in report.stuck) == (move, is_stuck)
+
+
+def test_replicas_are_blocked_by_pods_that_fail_where_they_go():
+    web = stored({"placement": on(*"abc")}, a=running(1), b=running(2) | UNPULLABLE, c=running(3))
+    report = left(web, None, preference(1, 3, 3, draining=True, target=0))
+    assert report.moving == {WEB: Move(("b",), 1, "b: crashes", True)}
