@@ -12,6 +12,7 @@ from functools import partial
 
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
+from kubefed_py.api.codes import cannot_leave
 from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.feature import Feature
@@ -41,7 +42,8 @@ from kubefed_py.plan.placement import Fleet, Member
 from kubefed_py.plan.planner import NamespacePlacement, read_namespace_placement
 
 FIELD = "spec.placement.count: "
-"""Each line that a choice adds to `status.warnings` starts with it."""
+_PREFIXES = (FIELD, cannot_leave("").removesuffix(": "))
+"""Each line that a choice adds to `status.warnings` starts with one of these."""
 _REST = 0.2
 _UNCHOSEN = RunResult(RunReason.PROGRESSING, choices.UNCHOSEN.message)
 
@@ -121,7 +123,7 @@ class DeliveryChoices(Feature):
     def noted(self, key: DeliveryKey, warnings: list[str]) -> list[str]:
         """Return the delivery's warnings, with those about its choice brought up to date."""
         ours = self._tracked[key].warnings if key in self._tracked else []
-        others = [line for line in warnings if not line.startswith(FIELD)]
+        others = [line for line in warnings if not line.startswith(_PREFIXES)]
         return warnings if ours is None else [*others, *ours]
 
     @asynccontextmanager
@@ -225,7 +227,7 @@ class DeliveryChoices(Feature):
             return backoff(tracked.changed_at)
         group = delivered.group(stored, chooser.fleet)
         choice, stuck, failover = chooser.decide(group)
-        warnings = [f"{FIELD}{line}" for line in stuck_warnings(stuck)]
+        warnings = list(stuck_warnings(stuck))
         outdated = self._outdated(delivery, tracked, group)
         if stored and (early := some_of(sorted(outdated & choice.members - stored.members))):
             choice = stored
