@@ -14,6 +14,7 @@ from kubefed_py.delivery.built import Built
 from kubefed_py.delivery.helm.models import HelmReleaseSpec
 from kubefed_py.features.choice.delivered import DeliveredObjects
 from kubefed_py.features.choice.group import Part
+from kubefed_py.migration.downgrade import base_spec
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.preview.explanation import explain
@@ -211,3 +212,10 @@ def test_a_choice_is_refused_where_it_has_no_meaning(spec, field):
     usual = {"chart": {"repository": "https://charts.test", "name": "app"}, "placement": ONE}
     with pytest.raises(FieldError, match=f"{field}: cannot be used"):
         HelmReleaseSpec.read({"metadata": {"name": "app"}, "spec": usual | spec})
+
+
+def test_going_back_to_kubefed_lists_the_chosen_members():
+    let_go = [ownership.disowned(obj, bool) for obj in IN_A]
+    snapshot = host(let_go)
+    for planned in plans(snapshot, let_go):
+        assert base_spec(snapshot, planned, {"a": {}})["placement"] == on("a")
