@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import pytest
 import yaml
@@ -308,7 +309,9 @@ async def test_explain_and_the_masking_of_secrets(fleet, namespace, zone):
     edit = [document("Secret", key, **spec), mistyped]
     masked = await run(fleet, "diff", edit)
     assert f"Secret {key} in {first}: changed\n  ~ data.password: *** -> ***\n" in masked.out
-    assert f"Secret {namespace}/bad in {first}, {second}, {third}: failed" in masked.out
+    # Members share a line only if their versions word the refusal alike.
+    failed = ", ".join(re.findall(f"Secret {namespace}/bad in (.+): failed", masked.out))
+    assert sorted(failed.split(", ")) == [str(first), str(second), str(third)]
     for text in (told, masked.out, masked.err):
         assert marked not in text
         assert encoded not in text
