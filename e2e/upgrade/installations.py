@@ -34,9 +34,13 @@ class EarlierRelease:
         release.source.mkdir()
         await run("git", "-C", _REPOSITORY, "archive", f"--output={archive}", COMMIT)
         await run("tar", "-xf", archive, "-C", release.source)
-        await run(sys.executable, "-m", "venv", release.source / ".venv")
+        await run(sys.executable, "-m", "venv", "--without-pip", release.source / ".venv")
         pinned = ("--no-deps", "--requirement", release.source / "requirements.lock")
-        await run(release.program("pip"), "install", "--no-compile", *pinned, release.source)
+        into = f"--python={release.program('python')}"
+        # As in the Makefile: uv is faster, but does not read pip's settings.
+        uv = (sys.executable, "-m", "uv", "pip", "install", into)
+        if (await run(*uv, *pinned, release.source, check=False)).code:
+            await run(sys.executable, "-m", "pip", into, "install", *pinned, release.source)
         return release
 
     def program(self, name):

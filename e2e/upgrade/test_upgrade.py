@@ -1,5 +1,6 @@
 """All that an earlier release stored goes on under the checkout, and no member notices."""
 
+import asyncio
 import re
 import sys
 from functools import partial
@@ -83,7 +84,7 @@ async def rollout_midway(fleet, old):
 async def rollout_paused_and_failed(fleet, old):
     first, second = fleet.members
     name = ("-n", NAMESPACE, "deploy/broken")
-    rollout = {"waves": [CANARY, REST], "progressDeadline": "20s"}
+    rollout = {"waves": [CANARY, REST], "progressDeadline": "10s"}
     spec = {"template": workload(1), "placement": EVERYWHERE, "rollout": rollout}
     obj = await fleet.create("Deployment", key("broken"), **spec)
     await obj.ready()
@@ -171,7 +172,7 @@ async def plain_objects(fleet, old):
     await fleet.host.has(CONFIG_MAPS, system(FLEET_INFO_NAME))
     one = {"template": {"spec": CLAIM}, "placement": EVERYWHERE | {"count": 1}}
     counted = await fleet.create(CLAIM_TYPE, key("counted"), **one)
-    await counted.condition("Propagation", status="True")
+    await fleet.host.has(CLAIM_TYPE.federated, counted.key, {"status/conditions/0/status": "True"})
     assert len([each for each in fleet.members if await each.find(*counted.copy)]) == 1
 
 
@@ -212,8 +213,7 @@ async def test_nothing_is_lost_and_no_pod_restarts(installation, earlier, tmp_pa
         kinds = (rollout_midway, rollout_paused_and_failed, held_removal, replica_plan)
         kinds += (partial(delivery, tenant=tenant), cleanup_policy, plain_objects)
         states = [kind(fleet, old) for kind in kinds]
-        for state in states:
-            await anext(state)
+        await asyncio.gather(*map(anext, states))
         before = await settled(fleet)
         assert sum(kind == PODS.kind for _, kind, _ in before) >= 12
 
@@ -229,5 +229,4 @@ async def test_nothing_is_lost_and_no_pod_restarts(installation, earlier, tmp_pa
         )
         ran = await run(sys.executable, "-c", example, env={"KUBECONFIG": str(fleet.kubeconfig)})
         assert "gated" in ran.out
-        for state in states:
-            await anext(state, None)
+        await asyncio.gather(*(anext(state, None) for state in states))
