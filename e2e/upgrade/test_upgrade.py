@@ -30,6 +30,8 @@ from kubefed_py.sandbox import lifecycle
 NAMESPACE = "shop"
 DEPLOYMENTS = KINDS["Deployment"].target
 CLAIM_TYPE = FederatedType.wrapping(CLAIMS)
+# A later sandbox has a default class, and would bind a claim that an earlier one left pending.
+UNBOUND = {"spec": CLAIM | {"storageClassName": "none"}}
 IMAGE = "spec/template/spec/containers/0/image"
 CANARY = {"name": "canary", "clusterSelector": {"matchLabels": {"region": "us-east"}}}
 REST = {"name": "rest", "clusterSelector": {}}
@@ -100,9 +102,7 @@ async def rollout_paused_and_failed(fleet, old):
 
 async def held_removal(fleet, old):
     first, second = fleet.members
-    obj = await fleet.create(
-        CLAIM_TYPE, key("data"), template={"spec": CLAIM}, placement=EVERYWHERE
-    )
+    obj = await fleet.create(CLAIM_TYPE, key("data"), template=UNBOUND, placement=EVERYWHERE)
     await obj.propagated(first, second)
     await obj.edit(placement={"clusterSelector": None, **on(first)})
     await obj.reports({first: None, second: "RemovalHeld"})
@@ -170,7 +170,7 @@ async def plain_objects(fleet, old):
     # What is new works, on a default type and on one that the earlier release enabled.
     await fleet.follows_a_source(key("source"), fleet.members[0])
     await fleet.host.has(CONFIG_MAPS, system(FLEET_INFO_NAME))
-    one = {"template": {"spec": CLAIM}, "placement": EVERYWHERE | {"count": 1}}
+    one = {"template": UNBOUND, "placement": EVERYWHERE | {"count": 1}}
     counted = await fleet.create(CLAIM_TYPE, key("counted"), **one)
     await fleet.host.has(CLAIM_TYPE.federated, counted.key, {"status/conditions/0/status": "True"})
     assert len([each for each in fleet.members if await each.find(*counted.copy)]) == 1
