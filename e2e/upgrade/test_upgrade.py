@@ -188,6 +188,8 @@ async def in_members(fleet):
                 content = obj["metadata"]["uid"], obj.get("spec"), obj.get("data"), sum(restarts)
                 is_going = "deletionTimestamp" in obj["metadata"]
                 found[member.name, resource.kind, Key.of(obj).name] = (*content, is_going)
+        # Kubernetes publishes it, but not in an earlier sandbox.
+        found.pop((member.name, CONFIG_MAPS.kind, "kube-root-ca.crt"), None)
     return found
 
 
