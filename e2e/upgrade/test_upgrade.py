@@ -172,8 +172,12 @@ async def plain_objects(fleet, old):
     await fleet.host.has(CONFIG_MAPS, system(FLEET_INFO_NAME))
     one = {"template": UNBOUND, "placement": EVERYWHERE | {"count": 1}}
     counted = await fleet.create(CLAIM_TYPE, key("counted"), **one)
-    await fleet.host.has(CLAIM_TYPE.federated, counted.key, {"status/conditions/0/status": "True"})
-    assert len([each for each in fleet.members if await each.find(*counted.copy)]) == 1
+
+    async def is_in_one_member():
+        assert len([each for each in fleet.members if await each.find(*counted.copy)]) == 1
+
+    await eventually(is_in_one_member)
+    await consistently(is_in_one_member)
 
 
 async def in_members(fleet):
