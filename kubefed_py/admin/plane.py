@@ -40,7 +40,7 @@ async def connect(
         loaded = _with_context(kubeconfig, context)
         target = api_client
     else:
-        loaded = Kubeconfig.load(kubeconfig)
+        loaded = Kubeconfig.load_or_pod(kubeconfig)
         context = loaded.context_name(context)
         target = await loaded.connection(context)
     async with Client(target, FIELD_MANAGER) as client:

@@ -118,7 +118,9 @@ def _federate_files(
     try:
         return host.run(for_host)
     except KubeFedError as error:
-        if enable_types or (is_connected and not isinstance(error, NoHostError)):
+        # The cluster that a pipeline's pod runs in need not be a host.
+        is_host = is_connected and host.has_kubeconfig and not isinstance(error, NoHostError)
+        if enable_types or is_host:
             raise
         objects = federate_files(manifests, flags)
         if (named := namespaces.named_in(objects)) and not manifests.errors:

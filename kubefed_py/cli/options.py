@@ -93,6 +93,13 @@ class HostOptions:
     """Set by the commands that take `AllowedPlugins`."""
 
     @property
+    def has_kubeconfig(self) -> bool:
+        """Whether a kubeconfig was named or found. A pod's ServiceAccount does not count."""
+        from kubefed_py.kube.kubeconfig import locations
+
+        return bool(self.kubeconfig or self.context or any(each.exists() for each in locations()))
+
+    @property
     def naming_flags(self) -> list[str]:
         """The flags that were given to name the host, for a command that we suggest."""
         given = {"--kubeconfig": self.kubeconfig, "--context": self.context}

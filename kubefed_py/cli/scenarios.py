@@ -46,7 +46,7 @@ def expand(
 
     kustomize = cache(lambda: str(asyncio.run(binaries.kustomize(note))))
     helm = cache(lambda: str(asyncio.run(binaries.helm(note))))
-    default = _default_namespace(host, namespace)
+    default = _default_namespace(host, namespace, offline=offline)
     request = expansion.ExpansionRequest(manifests, default, source_roots or (), kustomize, helm)
     if offline:
         return asyncio.run(expansion.expand(None, request))
@@ -65,7 +65,8 @@ def offline(manifests: "Manifests", host: HostOptions, namespace: str | None) ->
     """Return the scenario of the files alone."""
     from kubefed_py.preview.scenario import Scenario
 
-    return Scenario.offline(manifests, _default_namespace(host, namespace), host.kubefed_namespace)
+    default = _default_namespace(host, namespace, offline=True)
+    return Scenario.offline(manifests, default, host.kubefed_namespace)
 
 
 def load(manifests: "Manifests", host: HostOptions, namespace: str | None) -> "Scenario":
@@ -85,7 +86,9 @@ def load(manifests: "Manifests", host: HostOptions, namespace: str | None) -> "S
     return host.run(read)
 
 
-def _default_namespace(host: HostOptions, namespace: str | None) -> Callable[[], str]:
+def _default_namespace(
+    host: HostOptions, namespace: str | None, *, offline: bool
+) -> Callable[[], str]:
     """Return a function that gives the default namespace. The kubeconfig need not exist."""
 
     @cache
@@ -93,8 +96,9 @@ def _default_namespace(host: HostOptions, namespace: str | None) -> Callable[[],
         from kubefed_py.kube.connection import CredentialsError
         from kubefed_py.kube.kubeconfig import Kubeconfig
 
+        read = Kubeconfig.load if offline else Kubeconfig.load_or_pod
         try:
-            return namespace or Kubeconfig.load(host.kubeconfig).namespace(host.context)
+            return namespace or read(host.kubeconfig).namespace(host.context)
         except CredentialsError:
             if host.kubeconfig or host.context:
                 raise

@@ -36,7 +36,7 @@ def validate(
 
     manifests = files.read_checked(filenames, recursive)
     host = replace(host, allowed_plugins=allowed_plugins)
-    needs_no_host = holds_fleet(manifests) or not manifests.documents or _has_no_kubeconfig(host)
+    needs_no_host = holds_fleet(manifests) or not manifests.documents or not host.has_kubeconfig
     with files.reported_on_failure(manifests):
         offline = offline or (needs_no_host and not member_contexts)
         scenarios.show_notes(
@@ -52,12 +52,6 @@ def validate(
     _print(report, manifests, form)
     if not report.passes:
         raise typer.Exit(FAILURE)
-
-
-def _has_no_kubeconfig(host: HostOptions) -> bool:
-    from kubefed_py.kube.kubeconfig import locations
-
-    return not (host.kubeconfig or host.context or any(path.exists() for path in locations()))
 
 
 def _print(report: "ValidationReport", manifests: "Manifests", form: output.Format | None) -> None:

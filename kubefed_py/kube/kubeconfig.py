@@ -13,11 +13,12 @@ from pathlib import Path
 import yaml
 
 from kubefed_py.kube.connection import Connection, CredentialsError, Issuer
-from kubefed_py.kube.credentials import IdToken, LoadedUser, Plugin
+from kubefed_py.kube.credentials import POD_ACCOUNT, IdToken, LoadedUser, Plugin, in_cluster
 from kubefed_py.objects import Json, dig
 
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_IN_CLUSTER = "in-cluster"
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 
 
@@ -43,6 +44,23 @@ class Kubeconfig:
         current = next((each.current_context for each in found if each.current_context), "")
         merged = {name: dict(ChainMap(*map(attrgetter(name), found))) for name in _SECTIONS}
         return cls(source, current, **merged)
+
+    @classmethod
+    def load_or_pod(cls, path: Path | None = None, account: Path = POD_ACCOUNT) -> "Kubeconfig":
+        """Like `load`, but a pod that is given no kubeconfig has one for its ServiceAccount."""
+        is_pod = "KUBERNETES_SERVICE_HOST" in os.environ and (account / "token").exists()
+        # A file that is named but missing is a mistake, which must not lead to another cluster.
+        if not is_pod or path or os.environ.get("KUBECONFIG") or locations()[0].exists():
+            return cls.load(path)
+        server, name = in_cluster(account).server, _IN_CLUSTER
+        namespace = (account / "namespace").read_text().strip()
+        return cls(
+            "the pod's ServiceAccount",
+            name,
+            {name: {"server": server, "certificate-authority": str(account / "ca.crt")}},
+            {name: {"tokenFile": str(account / "token")}},
+            {name: {"cluster": name, "user": name, "namespace": namespace}},
+        )
 
     @classmethod
     def parse(cls, text: bytes, source: str) -> "Kubeconfig":

@@ -111,6 +111,36 @@ def test_a_pod_without_its_token_is_told_to_mount_it(tmp_path, monkeypatch):
         credentials.in_cluster(tmp_path)
 
 
+@pytest.fixture
+def account(tmp_path, monkeypatch):
+    """The ServiceAccount of a pod that has no kubeconfig."""
+    for name, content in {"token": "t", "ca.crt": "ca", "namespace": "shop"}.items():
+        (tmp_path / name).write_text(content)
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
+    return tmp_path
+
+
+async def test_a_pod_uses_its_account_until_it_has_a_kubeconfig(account):
+    loaded = Kubeconfig.load_or_pod(None, account)
+    connection = await loaded.connection()
+    assert (connection.server, connection.ca) == ("https://[::1]:443", b"ca")
+    assert (connection.issued.authorization, loaded.namespace()) == ("Bearer t", "shop")
+    (account / ".kube").mkdir()
+    write(account / ".kube/config")
+    assert Kubeconfig.load_or_pod(None, account).current_context == "c"
+
+
+def test_a_missing_kubeconfig_does_not_lead_to_the_pods_cluster(account, monkeypatch):
+    with pytest.raises(CredentialsError, match="there is no kubeconfig"):
+        Kubeconfig.load_or_pod(account / "absent", account)
+    monkeypatch.setenv("KUBECONFIG", str(account / "absent"))
+    with pytest.raises(CredentialsError, match="there is no kubeconfig"):
+        Kubeconfig.load_or_pod(None, account)
+
+
 async def test_an_auth_provider_gives_its_token(tmp_path):
     provider = {"name": "gcp", "config": {"access-token": "t"}}
     connection = await connect(tmp_path, user={"auth-provider": provider})
