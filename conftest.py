@@ -8,7 +8,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("e2e.addons", "e2e.harness", "e2e.soak")
+pytest.register_assert_rewrite("e2e.addons", "e2e.harness", "e2e.image", "e2e.soak")
 gc.set_threshold(50_000)
 
 
@@ -23,6 +23,10 @@ def pytest_addoption(parser):
     group.addoption("--member-contexts", help="three, separated by commas")
     parser.addoption("--kubernetes-version", help="of the sandbox, as for `sandbox up`")
     parser.addoption("--upstream", help="the folder of add-ons for e2e/addons; see docs/testing.md")
+    parser.addoption("--image-archive", help="the image for e2e/image, as `docker save` writes it")
+    parser.addoption(
+        "--argocd", action="store_true", help="let Argo CD run our health check"
+    )
     group = parser.getgroup("soak", "the random test")
     group.addoption("--soak-minutes", type=float, default=0, help="0 is the short run")
     group.addoption("--soak-seed", type=int, default=1)

@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
-import yaml
-from lupa.lua51 import LuaRuntime
 
 from kubefed_py.api.codes import Code, State
 from kubefed_py.api.conditions import Condition
@@ -15,21 +12,19 @@ from kubefed_py.status import summary
 from kubefed_py.status.health import Health
 from kubefed_py.status.outcome import DONE, SUSPENDED, Outcome
 from kubefed_py.status.readiness import readiness_of
+from tests import argocd
 from tests.builders import federated, on, planned, snapshot
 
-PATCH = Path(__file__).parents[2] / "config/argocd/argocd-cm.yaml"
 FAILED = Outcome(Code.UPDATE_FAILED, "is refused")
 STARTING = Outcome(health=Health(State.PROGRESSING, "PodNotReady", "is not ready"))
 
 
-def argo(obj):
-    """Argo CD has Lua 5.1, and leaves out most of its libraries."""
-    [check] = yaml.safe_load(yaml.safe_load(PATCH.read_text())["data"].popitem()[1]).values()
-    lua = LuaRuntime()
-    lua.execute("string, math, io, os = nil")
-    lua.globals().obj = lua.table_from(obj, recursive=True)
-    health = lua.execute(check["health.lua"])
-    return health.status, health.message
+@pytest.fixture(scope="module")
+async def argo(pytestconfig, tmp_path_factory):
+    """A function that returns the health and the message that Argo CD would show for an object."""
+    if pytestconfig.getoption("--argocd"):
+        return await argocd.own_evaluator(tmp_path_factory.mktemp("argocd"))
+    return argocd.in_lua
 
 
 def reported(outcome, rollout=None, generation=1, pruned=False, **spec):
@@ -82,7 +77,7 @@ def in_phase(phase, stalled=False):
         pytest.param(in_phase("Stopped", True), "Failed", "Degraded", "wave", id="stopped"),
     ],
 )
-def test_health(obj, ours, argos, said):
+def test_health(argo, obj, ours, argos, said):
     found = readiness_of(obj)
     assert found.state == ours
     assert said in found.message
@@ -118,7 +113,7 @@ ARGOS = {"Healthy": "Healthy", "Progressing": "Progressing", "Failed": "Degraded
         ({"clusterSelector": {}}, on(), "Progressing", "widen the namespace's placement"),
     ],
 )
-def test_no_copy_anywhere_is_ready_only_if_that_was_asked_for(placement, within, state, said):
+def test_no_copy_anywhere_is_ready_only_if_that_was_asked_for(argo, placement, within, state, said):
     obj = without_copies(placement, within=within)
     found = readiness_of(obj)
     assert (found.state, said in found.message) == (state, True)
@@ -142,7 +137,7 @@ def test_an_unknown_name_among_known_ones_is_only_a_warning():
         (tier("a b"), "Failed", "spec.placement.clusterSelector"),
     ],
 )
-def test_a_namespace_that_only_gives_placement_is_judged_by_it(placement, state, said):
+def test_a_namespace_that_only_gives_placement_is_judged_by_it(argo, placement, state, said):
     obj = without_copies(placement, "Namespace", name="default", namespace="default")
     found = readiness_of(obj)
     assert (found.state, said in found.message) == (state, True)
