@@ -3,20 +3,18 @@
 import json
 import shutil
 import sys
-from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
 import yaml
 
+from e2e.harness.bare import bare_fleet
 from e2e.harness.cleanup import JUNK, Policies, junk, may
-from e2e.harness.cluster import Cluster
 from e2e.harness.commands import run
 from e2e.harness.delivery import config_map, tenant_in
 from e2e.harness.federated import on
-from e2e.harness.fleet import Fleet, ForkedController, system
+from e2e.harness.fleet import system
 from e2e.harness.helm import run_helm
-from e2e.harness.lean import LeanLayout
 from e2e.harness.life_cycle import Case, live_and_die
 from e2e.harness.templates import data
 from e2e.harness.waiting import eventually
@@ -29,11 +27,8 @@ from kubefed_py.api.names import RELEASE_LABEL, SYSTEM_NAMESPACE
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.delivery.models import FINALIZER, HELM_RELEASES, KUSTOMIZATIONS
 from kubefed_py.kube.builtin import CONFIG_MAPS, NAMESPACES, PODS, ROLES
-from kubefed_py.kube.kubeconfig import Kubeconfig
 from kubefed_py.objects import Key, Resource
-from kubefed_py.sandbox import binaries, lifecycle
-from kubefed_py.sandbox.running import Sandbox
-from kubefed_py.sandbox.state import SandboxState
+from kubefed_py.sandbox import binaries
 
 CHART = Path(__file__).parents[1] / "config/chart"
 DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment")
@@ -73,27 +68,12 @@ async def run_as_deployed(fleet, *flags, python=sys.executable):
 
 @pytest.fixture(scope="module")
 async def installed(tmp_path_factory):
-    folder, state = tmp_path_factory.mktemp("chart"), SandboxState.new(3)
-    layout = LeanLayout(folder, await binaries.find_or_fetch(print), state)
-    layout.write_credentials()
-    sandbox = Sandbox(layout)
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(lifecycle.down, folder)
-        await sandbox.start_clusters()
-        loaded = Kubeconfig.load(sandbox.kubeconfig)
-        kubectl = [layout.programs / "kubectl", f"--kubeconfig={sandbox.kubeconfig}"]
-        kubectl.append(f"--cache-dir={folder / 'kubectl-cache'}")
-        host, *members = [
-            await stack.enter_async_context(Cluster(name, await loaded.connection(name), kubectl))
-            for name in state.clusters
-        ]
-        controller = ForkedController(sandbox.processes, [], state.ports)
-        fleet = Fleet(sandbox.kubeconfig, host, members, controller, sandbox)
+    async with bare_fleet(tmp_path_factory.mktemp("chart"), 3) as fleet:
         strict = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
-        await host.create(NAMESPACES, NAMESPACES.manifest(Key("", SYSTEM_NAMESPACE), strict))
+        await fleet.host.create(NAMESPACES, NAMESPACES.manifest(Key("", SYSTEM_NAMESPACE), strict))
         await helm(fleet, "install", *RELEASE)
-        async with connect(sandbox.kubeconfig) as plane:
-            for member in members:
+        async with connect(fleet.kubeconfig) as plane:
+            for member in fleet.members:
                 await join(plane, JoinRequest(member.name))
         await run_as_deployed(fleet)
         yield fleet

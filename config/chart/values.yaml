@@ -37,7 +37,7 @@ controllermanager:
     labels: {}
 
   controller:
-    # No image is published. Build the Dockerfile, push it, and name its repository here.
+    # Where the image is. From a checkout, run `make image`, push it, and name its repository here.
     repository: ""
     image: kubefed-py
     # The default is the chart's appVersion.

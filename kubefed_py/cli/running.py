@@ -43,6 +43,11 @@ def run(app: typer.Typer, name: str, failure: int = FAILURE) -> NoReturn:
         sys.exit(failure if isinstance(error, typer.BadParameter) else usage)
     except KubeFedError as error:
         note(f"error: {error}")
+    except ModuleNotFoundError as error:
+        note(
+            f"error: this command needs the Python module {error.name}, which is not installed. "
+            "The image leaves out what only `sandbox` needs; install kubefed-py with pip to have it"
+        )
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:

@@ -65,7 +65,8 @@ spec:
           {{- $image := list $controller.repository $controller.image | compact | join "/" }}
           image: {{ print $image ":" ($controller.tag | default .Chart.AppVersion | toString) | quote }}
           imagePullPolicy: {{ $controller.imagePullPolicy }}
-          command: [kubefed-controller]
+          {{- /* When git is stopped, its children pass to the first process, which must reap them. */}}
+          command: [tini, --, kubefed-controller]
           args:
             - --kubefed-namespace={{ .Release.Namespace }}
             - --v={{ $controller.logLevel }}
