@@ -24,9 +24,7 @@ def pytest_addoption(parser):
     parser.addoption("--kubernetes-version", help="of the sandbox, as for `sandbox up`")
     parser.addoption("--upstream", help="the folder of add-ons for e2e/addons; see docs/testing.md")
     parser.addoption("--image-archive", help="the image for e2e/image, as `docker save` writes it")
-    parser.addoption(
-        "--argocd", action="store_true", help="let Argo CD run our health check"
-    )
+    parser.addoption("--argocd", action="store_true", help="let Argo CD run our health check")
     group = parser.getgroup("soak", "the random test")
     group.addoption("--soak-minutes", type=float, default=0, help="0 is the short run")
     group.addoption("--soak-seed", type=int, default=1)
