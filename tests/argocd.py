@@ -12,6 +12,7 @@ from lupa.lua51 import LuaRuntime
 from kubefed_py.sandbox import binaries
 
 VERSION = "3.4.3"
+_KIND = {"apiVersion": "types.kubefed.io/v1beta1", "kind": "FederatedDeployment"}
 _PATCH = yaml.safe_load((Path(__file__).parents[1] / "config/argocd/argocd-cm.yaml").read_text())
 
 
@@ -34,7 +35,7 @@ async def own_evaluator(folder):
     command += ["object.json", "--argocd-cm-path=config.json"]
 
     def evaluate(obj):
-        (folder / "object.json").write_text(json.dumps(obj))
+        (folder / "object.json").write_text(json.dumps(_KIND | obj))
         env = {"HOME": str(folder), "KUBECONFIG": os.devnull}
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
         answer = re.fullmatch(r"STATUS: (\w+)\nMESSAGE: (.*)\n", done.stdout, re.DOTALL)
