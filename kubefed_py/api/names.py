@@ -66,6 +66,8 @@ TAKEN_OVER_ANNOTATION = "kubefed.io/taken-over"
 PRUNED_FROM_ANNOTATION = "kubefed.io/pruned-from"
 # The same for one that stays in its build. It acts only where `spec.renderedFor` says absent.
 PRUNED_WHERE_ABSENT_ANNOTATION = "kubefed.io/pruned-where-absent"
+# On one that pruning has placed nowhere: the placement that it had.
+EMPTIED_ANNOTATION = "fleet.kubefed.io/before-pruning"
 # On a rollout's owner, so that RBAC on the owner decides who steers.
 STEERING_ANNOTATION = "kubefed.io/steering"
 

@@ -38,7 +38,6 @@ NAMESPACE_LABEL = names.DELIVERY_NAMESPACE_LABEL
 KIND_LABEL = "fleet.kubefed.io/kind"  # absent for a FleetKustomization
 KEYS_ANNOTATION = "fleet.kubefed.io/written-keys"
 # What pruning took from an object, so that it can be put back.
-EMPTIED_ANNOTATION = "fleet.kubefed.io/before-pruning"
 # What an object's kubefed.io/disposable was before its owner's replaced it, in JSON.
 INHERITED_ANNOTATION = "fleet.kubefed.io/before-disposable"
 # Who delivered an object that now has no owner.
@@ -62,7 +61,7 @@ CONTROLLER_ANNOTATIONS = (
     names.RELEASED_BY_ANNOTATION,
     names.STEERING_ANNOTATION,
     names.TAKEN_OVER_ANNOTATION,
-    EMPTIED_ANNOTATION,
+    names.EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
     IMPLICIT_ANNOTATION,
     INHERITED_ANNOTATION,

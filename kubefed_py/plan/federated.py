@@ -124,6 +124,8 @@ class FederatedObject:
     """By the member from which a person has allowed its removal."""
     kept: frozenset[str]
     """The members in which a person wants its copy to stay, unmanaged."""
+    is_emptied: bool
+    """Its delivery has placed it nowhere, in order to prune it."""
     pruned_from: frozenset[str] | None
     """If it is being pruned: the members that lose their copies, though they are selected."""
     pruned_where_absent: frozenset[str]
@@ -208,6 +210,7 @@ class FederatedObject:
             disposable=annotations.get(names.DISPOSABLE_ANNOTATION) == "true",
             approvals=read_approvals(approved) if approved else _NO_APPROVALS,
             kept=member_list(annotations.get(names.KEPT_COPIES_ANNOTATION)),
+            is_emptied=bool(annotations.get(names.EMPTIED_ANNOTATION)),
             pruned_from=None if pruned is None else member_list(pruned),
             pruned_where_absent=member_list(annotations.get(names.PRUNED_WHERE_ABSENT_ANNOTATION)),
             runs=read_runs(ran) if ran else _NO_RUNS,
@@ -305,7 +308,7 @@ class FederatedObject:
     def inputs(self) -> tuple[Any, ...]:
         """Everything of this object's that its plan depends on."""
         deletion = self.terminating and (self.has_finalizer, self.delete_options)
-        pruned = self.pruned_from, self.pruned_where_absent
+        pruned = self.is_emptied, self.pruned_from, self.pruned_where_absent
         decisions = self.recreates, self.disposable, self.approvals, self.kept, pruned
         spec = self.generation, self.spec_hash, self.choice, self.placement is COUNT_DROPPED
         identity = self.uid, self.copy_key, self.name_failure, self.chosen_by

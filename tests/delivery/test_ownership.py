@@ -4,10 +4,10 @@ from e2e.harness.delivery import marked
 from e2e.harness.federated import on
 from kubefed_py.api import names
 from kubefed_py.api.model import lost_field
+from kubefed_py.api.names import EMPTIED_ANNOTATION
 from kubefed_py.api.rollout import FleetRolloutStatus
 from kubefed_py.delivery.apply import history, inventory, ownership
 from kubefed_py.delivery.models import (
-    EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
     NAME_LABEL,
     NAMESPACE_LABEL,

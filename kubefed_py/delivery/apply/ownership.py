@@ -16,7 +16,6 @@ from kubefed_py.delivery.apply.inventory import Address
 from kubefed_py.delivery.models import (
     ADOPTED_ANNOTATION,
     DELIVERIES,
-    EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
     INHERITED_ANNOTATION,
     KEYS_ANNOTATION,
@@ -41,7 +40,7 @@ _OWNER_LABELS = (NAME_LABEL, NAMESPACE_LABEL, KIND_LABEL)
 _ALWAYS_OURS = (
     *_OWNER_LABELS,
     KEYS_ANNOTATION,
-    EMPTIED_ANNOTATION,
+    names.EMPTIED_ANNOTATION,
     FORMER_OWNER_ANNOTATION,
     NEXT_OWNER_ANNOTATION,
     names.CHOSEN_BY_ANNOTATION,
@@ -371,7 +370,7 @@ def emptied(live: Json) -> Json:
     if placement == NOWHERE and not rollout:
         return live
     before = orjson.dumps({"placement": placement, "releasedBy": rollout}).decode()
-    annotations = {EMPTIED_ANNOTATION: before, names.RELEASED_BY_ANNOTATION: ""}
+    annotations = {names.EMPTIED_ANNOTATION: before, names.RELEASED_BY_ANNOTATION: ""}
     spec = {**_spec(_settled(live)), "placement": NOWHERE}
     return {**_annotated(live, annotations), "spec": spec}
 
@@ -381,7 +380,7 @@ def restored(live: Json) -> Json:
     live = _annotated(pruned_where_absent(live, ()), {names.PRUNED_FROM_ANNOTATION: ""})
     before = None
     with suppress(orjson.JSONDecodeError):
-        before = orjson.loads(_annotation(live, EMPTIED_ANNOTATION))
+        before = orjson.loads(_annotation(live, names.EMPTIED_ANNOTATION))
     if not isinstance(before, dict):
         return live
     spec = _spec(live)
@@ -389,12 +388,15 @@ def restored(live: Json) -> Json:
         del spec["placement"]
         if before.get("placement") is not None:
             spec["placement"] = before["placement"]
-    annotations = {EMPTIED_ANNOTATION: "", names.RELEASED_BY_ANNOTATION: before.get("releasedBy")}
+    annotations = {
+        names.EMPTIED_ANNOTATION: "",
+        names.RELEASED_BY_ANNOTATION: before.get("releasedBy"),
+    }
     return {**_annotated(live, annotations), "spec": spec}
 
 
 def is_emptied(live: Json) -> bool:
-    return bool(_annotation(live, EMPTIED_ANNOTATION))
+    return bool(_annotation(live, names.EMPTIED_ANNOTATION))
 
 
 def is_being_pruned(live: Json) -> bool:

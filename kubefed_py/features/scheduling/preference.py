@@ -50,11 +50,7 @@ class ReplicaSchedule(Adjustment):
             return None
         if isinstance(obj.revision, Revision) and not obj.revision.scales:
             return None
-        if (
-            obj.chosen_by
-            and isinstance(obj.placement, Placement)
-            and obj.placement.names == frozenset()
-        ):
+        if obj.is_emptied:
             return None  # its delivery prunes it, which must not send it to every member
         members = candidates(obj, namespace_placement, fleet, intersects=self.intersects)
         if isinstance(members, Condition):

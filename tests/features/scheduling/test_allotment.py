@@ -3,11 +3,13 @@ from datetime import UTC, datetime
 import pytest
 
 from kubefed_py.api.config import ControllerDuration
+from kubefed_py.delivery.apply.ownership import emptied
 from kubefed_py.features.scheduling.allotment import MemberReplicas, allot
 from kubefed_py.features.scheduling.capacity import capacity
 from kubefed_py.features.scheduling.preference import Preference, ReplicaSchedule
+from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Placement
-from kubefed_py.plan.planner import Apply, plan
+from kubefed_py.plan.planner import Apply, Remove, plan
 from kubefed_py.status.pods import pod_query
 from tests.builders import FLEET, TYPES, federated, on, override, snapshot
 
@@ -303,3 +305,11 @@ def test_a_misspelt_member_changes_no_count_that_deletes_claims(policy, is_refus
     overrides = [override({"path": "/spec/replicas", "value": 5}, member="bb")]
     obj = snapshot({"template": template, "overrides": overrides, "placement": on("b")})
     assert isinstance(plan(TYPES["Deployment"], obj, None, FLEET).intent("b"), Apply) != is_refused
+
+
+def test_a_preference_does_not_keep_what_a_delivery_prunes():
+    stored = federated({"template": {}, "placement": {"clusterSelector": {}}}, **RECORDED)
+    obj = FederatedObject.read(TYPES["Deployment"], emptied(stored))
+    schedule = ReplicaSchedule(False, EVEN)
+    made = plan(TYPES["Deployment"], obj, None, FLEET, adjustments=[schedule])
+    assert {type(made.intent(member)) for member in FLEET} == {Remove}
