@@ -37,7 +37,6 @@ NAME_LABEL = names.DELIVERY_NAME_LABEL
 NAMESPACE_LABEL = names.DELIVERY_NAMESPACE_LABEL
 KIND_LABEL = "fleet.kubefed.io/kind"  # absent for a FleetKustomization
 KEYS_ANNOTATION = "fleet.kubefed.io/written-keys"
-# What pruning took from an object, so that it can be put back.
 # What an object's kubefed.io/disposable was before its owner's replaced it, in JSON.
 INHERITED_ANNOTATION = "fleet.kubefed.io/before-disposable"
 # Who delivered an object that now has no owner.

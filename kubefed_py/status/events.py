@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubefed_py.api.codes import Code, Reason
+from kubefed_py.api.codes import CHOOSING, Code, Reason
 from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.federated import STALLED
 from kubefed_py.objects import Json
@@ -36,8 +36,9 @@ def warnings(old: Json, new: Json) -> Iterator[tuple[str, str]]:
     """Yield at most one (reason, message) for each kind of failure that is new."""
     condition = propagation(new)
     reason = condition.get("reason")
-    if reason and reason not in (Reason.CHECK_CLUSTERS, propagation(old).get("reason")):
-        yield reason, condition["message"]
+    is_failure = reason not in (None, Reason.CHECK_CLUSTERS, CHOOSING)
+    if is_failure and reason != propagation(old).get("reason"):
+        yield condition["reason"], condition["message"]
     known = {entry["name"]: entry.get("status") for entry in old.get("clusters") or []}
     failures: dict[str, list[str]] = defaultdict(list)
     for entry in new.get("clusters", []):
@@ -46,8 +47,7 @@ def warnings(old: Json, new: Json) -> Iterator[tuple[str, str]]:
     for event_reason, (first, *others) in failures.items():
         yield event_reason, f"{first} (and in {len(others)} more)" if others else first
     stalled = find_condition(new, STALLED)
-    is_reported = failures or reason not in (None, Reason.CHECK_CLUSTERS)
-    if stalled and not is_reported and not find_condition(old, STALLED):
+    if stalled and not (failures or is_failure) and not find_condition(old, STALLED):
         yield stalled["reason"], stalled["message"]
     if fresh := [each for each in new.get("warnings", []) if each not in old.get("warnings", [])]:
         yield "FieldsIgnored", "; ".join(fresh)

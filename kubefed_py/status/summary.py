@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
 
-from kubefed_py.api.codes import PLACEMENT_ONLY, Code, Reason, State, member_message
+from kubefed_py.api.codes import CHOOSING, PLACEMENT_ONLY, Code, Reason, State, member_message
 from kubefed_py.api.conditions import Condition, find_condition, new_condition
 from kubefed_py.api.federated import PROPAGATION, READY, STALLED
 from kubefed_py.api.holds import MOST_NAMED
@@ -224,7 +224,9 @@ def _why_not_propagated(plan: Plan, clusters: list[Json]) -> Condition | None:
     if plan.failure:
         return plan.failure
     behind = [f"{e['name']} ({e['status']})" for e in clusters if e.get("status")]
-    return Condition(Reason.CHECK_CLUSTERS, f"check {some_of(behind)}") if behind else None
+    if behind:
+        return Condition(Reason.CHECK_CLUSTERS, f"check {some_of(behind)}")
+    return plan.unplaced if plan.unplaced and plan.unplaced.reason == CHOOSING else None
 
 
 def _why_not_ready(plan: Plan, clusters: list[Json]) -> Condition | None:

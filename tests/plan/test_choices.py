@@ -1,12 +1,15 @@
 """What a stored choice, or the lack of one, means for a plan."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from kubefed_py.api.choice import Choice
 from kubefed_py.objects import Resource
 from kubefed_py.plan.data import holds_data
 from kubefed_py.plan.planner import Apply, Hold, Remove, read_namespace_placement
-from tests.builders import TYPES, federated, on, planned
+from kubefed_py.status import events, summary
+from tests.builders import TYPES, federated, on, planned, snapshot
 
 EDGE = {"clusterSelector": {"matchLabels": {"tier": "edge"}}}
 LETTERS = {Apply: "A", Hold: "H", Remove: "R"}
@@ -79,6 +82,13 @@ def test_a_mistake_is_named_and_changes_nothing(placement, said):
     made = planned({"template": {}, "placement": placement}, **storing("a"))
     assert intents(made) == "HHH"
     assert said in made.failure.message
+
+
+def test_nothing_counts_as_propagated_before_members_are_chosen():
+    spec = {"template": {}, "placement": {"count": 1}}
+    status = summary.build(snapshot(spec), planned(spec), {}, datetime.now(UTC))
+    assert [each["status"] for each in status["conditions"]] == ["False", "False"]
+    assert not list(events.warnings({}, status))
 
 
 def test_a_member_without_the_label_is_named():
