@@ -15,7 +15,7 @@ T = TypeVar("T")
 def to_object(ref: Ref, member: str = "") -> URL:
     resource, key = ref
     url = _path("objects", resource.name, *filter(None, key))
-    return url.with_query(member=member).with_fragment("copy") if member else url
+    return url.with_query(member=member) if member else url
 
 
 def to_rollout(key: Key) -> URL:
@@ -47,11 +47,14 @@ class Paged(NamedTuple, Generic[T]):
     next: URL | None
 
 
-def paged(items: Sequence[T], url: URL, size: int) -> Paged[T]:
-    """Return a page of `items`. A number that is too high, as after a deletion, means the last."""
+def paged(items: Sequence[T], url: URL, size: int, usual: int = 0) -> Paged[T]:
+    """Return the page that the URL names, or else the one with the item at position `usual`.
+
+    A number that is too high, as after a deletion, means the last.
+    """
     given = url.query.get("page", "")
     last = max((len(items) - 1) // size + 1, 1)
-    number = min(max(int(given[:9]), 1), last) if given.isdecimal() else 1
+    number = min(max(int(given[:9]), 1), last) if given.isdecimal() else usual // size + 1
     start = (number - 1) * size
     previous = changed(url, page=number - 1) if number > 1 else None
     following = changed(url, page=number + 1) if number < last else None

@@ -7,6 +7,7 @@ from typing import Any
 from yarl import URL
 
 from kubefed_py.api.codes import HOLD_HEADINGS, member_cause
+from kubefed_py.api.model import InvalidError
 from kubefed_py.api.rollout import ROLLOUTS, FleetRolloutStatus, Phase
 from kubefed_py.dashboard import links
 from kubefed_py.dashboard.details import ObjectDetails
@@ -67,7 +68,7 @@ async def _object(
     chosen = url.query.get("member", "")
     if chosen not in copies:
         chosen = members[0] if members else ""
-    listed = links.paged(members, url, _COPIES_PER_PAGE)
+    listed = links.paged(members, url, _COPIES_PER_PAGE, members.index(chosen) if chosen else 0)
     try:
         details, error = await read_details(obj, tuple(listed.items), chosen), ""
     except KubeFedError as failure:
@@ -137,7 +138,10 @@ def _rollout(fleet: FleetState, url: URL, key: Key) -> Parts:
 def _rollout_row(fleet: FleetState, key: Key) -> Json:
     """Return what `kubefedctl rollout status` prints, with the rollout's mark and owner."""
     objects, owner = fleet.view.objects, fleet.rollout_owners.get(key)
-    summary = rollout_summary(objects[ROLLOUTS, key], objects[owner] if owner else None)
+    try:
+        summary = rollout_summary(objects[ROLLOUTS, key], objects[owner] if owner else None)
+    except InvalidError as error:  # in the owner's steering annotation
+        summary = rollout_summary(objects[ROLLOUTS, key], None) | {"message": str(error)}
     return summary | {
         "key": key,
         "mark": Mark.of(summary["phase"] or Phase.PROGRESSING),

@@ -113,10 +113,14 @@ class ObjectState:
 
     @classmethod
     def read(cls, ref: Ref, obj: Json, *, is_served: bool = True) -> "ObjectState":
-        by_look, mark_of = defaultdict(list), _marker(obj, is_served)
+        by_look: dict[Look, list[str]] = defaultdict(list)
+        mark_of = _marker(obj, is_served)
+        # Nearly all entries are healthy, and a large fleet has too many to look at each.
+        healthy = by_look[mark_of({}).look]
         for entry in obj["status"].get("clusters") or ():
-            by_look[mark_of(entry).look].append(entry["name"])
-        members = {look: _shared(frozenset(names)) for look, names in by_look.items()}
+            is_healthy = entry.get("health") == "Healthy"
+            (healthy if is_healthy else by_look[mark_of(entry).look]).append(entry["name"])
+        members = {look: _shared(frozenset(names)) for look, names in by_look.items() if names}
         mark = _object_mark(obj)
         mark = _UNKNOWN if mark.look is Look.HEALTHY and not is_served else mark
         return cls(ref, obj, real_name(obj), owner_of(obj), mark, members, is_served)

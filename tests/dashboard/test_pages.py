@@ -103,6 +103,14 @@ def test_a_large_grid_starts_folded_and_is_paged():
     assert outline(Grid(fleet, first.page.items[0].item.toggled)) == "ns00 ns01"
 
 
+async def test_an_objects_page_lists_the_member_that_was_clicked():
+    fleet = fleet_of(*healthy(40, 1, 1))
+    [ref] = fleet.objects
+    parts = await page(fleet, links.to_object(ref, "m030"), no_details)
+    assert "chosen" in parts["member/m030"]
+    assert "member/m000" not in parts
+
+
 @pytest.mark.parametrize("members", [3, 20, 200])
 async def test_one_change_resends_one_line_of_the_grid(members):
     objects = healthy(members, 1, 30)
@@ -236,6 +244,16 @@ async def test_what_others_wrote_stays_text(url):
 )
 async def test_the_pages_of_an_empty_host(url, expected):
     assert expected in await text_of(fleet_of(), url)
+
+
+async def test_an_invalid_steering_annotation_hides_no_rollout():
+    web = application(WEB, {})
+    web["metadata"]["annotations"] = {names.STEERING_ANNOTATION: "{"}
+    shown = ROLLOUTS.manifest(Key("shop", "federateddeployment-web"), status=rollout_status())
+    shown["metadata"]["ownerReferences"] = [{"uid": "1"}]
+    text = await text_of(fleet_of(web, shown), "/rollouts")
+    assert "web Deployment shop Progressing" in text
+    assert "must be JSON" in text
 
 
 async def test_a_page_that_fails_says_so_and_recovers():

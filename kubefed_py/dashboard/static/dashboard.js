@@ -45,8 +45,8 @@ function patch(live, wanted) {
     return;
   }
   for (const name of live.getAttributeNames()) {
-    const isTheReaders = name === "open" || name === "data-copied";
-    if (!wanted.hasAttribute(name) && !isTheReaders) live.removeAttribute(name);
+    // Whether a <details> is open is the reader's choice.
+    if (!wanted.hasAttribute(name) && name !== "open") live.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (live.getAttribute(name) !== value) live.setAttribute(name, value);
