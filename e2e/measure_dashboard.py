@@ -7,7 +7,8 @@ stopped, so this writes each status and holds the Lease in its place.
 import asyncio
 import statistics
 import time
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import NamedTuple
 
 import aiohttp
 import orjson
@@ -32,6 +33,27 @@ KEYS = [Key(namespace, f"app{number:02}") for namespace in NAMESPACE_NAMES for n
 RUNS = 5
 
 
+class Reading(NamedTuple):
+    """The wall clock, and the CPU seconds of this process, which is the dashboard's too."""
+
+    wall: float
+    cpu: float
+
+    @classmethod
+    def now(cls):
+        return cls(time.perf_counter(), time.process_time())
+
+
+def browser_cpu():
+    """The CPU seconds of each of Chromium's processes."""
+    found = {}
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "chrom" in child.name():
+                found[child.pid] = sum(child.cpu_times()[:2])
+    return found
+
+
 async def fill(fleet):
     host = fleet.host
 
@@ -53,13 +75,13 @@ async def fill(fleet):
 
 @asynccontextmanager
 async def launched(fleet, monkeypatch):
-    """Yield a new dashboard's address, and the time at which it had all of the host's data."""
+    """Yield a new dashboard's address, and the clocks when it had all of the host's data."""
     arrivals, address = [], asyncio.Future()
 
     async def timed(*arguments):
         async with aclosing(follow_view(*arguments)) as updates:
             async for update in updates:
-                arrivals.append(time.perf_counter())
+                arrivals.append(Reading.now())
                 yield update
 
     monkeypatch.setattr(live, "follow_view", timed)
@@ -96,32 +118,41 @@ async def sizes(fleet, address, query, key):
     )
 
 
+async def open_and_unfold(page, address, arrived):
+    """Return the seconds that each step takes, by its name."""
+    before = browser_cpu()
+    await page.goto(str(address))
+    await shown(page, NAMESPACE_NAMES[-1])
+    usable = Reading.now()
+    browser = sum(used - before.get(pid, 0) for pid, used in browser_cpu().items())
+    clicked = time.perf_counter()
+    await page.get_by_role("link", name=NAMESPACE_NAMES[0]).click()
+    await shown(page, "app49")
+    return {
+        "from the data to a usable page": usable.wall - arrived.wall,
+        "  CPU time of the dashboard": usable.cpu - arrived.cpu,
+        "  CPU time of Chromium": browser,
+        "unfolding 50 objects": time.perf_counter() - clicked,
+    }
+
+
 async def test_2000_objects_on_200_simulated_members(shared_fleet, monkeypatch):
     fleet, process = shared_fleet, psutil.Process()
     await fill(fleet)
-    figures, before = [], process.memory_info().rss
+    runs, memory = [], process.memory_info().rss
     async with chromium() as browser:
         for run in range(RUNS):
-            async with tab(browser) as page:
-                began = time.perf_counter()
-                async with launched(fleet, monkeypatch) as (address, arrived):
-                    await page.goto(str(address))
-                    await shown(page, NAMESPACE_NAMES[-1])
-                    usable = time.perf_counter()
-                    await page.get_by_role("link", name=NAMESPACE_NAMES[0]).click()
-                    await shown(page, "app49")
-                    figures.append(
-                        (arrived - began, usable - arrived, time.perf_counter() - usable)
-                    )
-                    await expect(page.locator("main")).to_contain_text("2,000 of 2,000 objects")
-                    if run == 0:
-                        print(
-                            f"\nmemory: {(process.memory_info().rss - before) / 2**20:.0f} MiB more"
-                        )
-                    if run == RUNS - 1:
-                        await sizes(fleet, address, "", KEYS[-1])
-                        await sizes(fleet, address, f"open={NAMESPACE_NAMES[0]}", KEYS[0])
+            began = time.perf_counter()
+            async with tab(browser) as page, launched(fleet, monkeypatch) as (address, arrived):
+                steps = await open_and_unfold(page, address, arrived)
+                runs.append({"reading the host": arrived.wall - began, **steps})
+                await expect(page.locator("main")).to_contain_text("2,000 of 2,000 objects")
+                if run == 0:
+                    print(f"\nmemory: {(process.memory_info().rss - memory) / 2**20:.0f} MiB more")
+                if run == RUNS - 1:
+                    await sizes(fleet, address, "", KEYS[-1])
+                    await sizes(fleet, address, f"open={NAMESPACE_NAMES[0]}", KEYS[0])
     print(f"load average: {psutil.getloadavg()[0]:.1f}, on {psutil.cpu_count()} cores")
-    titles = ("reading the host", "from the data to a usable page", "unfolding 50 objects")
-    for title, times in zip(titles, zip(*figures, strict=True), strict=True):
-        print(f"{title}: {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
+    for step in runs[0]:
+        times = [each[step] for each in runs]
+        print(f"{step}: {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
