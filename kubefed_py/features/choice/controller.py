@@ -130,6 +130,8 @@ class Choices(Feature):
 
     def _note(self, its: _Id, obj: FederatedObject | None) -> None:
         """Bring the indexes up to date with the object, and have it looked at."""
+        if its in self._leaders and (root := self._root(its)):
+            self._wake(root)  # it may have been all that kept that one from moving
         if followed := self._leaders.pop(its, None):
             del self._followers[followed][its]
             if not self._followers[followed]:
@@ -201,11 +203,14 @@ class Choices(Feature):
 
     async def _reconcile(self, its: _Id) -> RequeueAfter | None:
         obj = self._stored(its)
-        if obj is None or obj.terminating or not isinstance(obj.placement, Placement):
+        if obj is None or obj.terminating:
             return None
-        if obj.chosen_by:
-            return None  # `delivery/choices.py` writes its choice
+        # `delivery/choices.py` writes the choice of an object that has `chosen_by`.
+        if obj.chosen_by or not isinstance(obj.placement, Placement):
+            self._warn(its, {})
+            return None
         if obj.placement.count is None:
+            self._warn(its, {})
             # Left there, it would be taken for the current one when a count is set again.
             if obj.has_choice:
                 await self._store(its, obj, None)
@@ -253,12 +258,11 @@ class Choices(Feature):
     def _parts(self, ids: Iterable[_Id], leader: _Id) -> Iterator[Part]:
         for found in filter(None, map(self._find_id, ids)):
             propagator, obj = found
-            states = states_of(propagator, obj)
             plan = propagator.plans.replan(obj).plan.wanted
             needed_in = {member for member, share in (plan.replicas or {}).items() if share}
             if obj.choice and found.id != leader:
                 needed_in |= {*obj.choice.members, *obj.choice.leaving}
-            yield Part(propagator.kind, obj, states, plan.selected, needed_in)
+            yield Part(propagator.kind, obj, states_of(propagator, obj), plan.selected, needed_in)
 
     def _warn(self, its: _Id, stuck: Mapping[str, str]) -> None:
         lines = stuck_warnings(stuck)

@@ -1,0 +1,140 @@
+"""When a choice is looked at again, on a paused clock. `test_choosing.py` has what is chosen."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from kubefed_py.api import names
+from kubefed_py.api.choice import Choice
+from kubefed_py.api.codes import ClusterReason
+from kubefed_py.controllers.plans import PlanCache
+from kubefed_py.controllers.propagation import StartedTypes
+from kubefed_py.features.choice.controller import Choices
+from kubefed_py.kube.store import Store
+from kubefed_py.objects import Key
+from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.status.availability import AvailabilityTracker, Cordon
+from kubefed_py.status.cluster import Probe
+from kubefed_py.status.outcome import DONE
+from tests.builders import FLEET, TYPES, federated, on
+from tests.clock import now, on_paused_clock
+
+KIND = TYPES["Deployment"]
+WEB = Key("shop", "web")
+WITH_WEB = {"sameAs": {"kind": "FederatedDeployment", "name": "web"}}
+CLAIMING = {"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "db"}}]}}
+
+
+class Drain:
+    """Deployments that run in member a, which is being drained. It is their Propagator too."""
+
+    kind = KIND
+
+    def __init__(self):
+        self.stored, self.outcomes = {}, dict.fromkeys(FLEET, DONE)
+        availability = AvailabilityTracker(now)
+        for name in FLEET:
+            ready = Probe(ClusterReason.READY, "")
+            availability.put(name, ready, None, Cordon(name == "a", name == "a"))
+        registry = SimpleNamespace(
+            fleet=FLEET,
+            availability=availability,
+            host=SimpleNamespace(is_current=True),
+            copies=lambda _: (),
+            copies_in=lambda *_: None,
+            outcome=lambda member, *_: self.outcomes[member],
+        )
+        host = SimpleNamespace(
+            client=self,
+            events=SimpleNamespace(warn=lambda *_, **__: None),
+            system_namespace=names.SYSTEM_NAMESPACE,
+            collects_raw_status=lambda _: False,
+        )
+        started = StartedTypes({KIND.name: self})
+        started.complete = True
+        self.feature = Choices(host, registry, SimpleNamespace(started=started, namespaces=None))
+        self.store = Store(partial(FederatedObject.read, KIND), self._changed)
+        self.store.current = True
+        self.plans = PlanCache(host, KIND, self.store, registry, None, [self.feature])
+
+    @property
+    def choice(self):
+        return Choice.read(self.stored[WEB])
+
+    @property
+    def warnings(self):
+        return self.feature.warnings(self, self.store.items[WEB])
+
+    def apply(self, name, placement, template=None):
+        key, spec = Key("shop", name), {"placement": placement, "template": template or {}}
+        if key not in self.stored:
+            annotations = {names.MEMBERS_ANNOTATION: "a"}
+            if "count" in placement:
+                annotations[names.CHOICE_ANNOTATION] = Choice(frozenset("a")).write()
+            self.stored[key] = federated(
+                spec, name=name, resourceVersion="1", annotations=annotations
+            )
+        self.stored[key]["spec"] = spec
+        self.stored[key]["metadata"]["generation"] += 1
+        self.store.put(self._bumped(key))
+
+    async def patch(self, _resource, key, patch):
+        metadata = self.stored[key]["metadata"]
+        merged = metadata["annotations"] | patch["metadata"]["annotations"]
+        metadata["annotations"] = {name: text for name, text in merged.items() if text}
+        return self._bumped(key)
+
+    def revisit(self, key):
+        asyncio.get_running_loop().call_soon(self.feature.object_changed, self, key)
+
+    def _bumped(self, key):
+        metadata = self.stored[key]["metadata"]
+        metadata["resourceVersion"] = str(int(metadata["resourceVersion"]) + 1)
+        return self.stored[key]
+
+    def _changed(self, key, old, new):
+        if old is None or old.inputs != new.inputs:
+            self.feature.object_edited(self, key)
+        self.revisit(key)
+
+
+@asynccontextmanager
+async def draining():
+    drain = Drain()
+    running = asyncio.create_task(drain.feature.run())
+    yield drain
+    running.cancel()
+
+
+async def settled():
+    await asyncio.sleep(60)
+
+
+@pytest.mark.parametrize(
+    "placement",
+    [pytest.param(on("a"), id="no count"), pytest.param({"count": 0}, id="an invalid count")],
+)
+@on_paused_clock
+async def test_a_stuck_drain_is_no_longer_reported_without_a_count(placement):
+    async with draining() as drain:
+        drain.apply("web", {"count": 1}, CLAIMING)
+        await settled()
+        assert "holds data" in drain.warnings[0]
+        drain.apply("web", placement, CLAIMING)
+        await settled()
+        assert drain.warnings == ()
+
+
+@on_paused_clock
+async def test_a_leader_moves_once_the_follower_that_held_it_is_placed_by_itself():
+    async with draining() as drain:
+        drain.apply("db", WITH_WEB, CLAIMING)
+        drain.apply("web", {"count": 1})
+        await settled()
+        assert drain.choice.members == {"a"}
+        drain.apply("db", on("a"), CLAIMING)
+        await settled()
+        assert "a" not in drain.choice
