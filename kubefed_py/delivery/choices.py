@@ -28,7 +28,7 @@ from kubefed_py.delivery.polling import backoff
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.errors import some_of
 from kubefed_py.features.choice.choosing import Chooser, moving_message, stuck_warnings
-from kubefed_py.features.choice.controller import states_of
+from kubefed_py.features.choice.controller import healths_of
 from kubefed_py.features.choice.delivered import DeliveredObjects, DeliveryPlacement, is_implicit
 from kubefed_py.features.choice.group import Group, Part
 from kubefed_py.features.scheduling.preference import shares_of
@@ -264,7 +264,7 @@ class DeliveryChoices(Feature):
         part, propagator = Part.reported(kind, obj), self._types.get(kind.name)
         planned = propagator.store.items.get(obj.key) if propagator else None
         if propagator and planned and obj.rollout_revision:
-            return part._replace(states=states_of(propagator, planned))
+            return part._replace(healths=healths_of(propagator, planned))
         return part
 
     def _outdated(self, delivery: Json, tracked: _Tracked, group: Group) -> set[str]:

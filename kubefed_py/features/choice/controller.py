@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
-from kubefed_py.api.codes import State
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, FederatedType
 from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.host import Host
@@ -27,6 +26,7 @@ from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Fleet, Leader, Placement
+from kubefed_py.status.health import Health
 
 # A namespace that moves changes with each of its copies, and is looked at as a whole.
 _REST = 0.1
@@ -262,7 +262,7 @@ class Choices(Feature):
             needed_in = {member for member, share in (plan.replicas or {}).items() if share}
             if obj.choice and found.id != leader:
                 needed_in |= {*obj.choice.members, *obj.choice.leaving}
-            yield Part(propagator.kind, obj, states_of(propagator, obj), plan.selected, needed_in)
+            yield Part(propagator.kind, obj, healths_of(propagator, obj), plan.selected, needed_in)
 
     def _warn(self, its: _Id, stuck: Mapping[str, str]) -> None:
         lines = stuck_warnings(stuck)
@@ -286,12 +286,12 @@ class Choices(Feature):
                 self._host.events.warn(resource, obj.key, obj.uid, "Moving", message, normal=True)
 
 
-def states_of(propagator: Propagator, obj: FederatedObject) -> dict[str, State | None]:
-    """Return the `states` of a `Part`. Each copy is judged by the release that it is given."""
+def healths_of(propagator: Propagator, obj: FederatedObject) -> dict[str, Health | None]:
+    """Return the `healths` of a `Part`. Each copy is judged by the release that it is given."""
     plans = propagator.plans
     cached = plans.replan(obj)
     found = {m: plans.assigned_outcome(obj, cached, m) for m in plans.involved(obj, cached.plan)}
-    return {member: it.state if it and not it.code else None for member, it in found.items()}
+    return {member: it.health if it and not it.code else None for member, it in found.items()}
 
 
 def _leader_id(propagator: Propagator, key: Key) -> _LeaderId:

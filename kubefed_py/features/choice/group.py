@@ -11,6 +11,7 @@ from kubefed_py.api.conditions import Condition
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Placement
+from kubefed_py.status.health import Health
 
 
 class Part(NamedTuple):
@@ -18,7 +19,7 @@ class Part(NamedTuple):
 
     kind: FederatedType
     obj: FederatedObject
-    states: Mapping[str, State | None]
+    healths: Mapping[str, Health | None]
     """By each member that is selected or may hold a copy. None unless it has the right one."""
     selected: Collection[str] = ()
     needed_in: Collection[str] = ()
@@ -27,25 +28,33 @@ class Part(NamedTuple):
     @classmethod
     def reported(cls, kind: FederatedType, obj: FederatedObject) -> "Part":
         """Return the part as the object's stored status shows it."""
-        healths = {member: entry.get("health") for member, entry in obj.confirmed.items()}
-        states = {member: State(health) for member, health in healths.items() if health}
-        return cls(kind, obj, dict.fromkeys(obj.recorded) | states, obj.recorded)
+        healths = {
+            member: Health(State(entry["health"]), ready=entry.get("readyReplicas"))
+            for member, entry in obj.confirmed.items()
+            if entry.get("health")
+        }
+        return cls(kind, obj, dict.fromkeys(obj.recorded) | healths, obj.recorded)
 
     def __str__(self) -> str:
         return f"{self.kind.federated.kind} {self.obj.real_key}"
+
+    def is_healthy(self, member: str) -> bool:
+        health = self.healths.get(member)
+        return health is not None and health.state is State.HEALTHY
 
     def can_spare(self, member: str, chosen: Collection[str]) -> bool:
         """Whether the chosen members do the work of this member's copy.
 
         If that copy does not work either, theirs need only exist.
         """
-        if member not in self.states:
+        if member not in self.healths:
             return True
-        theirs = [self.states.get(each) for each in chosen if each in self.selected]
+        theirs = [each for each in chosen if each in self.selected]
         if member in self.needed_in or (member in self.selected and not theirs):
             return False
-        is_broken = self.states[member] not in (State.HEALTHY, None)
-        return all(state is State.HEALTHY or (state and is_broken) for state in theirs)
+        if (own := self.healths[member]) and not own.works:
+            return all(self.healths.get(each) for each in theirs)
+        return all(map(self.is_healthy, theirs))
 
 
 @dataclass(frozen=True)
@@ -66,11 +75,11 @@ class Group:
     @cached_property
     def holders(self) -> frozenset[str]:
         """The members that may hold a copy of any part."""
-        return frozenset(member for part in self.parts for member in part.states)
+        return frozenset(member for part in self.parts for member in part.healths)
 
     def is_healthy(self, member: str) -> bool:
-        states = [part.states.get(member) for part in self.parts if member in part.selected]
-        return bool(states) and all(state is State.HEALTHY for state in states)
+        there = [part for part in self.parts if member in part.selected]
+        return bool(there) and all(part.is_healthy(member) for part in there)
 
     def can_spare(self, member: str, chosen: Collection[str]) -> bool:
         return all(part.can_spare(member, chosen) for part in self.parts)
@@ -80,7 +89,7 @@ class Group:
 
         None stands for a member that has been unjoined, of whose copies nothing is known.
         """
-        return next((why for part, why in self._pins if not member or member in part.states), None)
+        return next((why for part, why in self._pins if not member or member in part.healths), None)
 
     @cached_property
     def _pins(self) -> list[tuple[Part, str]]:

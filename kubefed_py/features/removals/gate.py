@@ -288,8 +288,7 @@ class RemovalGate:
             copies = self.clusters.registry.copies_in(member, kind.name)
             return bool(copies and copies.stays(key))
 
-        health = seen.report.health.at(time.time())
-        works = health.state is State.HEALTHY or bool(health.ready)
+        works = seen.report.health.at(time.time()).works
         awaited = guard.awaited(
             cached.plan.selected, cached.newcomers, is_healthy, has_copy, works=works
         )

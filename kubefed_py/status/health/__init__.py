@@ -26,6 +26,11 @@ class Health(NamedTuple):
     """The Unix time from which `then` holds instead, if nothing changes."""
     then: "Health | None" = None
 
+    @property
+    def works(self) -> bool:
+        """Whether it is healthy, or still has ready replicas, as during a rolling update."""
+        return self.state is State.HEALTHY or bool(self.ready)
+
     def at(self, now: float) -> "Health":
         """Return the health that holds at this Unix time."""
         if self.then and self.lapses_at is not None and now >= self.lapses_at:

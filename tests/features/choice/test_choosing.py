@@ -14,6 +14,7 @@ from kubefed_py.features.choice.choosing import NO_OTHER_MEMBER, Chooser
 from kubefed_py.features.choice.group import Group, Part
 from kubefed_py.plan.placement import Member, Placement
 from kubefed_py.status.availability import Availability, Cordon
+from kubefed_py.status.health import HEALTHY, Health
 from tests.builders import TYPES, on, snapshot
 
 DRAINING, CORDONED = Availability(cordon=Cordon(True, True)), Availability(cordon=Cordon(True))
@@ -31,9 +32,9 @@ FLEET = fleet_of(a="eu", b="eu", c="us", d="us")
 
 
 def group(healthy=(), unhealthy=(), template=None, finished=(), **spec):
-    states = dict.fromkeys(healthy, State.HEALTHY) | dict.fromkeys(unhealthy, State.PROGRESSING)
+    healths = dict.fromkeys(healthy, HEALTHY) | dict.fromkeys(unhealthy, Health(State.PROGRESSING))
     obj = snapshot({"template": template or {}, "placement": {"count": 1}, **spec})
-    return Group([Part(TYPES["Deployment"], obj, states, states)], set(finished))
+    return Group([Part(TYPES["Deployment"], obj, healths, healths)], set(finished))
 
 
 def chooser(count, stored=None, fleet=FLEET, states=None, seed="shop/web", now=0, **rules):

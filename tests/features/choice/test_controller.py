@@ -18,7 +18,8 @@ from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.status.availability import AvailabilityTracker, Cordon
 from kubefed_py.status.cluster import Probe
-from kubefed_py.status.outcome import DONE
+from kubefed_py.status.health import progressing
+from kubefed_py.status.outcome import DONE, Outcome
 from tests.builders import FLEET, TYPES, federated, on
 from tests.clock import now, on_paused_clock
 
@@ -138,3 +139,16 @@ async def test_a_leader_moves_once_the_follower_that_held_it_is_placed_by_itself
         drain.apply("db", on("a"), CLAIMING)
         await settled()
         assert "a" not in drain.choice
+
+
+@pytest.mark.parametrize(("ready", "stays"), [(9, True), (0, False)])
+@on_paused_clock
+async def test_a_copy_with_ready_replicas_waits_for_a_healthy_successor(ready, stays):
+    async with draining() as drain:
+        starting = progressing("Updating", "")
+        drain.outcomes = dict.fromkeys(FLEET, Outcome(health=starting.counting(0, 10)))
+        drain.outcomes["a"] = Outcome(health=starting.counting(ready, 10))
+        drain.apply("web", {"count": 1})
+        await settled()
+        assert "a" not in drain.choice.members
+        assert ("a" in drain.choice.leaving) is stays
