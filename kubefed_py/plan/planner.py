@@ -276,7 +276,7 @@ def _with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) -
     stored = [each.choice for each in (own, limit) if each and each.choice]
     if not stored or (limit and limit.is_unchosen):
         return made
-    fleet, staying = made.fleet, dict[str, Hold]()
+    fleet, placed, staying = made.fleet, made.placed, dict[str, Hold]()
     for placement in (limit, own):
         if placement and (choice := placement.choice):
             # Until the next choice, nothing has taken the place of one that is no longer allowed.
@@ -285,8 +285,7 @@ def _with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) -
             staying |= {
                 member.name: waits
                 for member in kept
-                if member.name not in made.placed
-                and (placement is own or not placement.allows(member))
+                if member.name not in placed and (placement is own or not placement.allows(member))
             }
     return replace(
         made,

@@ -104,9 +104,16 @@ class StoredGroups:
         return Group.led_by(obj, self._with_followers(Part.reported(kind, obj)))
 
     def _parts(self, namespace: str) -> Iterator[Part]:
+        for kind, obj in self._by_namespace.get(namespace, ()):
+            yield Part.reported(kind, FederatedObject.read(kind, obj))
+
+    @cached_property
+    def _by_namespace(self) -> dict[str, list[tuple[FederatedType, Json]]]:
+        found = defaultdict(list)
         for kind, objects in self.objects.items():
-            for key in (key for key in objects if key.namespace == namespace):
-                yield Part.reported(kind, FederatedObject.read(kind, objects[key]))
+            for key, obj in objects.items():
+                found[key.namespace].append((kind, obj))
+        return found
 
     def _with_followers(self, part: Part) -> Iterator[Part]:
         yield part

@@ -26,6 +26,7 @@ from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import Fleet, Leader, Placement
+from kubefed_py.plan.planner import Plan
 from kubefed_py.status.health import Health
 
 # A namespace that moves changes with each of its copies, and is looked at as a whole.
@@ -48,6 +49,14 @@ class _Found(NamedTuple):
         return _Id(self.propagator.kind.name, self.obj.key)
 
 
+class _Followed(NamedTuple):
+    """A leader's members, and what they were worked out from."""
+
+    obj: FederatedObject
+    plan: Plan
+    following: Following
+
+
 _LeaderId = tuple[str, Key]
 """A Federated* kind and a key. Such an object need not exist."""
 
@@ -64,6 +73,7 @@ class Choices(Feature):
         self._leaders: dict[_Id, _LeaderId] = {}
         self._followers: dict[_LeaderId, dict[_Id, Following | None]] = defaultdict(dict)
         """The objects with `sameAs`, each with what it was last planned for."""
+        self._followed: dict[_LeaderId, dict[Leader, _Followed]] = defaultdict(dict)
         self._surveyed: tuple[Fleet, int] = {}, 0
         self._queue: WorkQueue[_Id] = WorkQueue(
             "choice", self._reconcile, workers=8, tenant_of=lambda i: i.key.namespace, rest=_REST
@@ -88,7 +98,15 @@ class Choices(Feature):
         plan = plans.replan(found.obj).plan
         if not (found.propagator.store.current and (plan.wanted.reports or found.obj.terminating)):
             return Following(None)
-        return Following.of(leader, found.obj, plan, found.obj.recorded)
+        # Every member asks, and each new answer takes a pass over all the members.
+        answers = self._followed[leader.kind, found.obj.key]
+        known = answers.get(leader)
+        if known is None or known.obj is not found.obj or known.plan is not plan:
+            following = Following.of(leader, found.obj, plan, found.obj.recorded)
+            if known and known.following == following:
+                following = known.following  # plans then compare it by identity
+            known = answers[leader] = _Followed(found.obj, plan, following)
+        return known.following
 
     def warnings(self, propagator: Propagator, obj: FederatedObject) -> tuple[str, ...]:
         return self._counted.get(_Id(propagator.kind.name, obj.key), ())
@@ -136,6 +154,7 @@ class Choices(Feature):
             del self._followers[followed][its]
             if not self._followers[followed]:
                 del self._followers[followed]
+                self._followed.pop(followed, None)
         if obj and (leader := obj.leader):
             followed = leader.kind, leader.key(its.key.namespace)
             self._leaders[its], self._followers[followed][its] = followed, None

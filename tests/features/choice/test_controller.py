@@ -152,3 +152,19 @@ async def test_a_copy_with_ready_replicas_waits_for_a_healthy_successor(ready, s
         await settled()
         assert "a" not in drain.choice.members
         assert ("a" in drain.choice.leaving) is stays
+
+
+@on_paused_clock
+async def test_a_leaders_members_are_worked_out_once_for_each_change():
+    async with draining() as drain:
+
+        def following():
+            return drain.feature.adjustment(KIND, drain.store.items[Key("shop", "db")])
+
+        drain.apply("db", WITH_WEB)
+        drain.apply("web", on("a"))
+        first = following()
+        drain.apply("web", on("a"), CLAIMING)
+        assert following() is first
+        drain.apply("web", on("b"))
+        assert following().placement.names == {"b"}
