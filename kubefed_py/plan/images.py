@@ -28,7 +28,7 @@ _FORMS = {
 _MIRROR = (rf"{_HOST}(?:/{_PART})*/?", "must be a mirror, like example.com or example.com:5000/hub")
 
 
-class Image(NamedTuple):
+class ImageReference(NamedTuple):
     """A reference to an image, in its parts."""
 
     name: str
@@ -36,7 +36,7 @@ class Image(NamedTuple):
     digest: str | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "Image | None":
+    def parse(cls, text: str) -> "ImageReference | None":
         """Return the parts of `text`, or None if it is no reference, as a placeholder is not."""
         found = _IMAGE.fullmatch(text)
         return cls(*found.groups()) if found else None
@@ -56,7 +56,7 @@ class Image(NamedTuple):
             return _DOCKER_HUB, path if "/" in path else f"library/{path}"
         return registry.lower(), path
 
-    def covers(self, other: "Image") -> bool:
+    def covers(self, other: "ImageReference") -> bool:
         """Whether `other` has this name, and any tag or digest that this has."""
         return (
             self.location == other.location
@@ -96,7 +96,7 @@ def operations(rules: Sequence[ImageRule], manifest: Json) -> Iterator[Operation
     """Yield a `replace` for each image of `manifest` that each rule matches, rule by rule."""
     uses = list(_uses(manifest, ())) if rules else []
     for rule in rules:
-        named = None if rule.name == EVERY_IMAGE else Image.parse(rule.name)
+        named = None if rule.name == EVERY_IMAGE else ImageReference.parse(rule.name)
         for use in uses:
             if named is None or named.covers(use.first) or named.covers(use.image):
                 use.rewrite(rule)
@@ -106,7 +106,7 @@ def operations(rules: Sequence[ImageRule], manifest: Json) -> Iterator[Operation
 class _Use:
     """One field that names an image, as rule after rule rewrites it."""
 
-    def __init__(self, path: str, image: Image) -> None:
+    def __init__(self, path: str, image: ImageReference) -> None:
         self.path, self.image = path, image
         self.first = image
         """Rules still match this, or a mirror for the fleet would defeat a tag for one member."""
@@ -117,14 +117,14 @@ class _Use:
         if rule.new_name and rule.name == EVERY_IMAGE:
             name = _mirrored(self._upstream, rule.new_name.rstrip("/"))
         elif rule.new_name:
-            name, self._upstream = rule.new_name, Image(rule.new_name)
+            name, self._upstream = rule.new_name, ImageReference(rule.new_name)
         # A digest that stayed would beat the new tag.
         if rule.new_tag or rule.digest:
             tag, digest = rule.new_tag, rule.digest
-        self.image = Image(name, tag, digest)
+        self.image = ImageReference(name, tag, digest)
 
 
-def _mirrored(image: Image, mirror: str) -> str:
+def _mirrored(image: ImageReference, mirror: str) -> str:
     """Return the name with `mirror` in place of its registry, unless it is there already."""
     registry, path = image.location
     is_there = any(name.startswith(f"{mirror}/") for name in (image.name, f"{registry}/{path}"))
@@ -140,7 +140,7 @@ def _uses(node: Any, path: tuple[str, ...]) -> Iterator[_Use]:
         within = path[-2] if len(path) > 1 and path[-1].isdecimal() else None
         if within in (*_CONTAINER_LISTS, "volumes"):
             field = ("image", "reference") if within == "volumes" else ("image",)
-            if isinstance(text := dig(node, *field), str) and (image := Image.parse(text)):
+            if isinstance(text := dig(node, *field), str) and (image := ImageReference.parse(text)):
                 yield _Use(pointers.spell((*path, *field)), image)
         for key, child in node.items():
             yield from _uses(child, (*path, key))

@@ -19,7 +19,7 @@ from kubefed_py.features.rollout import releases
 from kubefed_py.kube.tasks import for_each
 from kubefed_py.objects import Json, dig
 
-Moves = dict[Address, pruning.Move]
+Moves = dict[Address, pruning.MovedObject]
 
 AWAITING_OTHERS = RunResult(
     RunReason.PROGRESSING, "pruning waits for the builds of other deliveries"

@@ -32,7 +32,7 @@ class PruneStep(NamedTuple):
     """No copy has to stay, so the object can go too."""
 
 
-class Move(NamedTuple):
+class MovedObject(NamedTuple):
     """An object that has left the build for another delivery's, and may use the rest."""
 
     live: Json
@@ -48,7 +48,7 @@ def moves(
     previous: Json,
     deliveries: Iterable[Json],
     types: Collection[FederatedType],
-) -> dict[Address, Move]:
+) -> dict[Address, MovedObject]:
     """Return those of the objects that have `left` the build of `previous` for another's."""
     staying = {
         DeliveryKey.of(each): each for each in deliveries if not ownership.is_terminating(each)
@@ -68,12 +68,12 @@ def moves(
         is_taken = (next_owner, address.id) in listed and not ownership.next_owner_of(live)
         needed = deletion.all_dependencies(staying[next_owner], staying)
         holds_ready = ownership.is_terminating(previous) or DeliveryKey.of(previous) not in needed
-        found[address] = Move(live, next_owner, is_taken, holds_ready)
+        found[address] = MovedObject(live, next_owner, is_taken, holds_ready)
     return found
 
 
 def obstacles(
-    moved: Mapping[Address, Move], members: Collection[str]
+    moved: Mapping[Address, MovedObject], members: Collection[str]
 ) -> dict[str, results.Obstacle]:
     """Return a cause for each of `members` where a moved object is not healthy in its new build."""
     found: dict[str, results.Obstacle] = {}

@@ -11,7 +11,14 @@ import re2
 
 from kubefed_py.api.model import InvalidError, field_path
 from kubefed_py.delivery.sops import keys
-from kubefed_py.delivery.sops.formats import CIPHERTEXT, RESTORE, EncryptedFile, Leaf, Part, type_of
+from kubefed_py.delivery.sops.formats import (
+    CIPHERTEXT,
+    RESTORE,
+    EncryptedFile,
+    EncryptedPart,
+    Leaf,
+    type_of,
+)
 from kubefed_py.objects import Json
 
 # Under mac_only_encrypted the hash begins with this, so that the setting cannot be switched.
@@ -31,7 +38,7 @@ def decrypt(file: EncryptedFile, identities: Sequence[str]) -> dict[str, bytes]:
     return plaintext
 
 
-def _values(part: Part, key: bytes) -> dict[str, bytes]:
+def _values(part: EncryptedPart, key: bytes) -> dict[str, bytes]:
     metadata, plaintext = part.metadata, {}
     only_encrypted = str(metadata.get("mac_only_encrypted")).lower() == "true"
     digest = hashlib.sha512(_ONLY_ENCRYPTED if only_encrypted else b"")
@@ -51,7 +58,7 @@ def _values(part: Part, key: bytes) -> dict[str, bytes]:
     return plaintext
 
 
-def _comments(text: str, part: Part, key: bytes) -> Iterator[tuple[str, bytes]]:
+def _comments(text: str, part: EncryptedPart, key: bytes) -> Iterator[tuple[str, bytes]]:
     """Yield the comments' plaintext. A parser drops them, so their neighbours give their path."""
     paths = {leaf.value: leaf.path for leaf in part.leaves}
     before: tuple[str, ...] = ()

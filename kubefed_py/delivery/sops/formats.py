@@ -51,7 +51,7 @@ class Leaf(NamedTuple):
     value: str | int | float | bool
 
 
-class Part(NamedTuple):
+class EncryptedPart(NamedTuple):
     """The documents that were encrypted together, and so have one data key and one MAC."""
 
     metadata: Json
@@ -66,7 +66,7 @@ class EncryptedFile:
     format: FileFormat
     text: str = field(repr=False)
     """Without a BOM or carriage returns."""
-    parts: list[Part] = field(repr=False)
+    parts: list[EncryptedPart] = field(repr=False)
     """Several only if files were joined after they were encrypted."""
 
     @classmethod
@@ -134,15 +134,15 @@ def in_dotenv(value: bytes) -> bytes:
     return value.removesuffix(b"\r").replace(b"\n", rb"\n")
 
 
-def _documents(name: str, text: str) -> list[Part]:
-    parts: dict[str, Part] = {}
+def _documents(name: str, text: str) -> list[EncryptedPart]:
+    parts: dict[str, EncryptedPart] = {}
     # To SOPS, << is a key like any other.
     for found in parse(_MERGE_KEY.sub(r'\1"<<":', text)):
         if isinstance(found, Unreadable):
             problem = found.without_key or found.problem
             raise InvalidError(f"{name}:{found.line}: {problem}; {RESTORE}")
         if isinstance(metadata := dig(found.value, "sops"), dict):
-            part = parts.setdefault(str(metadata.get("mac")), Part(metadata, []))
+            part = parts.setdefault(str(metadata.get("mac")), EncryptedPart(metadata, []))
             part.leaves.extend(_leaves(_without_sops(found.value), ()))
     return list(parts.values())
 
@@ -162,7 +162,7 @@ def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[Leaf]:
         yield Leaf(path, node)
 
 
-def _dotenv(text: str) -> Part:
+def _dotenv(text: str) -> EncryptedPart:
     flat, leaves = {}, []
     for line in text.split("\n"):
         if line and not line.startswith("#"):
@@ -171,10 +171,10 @@ def _dotenv(text: str) -> Part:
                 flat[key.removeprefix("sops_")] = value
             else:
                 leaves.append(Leaf((key,), value.replace(r"\n", "\n")))
-    return Part(_unflattened(flat), leaves)
+    return EncryptedPart(_unflattened(flat), leaves)
 
 
-def _ini(text: str) -> Part:
+def _ini(text: str) -> EncryptedPart:
     flat, leaves, section = {}, [], "DEFAULT"
     for line in _INI_LINE.finditer(text):
         if line["section"] is not None:
@@ -187,7 +187,7 @@ def _ini(text: str) -> Part:
             flat[key] = value
         else:
             leaves.append(Leaf((section, key), value))
-    return Part(_unflattened(flat), leaves)
+    return EncryptedPart(_unflattened(flat), leaves)
 
 
 def _unflattened(flat: Mapping[str, str]) -> Json:
