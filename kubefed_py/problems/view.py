@@ -14,12 +14,12 @@ from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.cleanup.models import CLUSTER_POLICIES, POLICIES
 from kubefed_py.delivery.models import DELIVERIES
 from kubefed_py.objects import Json, Key, Resource, maps_in
+from kubefed_py.plan.render import LAST_APPLIED
 from kubefed_py.status.liveness import Liveness
 
 Ref = tuple[Resource, Key]
 """Names an object on the host. It equals the `HostObjectRef` of that object."""
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # These may hold a secret, and are most of an object's size.
 _DROPPED_FROM_SPEC = {"template", "overrides", "values", "postBuild", "patches", "proxyURL"}
 
@@ -91,7 +91,7 @@ def trimmed(obj: Json, _: Json | None = None) -> Json:
     """Return what a view keeps of an object: no template, values or other place for a secret."""
     metadata = dict(obj["metadata"])
     if annotations := metadata.get("annotations"):
-        metadata["annotations"] = {k: v for k, v in annotations.items() if k != _LAST_APPLIED}
+        metadata["annotations"] = {k: v for k, v in annotations.items() if k != LAST_APPLIED}
     # What is left of these says when the spec was last edited.
     metadata["managedFields"] = [
         {"time": entry["time"]}

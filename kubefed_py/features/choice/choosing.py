@@ -51,17 +51,17 @@ def moving_message(before: Choice | None, after: Choice) -> str | None:
 
 @dataclass(frozen=True)
 class Chooser:
-    """All that one object's choice depends on, but for the state of its copies."""
+    """Chooses one object's members. Its fields are all the inputs but the state of the copies."""
 
     seed: str
     """The object's namespace and name. Objects that share them rank members alike."""
     placement: Placement
-    """It has a `count`, and the stored choice."""
+    """The object's placement, which has a `count`, with any stored choice."""
     limit: Placement | None
     """The placement of the object's namespace."""
     fleet: Fleet
     availability: Mapping[str, Availability]
-    """It covers every member of `fleet`."""
+    """The state of every member of `fleet`."""
     now: float = 0
 
     @classmethod
@@ -120,7 +120,7 @@ class Chooser:
         return Decision(choice, stuck, min((w for w in waits if w and w > 0), default=None))
 
     def foresee(self, group: Group) -> Decision:
-        """Return the stored choice if it stands, or else the next as it is once its moves end."""
+        """Return what a preview shows: the stored choice, or the next one with its moves ended."""
         decision, stored = self.decide(group), self.placement.choice
         choice = decision.choice
         if stored and (stored.members, stored.spread_by) == (choice.members, choice.spread_by):
@@ -190,9 +190,11 @@ class Chooser:
         return self._is_allowed(name) and self.availability[name].obstacle is None
 
     def _is_in_doubt(self, name: str) -> bool:
+        """Whether the member is being drained, or is dead under a `failoverAfter`."""
         return self.availability[name].cordon.is_draining or self._until_failover(name) is not None
 
     def _is_evicted(self, name: str) -> bool:
+        """Whether the member is unjoined, being drained, or dead for over `failoverAfter`."""
         if name not in self.fleet:
             return True
         wait = self._until_failover(name)

@@ -39,11 +39,11 @@ class DeliveryPlacement:
 
     delivery: str
     placement: Placement
-    """It has a `count`, and the stored choice."""
+    """The objects' placement, which has a `count`, with any stored choice."""
     namespaces: Set[str]
-    """Those that the objects are in, and that are not among them."""
+    """The namespaces that the objects are in, but for those that the delivery makes."""
     limits: Mapping[str, Placement]
-    """By each of these namespaces that has any."""
+    """The placements of those namespaces, by name. One that has none is left out."""
 
     def barred_by(self, member: str, fleet: Fleet) -> str | None:
         """Return a namespace that keeps some of the objects out of the member."""
@@ -67,7 +67,7 @@ class DeliveredObjects:
     """A delivery's objects, among all the others of their namespaces."""
 
     delivery: str
-    """As `kubefed.io/chosen-by` has it."""
+    """The delivery's name, as `kubefed.io/chosen-by` has it."""
     parts: Sequence[Part]
     shares: Callable[[Part], Mapping[str, int] | None]
     """Returns an object's replicas by member, if a preference has shared them out."""

@@ -20,7 +20,10 @@ class Part(NamedTuple):
     kind: FederatedType
     obj: FederatedObject
     healths: Mapping[str, Health | None]
-    """By each member that is selected or may hold a copy. None unless it has the right one."""
+    """The copy's health in each member that is selected or may hold one.
+
+    It is None unless the member is known to have the copy that it was asked for.
+    """
     selected: Collection[str] = ()
     needed_in: Collection[str] = ()
     """The members that its share of replicas, or a choice of its own, has yet to leave."""
@@ -65,7 +68,7 @@ class Group:
     finished: Collection[str] = field(default_factory=frozenset)
     """The members in which the group's leader has run to its end, as a Job does."""
     disposable: bool = False
-    """The namespace or the delivery is marked as disposable, data and all."""
+    """The namespace is marked as disposable, data and all."""
 
     @classmethod
     def led_by(cls, leader: FederatedObject, parts: Iterable[Part]) -> "Group":
@@ -78,10 +81,12 @@ class Group:
         return frozenset(member for part in self.parts for member in part.healths)
 
     def is_healthy(self, member: str) -> bool:
+        """Whether the member is to have any part, and all those are healthy there."""
         there = [part for part in self.parts if member in part.selected]
         return bool(there) and all(part.is_healthy(member) for part in there)
 
     def can_spare(self, member: str, chosen: Collection[str]) -> bool:
+        """Whether the chosen members do the work of all this member's copies."""
         return all(part.can_spare(member, chosen) for part in self.parts)
 
     def why_pinned(self, member: str | None) -> str | None:
