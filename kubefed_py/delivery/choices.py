@@ -64,6 +64,8 @@ class _Tracked:
     """Why the objects of the last run lack a choice."""
     warnings: list[str] | None = None
     placed: DeliveryPlacement | None = None
+    stuck_in: Collection[str] = ()
+    """The namespaces of its group, while that cannot leave some member."""
     is_at_rest: bool = False
     changed_at: float = field(default_factory=time.monotonic)
     installed: Collection[str] | None = None
@@ -154,6 +156,10 @@ class DeliveryChoices(Feature):
         obj = propagator.store.items.get(key)
         if obj and obj.chosen_by:
             self._look(DeliveryKey.parse(obj.chosen_by))
+        # What holds a delivery may be a follower, or another's object in its namespace.
+        for delivery, tracked in self._tracked.items():
+            if key.namespace in tracked.stuck_in:
+                self._look(delivery)
 
     def namespace_changed(self, namespace: str) -> None:
         for key, tracked in self._tracked.items():
@@ -221,13 +227,16 @@ class DeliveryChoices(Feature):
             # Left there, it would be taken for the current one when a count is set again.
             if listed and not dig(delivery, "spec", "placement", "count"):
                 await self._store(delivery, None)
-            tracked.awaited, tracked.warnings = None, []
+            tracked.awaited, tracked.warnings, tracked.stuck_in = None, [], ()
             return None
         if (chooser := self._chooser(tracked.placed)) is None:
             return backoff(tracked.changed_at)
         group = delivered.group(stored, chooser.fleet)
         choice, stuck, failover = chooser.decide(group)
         warnings = list(stuck_warnings(stuck))
+        if stuck and not tracked.stuck_in:
+            self._queue.add(DeliveryKey.of(delivery))  # an edit since the list has gone unheard
+        tracked.stuck_in = {part.obj.key.namespace for part in group.parts} if stuck else ()
         outdated = self._outdated(delivery, tracked, group)
         if stored and (early := some_of(sorted(outdated & choice.members - stored.members))):
             choice = stored
