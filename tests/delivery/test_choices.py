@@ -180,6 +180,14 @@ def test_the_old_member_goes_when_all_has_arrived(obj, healths, shares, spared):
     assert delivered.group(MOVING, FLEET).can_spare("a", MOVING.members) is spared
 
 
+@pytest.mark.parametrize(("ready", "spared"), [(9, False), (0, True)])
+def test_an_unhealthy_copy_goes_early_only_without_ready_replicas(ready, spared):
+    stored = running(WEB, MOVING, a="Progressing", b="Progressing", c="Healthy")
+    stored["status"]["clusters"][0]["readyReplicas"] = ready
+    part = Part.reported(kind_of(stored), FederatedObject.read(kind_of(stored), stored))
+    assert part.can_spare("a", MOVING.members) is spared
+
+
 @pytest.mark.parametrize("placement", [ONE, FOLLOWING, on("a")])
 def test_an_object_with_its_own_placement_keeps_it(placement):
     (obj,) = build(federated("Secret", "own", placement))
