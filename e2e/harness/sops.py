@@ -22,7 +22,8 @@ class Sops:
 
     @classmethod
     async def fetch(cls, folder):
-        programs = await binaries.fetch(f"sops-{VERSION}", [f"go-sops=={VERSION}"], print)
+        # Silently, as a test would take the note for its command's output.
+        programs = await binaries.fetch(f"sops-{VERSION}", [f"go-sops=={VERSION}"], lambda _: None)
         return cls(programs / "sops", folder)
 
     def encrypt(self, name, content, **rule):
