@@ -5,7 +5,7 @@ Replicas move make-before-break: a member keeps its own until they are ready els
 
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kubefed_py.api.codes import Code, State, cannot_leave
@@ -134,6 +134,9 @@ def allot(
         why = f"no member is named {some_of(sorted(unknown))}; {SCALES_DATA}"
         return Condition.of("InvalidPreference", Problem.at(("spec", "clusters"), why))
 
+    if revision.scales_data and not obj.disposable:
+        spec, observed = _sparing_claims(preference, spec, observed)
+
     # A member that is no longer a candidate keeps its replicas like any other, with a target of 0.
     last = preference.shares or {}
     names = {member.name for member in members}
@@ -186,6 +189,21 @@ def allot(
     warnings = [*_warnings(spec, plan, barred, fleet), *overruled(obj, members)]
     warnings += (Problem(cannot_leave(n, pinned or NO_ROOM)) for n in sorted(draining) if plan[n])
     return Allotment(shares, warnings, _delay(obj, counts, total, kept, observed), recheck_after)
+
+
+def _sparing_claims(
+    preference: Preference, spec: PreferenceSpec, observed: Mapping[str, MemberReplicas]
+) -> tuple[PreferenceSpec, Mapping[str, MemberReplicas]]:
+    """Return the inputs under which only an edit of the preference lowers a member's count.
+
+    Otherwise an outage, a full member or a join would delete claims with nobody asking.
+    """
+    if preference.status.observed_generation == preference.generation and preference.shares:
+        spec = spec.model_copy(update={"rebalance": False})
+    return spec, {
+        name: replace(each, dead_for=None, capacity=None, measured=True)
+        for name, each in observed.items()
+    }
 
 
 def why_pinned(obj: FederatedObject) -> str | None:

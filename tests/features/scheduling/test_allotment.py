@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -313,3 +314,21 @@ def test_a_preference_does_not_keep_what_a_delivery_prunes():
     schedule = ReplicaSchedule(False, EVEN)
     made = plan(TYPES["Deployment"], obj, None, FLEET, adjustments=[schedule])
     assert {type(made.intent(member)) for member in FLEET} == {Remove}
+
+
+@pytest.mark.parametrize(
+    ("last", "observed"),
+    [
+        pytest.param(EVEN, {"c": DEAD}, id="an outage"),
+        pytest.param(EVEN, {"c": MemberReplicas(replicas=2, capacity=0)}, id="a full member"),
+        pytest.param({"a": 3, "b": 3}, {}, id="a join"),
+    ],
+)
+@pytest.mark.parametrize("policy", ["Delete", "Retain"])
+def test_only_an_edit_lowers_a_count_that_would_delete_claims(last, observed, policy):
+    template = {"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": policy}}}
+    wanted = preference(last, rebalance=True, clusters={"*": {"weight": 1}})
+    wanted = replace(wanted, status=wanted.status.model_copy(update={"observed_generation": 1}))
+    result = allotted(wanted, snapshot({"template": template}, **RECORDED), **observed)
+    targets = {each.name: each.target for each in result.shares}
+    assert (last.items() <= targets.items()) == (policy == "Delete")
