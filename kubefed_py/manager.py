@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from kubefed_py import __version__
-from kubefed_py.admin.crds import feature_crds
 from kubefed_py.api import names
 from kubefed_py.api.config import SCHEDULER_PREFERENCES, ConfigSpec
 from kubefed_py.api.crds import core_crds
@@ -41,6 +40,7 @@ from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.lease import LeaseLostError, Timings, heartbeat
 from kubefed_py.kube.tasks import CRASHED, Tasks
 from kubefed_py.objects import Key
+from kubefed_py.objects import Json
 from kubefed_py.telemetry import logs, metrics
 from kubefed_py.telemetry.endpoints import check, metrics_page, serving
 from kubefed_py.telemetry.logs import log
@@ -169,8 +169,21 @@ class Manager:
         ]
         return [feature for feature in features if feature]
 
+    def _own_crds(self) -> list[Json]:
+        """Return the CRDs of what runs. A feature that is off is not even imported."""
+        crds = core_crds()
+        if self.cleanup:
+            from kubefed_py.cleanup.models import cleanup_crds
+
+            crds += cleanup_crds()
+        if self.delivery:
+            from kubefed_py.delivery.kinds import delivery_crds
+
+            crds += delivery_crds()
+        return crds
+
     async def _control(self, host: Host) -> None:
-        crds = CrdController(host, core_crds() + feature_crds(), upgrades=self.upgrade_crds)
+        crds = CrdController(host, self._own_crds(), upgrades=self.upgrade_crds)
         features: list[Feature] = []  # the core and its features need each other
         clusters = ClusterController(host, features)
         types = TypeController(host, clusters.registry, crds, features)

@@ -1,11 +1,12 @@
 """`cleanup run` against a host that shows a fixed series of statuses."""
 
-from types import SimpleNamespace
+from datetime import datetime
 
 import pytest
 
 from kubefed_py.cleanup.models import POLICIES, RUN_ANNOTATION
 from kubefed_py.cleanup.trigger import run_now
+from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
 from kubefed_py.objects import Key
 from tests.cleanup.policies import spec
@@ -22,8 +23,11 @@ class Host:
         self._policy = POLICIES.manifest(Key("shop", "p"), metadata, spec=spec())
         self._statuses = list(statuses)
 
-    async def find(self, _resource, _key):
-        return self._policy
+    async def now(self):
+        return datetime.fromisoformat(BEGAN)
+
+    async def find(self, resource, _key):
+        return self._policy if resource == POLICIES else None
 
     async def patch(self, _resource, _key, patch):
         self._policy["metadata"] |= patch["metadata"]
@@ -45,7 +49,8 @@ def ended(number):
 
 
 async def run_on(*statuses):
-    return await run_now(SimpleNamespace(client=Host(*statuses)), "p", "shop", "5s")
+    plane = ControlPlane(Host(*statuses), None, "host", "system", False, print)
+    return await run_now(plane, "p", "shop", "5s")
 
 
 @on_paused_clock
