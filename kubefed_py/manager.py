@@ -39,8 +39,7 @@ from kubefed_py.kube.events import Events
 from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.lease import LeaseLostError, Timings, heartbeat
 from kubefed_py.kube.tasks import CRASHED, Tasks
-from kubefed_py.objects import Key
-from kubefed_py.objects import Json
+from kubefed_py.objects import Json, Key
 from kubefed_py.telemetry import logs, metrics
 from kubefed_py.telemetry.endpoints import check, metrics_page, serving
 from kubefed_py.telemetry.logs import log

@@ -13,13 +13,13 @@ from kubefed_py.objects import timestamp
 if TYPE_CHECKING:
     from kubefed_py.controlplane.plane import ControlPlane
     from kubefed_py.problems.problem import FleetProblem
-    from kubefed_py.problems.view import HostView
+    from kubefed_py.problems.view import HostOverview
 
 _MOST_PROBLEMS = 20
 _MOST_NAMED = 3
 _LONGEST_CAUSE = 600
 _COLOURS = {"Critical": "red", "Error": "red", "Warning": "yellow"}
-_Finder = Callable[["HostView"], list["FleetProblem"]]
+_Finder = Callable[["HostOverview"], list["FleetProblem"]]
 
 
 class ProblemQuery(NamedTuple):
@@ -70,7 +70,7 @@ async def follow(plane: "ControlPlane", query: ProblemQuery, form: output.Format
 
 async def _changes(
     plane: "ControlPlane", query: ProblemQuery
-) -> AsyncIterator[tuple["HostView", list["FleetProblem"]]]:
+) -> AsyncIterator[tuple["HostOverview", list["FleetProblem"]]]:
     from kubefed_py.problems.reading import follow_view
 
     find = await _finder(plane, query)
@@ -92,7 +92,7 @@ async def _changes(
                 yield view, found
 
 
-def report(view: "HostView", found: Sequence["FleetProblem"]) -> Iterator[str]:
+def report(view: "HostOverview", found: Sequence["FleetProblem"]) -> Iterator[str]:
     """Yield the lines that tell of the problems, or the one that says that there are none."""
     if not found:
         where = f" in namespace {view.namespace}" if view.namespace else ""
@@ -130,7 +130,7 @@ def _first_few(texts: Sequence[str], separator: str) -> str:
     return separator.join(texts[:_MOST_NAMED]) + more
 
 
-def _note_limits(view: "HostView", query: ProblemQuery) -> None:
+def _note_limits(view: "HostOverview", query: ProblemQuery) -> None:
     """Say what could not be looked at, so that silence is not taken for health."""
     if view.namespace and not query.namespace and view.config.scope == "Cluster":
         output.note(f"only namespace {view.namespace}, as you may not list the others")
@@ -154,7 +154,7 @@ async def _finder(plane: "ControlPlane", query: ProblemQuery) -> _Finder:
     catalog = await Catalog.for_anyone(plane)
     resource = (catalog.fleet_resources(kind) or [catalog.find(kind).federated])[0]
 
-    def find(view: "HostView") -> list["FleetProblem"]:
+    def find(view: "HostOverview") -> list["FleetProblem"]:
         named = {ref for ref, obj in view.of(resource).items() if not name or answers_to(obj, name)}
         if name and not named:
             raise HostObjectRef.at(resource, view.namespace, name).not_found()

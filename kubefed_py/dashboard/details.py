@@ -17,7 +17,7 @@ from kubefed_py.preview.choices import chooses
 from kubefed_py.preview.render import printable
 from kubefed_py.preview.snapshot import HostSnapshot, Planned
 from kubefed_py.preview.sources import with_sources
-from kubefed_py.problems.view import HostView, Ref
+from kubefed_py.problems.view import HostOverview, Ref
 from kubefed_py.redact import MASK, SECRET_KINDS, masked_object, publishable
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -67,7 +67,7 @@ class ObjectDetails:
 
 
 async def read_details(
-    plane: ControlPlane, view: HostView, ref: Ref, members: Collection[str], member: str
+    plane: ControlPlane, view: HostOverview, ref: Ref, members: Collection[str], member: str
 ) -> ObjectDetails:
     """Read one object and the inputs to its plan, with the caller's own rights."""
     resource, key = ref

@@ -14,14 +14,14 @@ from kubefed_py.objects import Json, Key
 from kubefed_py.problems.commands import CommandLines
 from kubefed_py.problems.problem import FleetProblem
 from kubefed_py.problems.rules import find_problems
-from kubefed_py.problems.view import HostView, Ref
+from kubefed_py.problems.view import HostOverview, Ref
 
 
 @dataclass(frozen=True)
 class FleetState:
     """The host at one moment. What it derives is worked out once, for all open pages."""
 
-    view: HostView
+    view: HostOverview
     context: str
     flags: Sequence[str] = ()
     """Added to each command, to name the host."""
@@ -29,7 +29,7 @@ class FleetState:
     """Why the host cannot be read, if the view is only the last that was seen."""
     objects: Mapping[Ref, ObjectState] = field(default_factory=dict)
 
-    def updated(self, view: HostView, lost: str = "") -> "FleetState":
+    def updated(self, view: HostOverview, lost: str = "") -> "FleetState":
         """Return the state of a later view. Only the objects that have changed are read."""
         objects = {}
         for ref, obj in view.federated.items():

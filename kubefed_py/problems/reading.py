@@ -1,4 +1,4 @@
-"""Reading a `HostView` with the caller's own rights, once or as it changes."""
+"""Reading a `HostOverview` with the caller's own rights, once or as it changes."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -23,7 +23,7 @@ from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.objects import Json, Key, Resource
-from kubefed_py.problems.view import HostView, Ref, trimmed
+from kubefed_py.problems.view import HostOverview, Ref, trimmed
 
 _OWN_KINDS = (ROLLOUTS, *DELIVERIES.values(), POLICIES, CLUSTER_POLICIES, PREFERENCES)
 _PUBLISHED = (CLUSTERS, TYPE_CONFIGS)
@@ -34,7 +34,7 @@ _DEBOUNCE = 0.2
 class ViewUpdate(NamedTuple):
     """A view, and how it differs from the one before."""
 
-    view: HostView
+    view: HostOverview
     changed: frozenset[Ref]
     """What was added, changed or removed. It is empty if only time or liveness has moved on."""
     lost: str = ""
@@ -51,11 +51,11 @@ class _Collection(NamedTuple):
 class _Survey:
     """What there is to list, and a view that lacks only the objects and the liveness."""
 
-    blank: HostView
+    blank: HostOverview
     collections: list[_Collection]
 
 
-async def read_view(plane: ControlPlane, namespace: str = "", selector: str = "") -> HostView:
+async def read_view(plane: ControlPlane, namespace: str = "", selector: str = "") -> HostOverview:
     """Return the view of one namespace, or with "" of as much as the caller may list.
 
     For a tenant, that is the context's namespace.
@@ -93,7 +93,7 @@ class _Follower:
     """The watches and the poll behind `follow_view`."""
 
     _surveyed: _Survey
-    _base: HostView
+    _base: HostOverview
     """The latest poll."""
 
     def __init__(self, plane: ControlPlane, namespace: str, selector: str) -> None:
@@ -101,7 +101,7 @@ class _Follower:
         self._tasks = Tasks()
         self._watches: dict[_Collection, tuple[Store[Json], asyncio.Task[None]]] = {}
         self._news = asyncio.Event()
-        self._last: HostView | None = None
+        self._last: HostOverview | None = None
         self._poll_error = ""
         self._lost = ""
         """Stays set after an outage until every watch has caught up."""
@@ -207,7 +207,7 @@ async def _survey(plane: ControlPlane, namespace: str, selector: str) -> _Survey
     if not plane.fleet_info:
         collections += [_Collection(resource, plane.namespace) for resource in _PUBLISHED]
     refused = (r.kind for r in kinds if r not in allowed and (r.namespaced or not namespace))
-    blank = HostView(
+    blank = HostOverview(
         {},
         await plane.client.now(),
         types,
@@ -234,7 +234,7 @@ async def _may_list(plane: ControlPlane, kinds: list[Resource], namespace: str) 
     return list(filter(None, await asyncio.gather(*map(tried, wanted))))
 
 
-async def _polled(plane: ControlPlane, blank: HostView) -> HostView:
+async def _polled(plane: ControlPlane, blank: HostOverview) -> HostOverview:
     """Return the view with all that is not listed: the time, the liveness and a tenant's fleet."""
     now = await plane.client.now()
     liveness = await read_liveness(plane, now)

@@ -1,4 +1,4 @@
-"""Finding the problems in a `HostView`.
+"""Finding the problems in a `HostOverview`.
 
 Causes are looked at before their effects: the controller, members and types, then copies, then the
 rollouts and deliveries that those hold up. An effect joins the problem of its cause.
@@ -29,7 +29,7 @@ from kubefed_py.features.scheduling.allotment import MOVING, REFUSED
 from kubefed_py.objects import Json, Key, dig, maps_in
 from kubefed_py.problems.commands import CommandLines, target
 from kubefed_py.problems.problem import FleetProblem, Severity
-from kubefed_py.problems.view import HostView, Ref
+from kubefed_py.problems.view import HostOverview, Ref
 from kubefed_py.status import causes
 from kubefed_py.status.availability import Cordon
 from kubefed_py.status.cluster import is_ready, why_restricted
@@ -74,7 +74,7 @@ _PARTICULARS = re.compile(r"\b\d+ of \d+\b|(?<==)\d+\w*|; it has failed with \w+
 _DENIED = re.compile(r"is forbidden: User .* cannot ")
 
 
-def find_problems(view: HostView, flags: Sequence[str] = ()) -> list[FleetProblem]:
+def find_problems(view: HostOverview, flags: Sequence[str] = ()) -> list[FleetProblem]:
     """Return the problems, worst first. `flags` are added to each command, to name the host."""
     found = _Finder(view, CommandLines(view.system_namespace, flags)).find()
     order = list(Severity)
@@ -86,7 +86,7 @@ def find_problems(view: HostView, flags: Sequence[str] = ()) -> list[FleetProble
 class _Finder:
     """One pass over a view."""
 
-    def __init__(self, view: HostView, lines: CommandLines) -> None:
+    def __init__(self, view: HostOverview, lines: CommandLines) -> None:
         self._view, self._lines = view, lines
         self._problems: dict[Hashable, FleetProblem] = {}
         self._of_member: dict[str, FleetProblem] = {}

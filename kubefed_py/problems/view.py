@@ -25,7 +25,7 @@ _DROPPED_FROM_SPEC = {"template", "overrides", "values", "postBuild", "patches",
 
 
 @dataclass(frozen=True)
-class HostView:
+class HostOverview:
     """The members, types, federated objects and all else that has a status, as `trimmed` objects.
 
     A tenant's members and types have only what `api/fleet_info.py` publishes.

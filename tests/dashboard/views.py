@@ -9,7 +9,7 @@ from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.dashboard.fleet import FleetState
 from kubefed_py.delivery.models import KUSTOMIZATIONS
 from kubefed_py.objects import Key
-from kubefed_py.problems.view import HostView, trimmed
+from kubefed_py.problems.view import HostOverview, trimmed
 
 NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
 _RESOURCES = (CLUSTERS, ROLLOUTS, KUSTOMIZATIONS, *(kind.federated for kind in KINDS.values()))
@@ -20,7 +20,7 @@ def view_of(*objects, **fields):
     for obj in objects:
         obj["metadata"] = {"uid": "1", "resourceVersion": "1", "generation": 1, **obj["metadata"]}
     stored = {(resources[obj["kind"]], Key.of(obj)): trimmed(obj) for obj in objects}
-    return HostView(stored, **{"now": NOW, "types": list(KINDS.values()), **fields})
+    return HostOverview(stored, **{"now": NOW, "types": list(KINDS.values()), **fields})
 
 
 def fleet_of(*objects, lost="", **fields):

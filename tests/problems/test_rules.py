@@ -16,7 +16,7 @@ from kubefed_py.delivery.models import KUSTOMIZATIONS
 from kubefed_py.features.scheduling.allotment import MOVING, REFUSED
 from kubefed_py.objects import Key, timestamp
 from kubefed_py.problems.rules import find_problems
-from kubefed_py.problems.view import HostView, trimmed
+from kubefed_py.problems.view import HostOverview, trimmed
 from kubefed_py.status.liveness import Liveness, Outage
 from tests.builders import TYPES
 
@@ -101,7 +101,7 @@ def type_config(status, **spec):
 
 
 def view_of(objects, **more):
-    return HostView(dict(objects), NOW, list(TYPES.values()), **more)
+    return HostOverview(dict(objects), NOW, list(TYPES.values()), **more)
 
 
 def needs(name):
