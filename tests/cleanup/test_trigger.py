@@ -29,6 +29,9 @@ class Host:
     async def find(self, resource, _key):
         return self._policy if resource == POLICIES else None
 
+    async def items(self, _resource, _namespace):
+        return []
+
     async def patch(self, _resource, _key, patch):
         self._policy["metadata"] |= patch["metadata"]
         return self._policy
