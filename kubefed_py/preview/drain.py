@@ -9,6 +9,7 @@ from kubefed_py.api.codes import Code, State
 from kubefed_py.api.conditions import Condition, find_condition
 from kubefed_py.api.scheduling import SCHEDULED
 from kubefed_py.api.typeconfig import FederatedType
+from kubefed_py.features.choice.following import LONGEST_CHAIN
 from kubefed_py.features.scheduling.allotment import NO_ROOM, REFUSED, why_pinned
 from kubefed_py.features.scheduling.preference import Preference
 from kubefed_py.objects import Json, Key
@@ -120,10 +121,10 @@ class _Survey:
     def _deciders(self, planned: Planned) -> Iterator[Planned]:
         """Yield those whose `count` places the object: it or its leader, and its namespace."""
         root, key = planned, planned.obj.key
-        while not root.plan.failure and (leader := root.obj.leader):
-            found = self._snapshot.groups.find(key.namespace, leader)
-            assert found
-            root = self._plan((found.kind, found.obj.key))
+        for _ in range(LONGEST_CHAIN):
+            leader = root.obj.leader
+            if leader and (found := self._snapshot.groups.find(key.namespace, leader)):
+                root = self._plan((found.kind, found.obj.key))
         if root.obj.choice:
             yield root
         limit, kind = planned.namespace_placement, self._snapshot.namespace_type

@@ -84,13 +84,14 @@ class Chooser:
     @property
     def is_settled(self) -> bool:
         """Whether the stored choice stands, whatever the state of the copies."""
-        stored = self.placement.choice
-        return (
-            stored is not None
-            and stored == Choice(stored.members, spread_by=self.placement.spread_by)
-            and len(stored.members) == self.placement.count
-            and all(self._is_allowed(m) and not self._is_in_doubt(m) for m in stored.members)
-        )
+        stored, count = self.placement.choice, self.placement.count or 0
+        if stored is None or stored != Choice(stored.members, spread_by=self.placement.spread_by):
+            return False
+        if any(not self._is_allowed(m) or self._is_in_doubt(m) for m in stored.members):
+            return False
+        if len(stored.members) < count:
+            return not any(map(self._is_candidate, self.fleet.keys() - stored.members))
+        return len(stored.members) == count
 
     def decide(self, group: Group) -> Decision:
         """Return the next choice. Deciding again on what is stored then takes the next step."""

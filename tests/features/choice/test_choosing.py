@@ -104,6 +104,15 @@ def test_the_order_of_the_members_does_not_matter(fleet, count, seed, spread_by,
     assert settle(count, fleet=shuffled, **rules) == settle(count, fleet=fleet, **rules)
 
 
+@quick
+@given(fleets, fleets, counts, counts, spreads, obstacles)
+def test_a_choice_that_is_settled_would_not_change(fleet, later, count, more, spread_by, states):
+    stored = settle(count, fleet=fleet, spread_by=spread_by)
+    made = chooser(count + more % 2, stored, later | fleet, states, spread_by=spread_by)
+    decision = made.decide(group(stored.members))
+    assert made.is_settled == (decision == (stored, {}, None))
+
+
 def test_it_is_the_same_in_every_process_and_release():
     fleet = fleet_of(**{f"m{n}": None for n in range(10)})
     made = [sorted(settle(2, fleet=fleet, seed=f"shop/{name}").members) for name in ("web", "db")]
