@@ -136,7 +136,7 @@ async def _release_type(
     """Release the fields of one type's copies in a member, and return how many had any."""
     count = 0
     with suppress(TypeNotServedError):
-        async for page in client.pages(target, namespace, f"{names.MANAGED_LABEL}=true"):
+        async for page in client.pages(target, namespace, names.MANAGED_SELECTOR):
             copies = list(filter(ownership.holds_fields, page["items"]))
             count += len(copies)
             if not plane.dry_run:

@@ -105,6 +105,7 @@ STAMP_NAME = "kubefed-member"
 
 # On copies.
 MANAGED_LABEL = "kubefed.io/managed"
+MANAGED_SELECTOR = f"{MANAGED_LABEL}=true"
 HASH_ANNOTATION = "kubefed.io/hash"
 IGNORED_FIELDS_ANNOTATION = "kubefed.io/ignored-fields"
 NO_TEMPLATE_ANNOTATION = "kubefed.io/no-template"

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -222,6 +222,13 @@ class PlanCache:
         """Return the members that are selected, or may hold a copy."""
         known = obj.recorded.union(obj.held_in) & plan.fleet.keys()
         return plan.selected.keys() | known | self._holders(obj, plan)
+
+    def expected_in(self, obj: FederatedObject) -> Iterator[Collection[str]]:
+        """Yield the groups of members in which the object needs its type to be watched."""
+        yield obj.recorded
+        if cached := self.get(obj.key):
+            yield from (cached.plan.selected, cached.plan.wanted.selected)
+        yield from (obj.approvals, obj.kept, obj.held_in)
 
     def outcomes(self, obj: FederatedObject, cached: CachedPlan) -> dict[str, Outcome]:
         """Return each member's outcome. One whose copy is rightly gone has none."""

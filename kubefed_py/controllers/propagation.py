@@ -176,6 +176,10 @@ class Propagator:
         obj = self.store.items.get(self.kind.federated_key(key))
         return obj if obj and obj.copy_key == key else None
 
+    def expects_copies(self, member: str) -> bool:
+        objects = self.store.items.values()
+        return any(member in group for obj in objects for group in self.plans.expected_in(obj))
+
     async def is_hosts_own(self, key: Key, uid: str) -> bool:
         return await is_hosts_namespace(self._host.client, self.kind, key, uid)
 
@@ -297,6 +301,7 @@ class Propagator:
             self._forget(key)
             return
         cached = self.plans.replan(obj)
+        self._registry.watch(self.kind.name, set().union(*self.plans.expected_in(obj)))
         # Members that are already recorded need not wait for the host's answer.
         self._notify_members(obj, cached, urgent)
         try:

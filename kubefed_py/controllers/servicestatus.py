@@ -62,7 +62,8 @@ class ServiceStatusWriter:
         for name, cluster in sorted(self.registry.clusters.items()):
             if cluster.is_starting(self.kind.name):
                 entries += [entry for entry in before if entry["clusterName"] == name]
-            elif copies := cluster.copies(self.kind.name):
-                status = copies.remote_status(key) or {}
+            elif cluster.session:
+                copies = cluster.copies(self.kind.name)
+                status = (copies.remote_status(key) if copies else None) or {}
                 entries.append(ServiceInMember(cluster_name=name, status=status).to_json())
         return entries

@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -118,7 +118,7 @@ class Client:
         metadata_only: bool = False,
         as_table: bool = False,
         start_over: Callable[[], None] | None = None,
-    ) -> AsyncIterator[Json]:
+    ) -> AsyncGenerator[Json]:
         """List a page at a time. Items get the `apiVersion` and `kind` that lists leave out.
 
         If the continue token expires, the list is read again in one piece, as client-go's pager

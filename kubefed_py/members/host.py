@@ -38,6 +38,9 @@ class DesiredState(Protocol):
     def owner(self, key: Key) -> FederatedObject | None:
         """Return the copy's federated object."""
 
+    def expects_copies(self, member: str) -> bool:
+        """Whether any object of the type selects the member, or has a record of a copy there."""
+
     async def is_hosts_own(self, key: Key, uid: str) -> bool:
         """Whether the object with this key and UID is one of the host's own Namespaces."""
 

@@ -94,8 +94,7 @@ class HealthLookups:
 
     async def _reassess(self) -> None:
         """Judge every copy's health again. Only verdicts are kept, so that takes a list."""
-        selector = f"{names.MANAGED_LABEL}=true"
-        async for page in self._client.pages(self._target, self._namespace, selector):
+        async for page in self._client.pages(self._target, self._namespace, names.MANAGED_SELECTOR):
             for live in page["items"]:
                 self._copies.reassess(live)
                 await asyncio.sleep(0)  # an expression may be slow

@@ -12,14 +12,14 @@ from kubefed_py.api.model import seconds
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection, CredentialsError
 from kubefed_py.kube.errors import ApiError, InvalidReplyError, RequestError, is_transient
-from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.members.apis import follow_apis
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.nodes import survey
 from kubefed_py.members.probe import probe, settle_stamp
 from kubefed_py.members.reconciler import CopyReconciler
-from kubefed_py.members.session import Session
+from kubefed_py.members.session import FleetLimits, Session
+from kubefed_py.members.unwatched import Listed
 from kubefed_py.plan.planner import Intent, Remove
 from kubefed_py.status import stamps
 from kubefed_py.status.apis import ServedApis
@@ -40,8 +40,7 @@ class MemberCluster:
     """How to reach it, or why we cannot try. When that changes, this object is replaced."""
     host: HostView
     types: Mapping[str, DesiredState]
-    openings: TokenBucket
-    """Paces the whole fleet's first probes and lists."""
+    limits: FleetLimits
     readiness: ProbeHistory = field(default_factory=ProbeHistory)
     since: float = field(default_factory=time.monotonic)
     """When it became ready, or stopped being so."""
@@ -78,10 +77,24 @@ class MemberCluster:
     def is_starting(self, type_name: str) -> bool:
         """Whether we have yet to learn what it holds of this type, or that it cannot say."""
         if copies := self.copies(type_name):
-            return not copies.cache.synced.is_set() and copies.cache.error is None
+            cache = copies.cache
+            return not (cache.synced.is_set() or cache.error or copies.is_presumed_empty)
+        if self.session and (listed := self.session.unwatched.listed(type_name)):
+            return listed is Listed.NOT_YET
         return self.readiness.verdict is None or self.readiness.verdict.ready
 
+    def is_empty(self, type_name: str) -> bool:
+        """Whether a list found no copy of this type, and no watch has said more since."""
+        return self.session is not None and self.session.is_empty(type_name)
+
+    def refuses(self, type_name: str) -> bool:
+        """Whether it is known not to serve this type, or not to let us watch it."""
+        if copies := self.copies(type_name):
+            return copies.cache.error is not None
+        return bool(self.session and self.session.unwatched.listed(type_name) is Listed.NOT_SERVED)
+
     def copies(self, type_name: str) -> CopyReconciler | None:
+        """Return its copies of one type, or None unless it is ready and the type is watched."""
         return self.session.copies.get(type_name) if self.session else None
 
     def outcome_while_away(self, intent: Intent) -> Outcome:
@@ -106,7 +119,7 @@ class MemberCluster:
             self._judge(self.access, None)
             return
         while True:
-            await self.openings.wait()
+            await self.limits.openings.wait()
             try:
                 await self._serve(self.access)
             except CredentialsError as error:
@@ -194,7 +207,7 @@ class MemberCluster:
                 desired.member_changed(self.name)
         elif verdict.ready and client and self.session is None:
             # Nothing known from before an outage is trusted: the member may have been rebuilt.
-            self.session = Session(self.name, client, self.host, self.openings, self._tasks)
+            self.session = Session(self.name, client, self.host, self.limits, self._tasks)
             self.host.session_started(self.session)
             for desired in self.types.values():
                 self.session.attach(desired)

@@ -57,16 +57,20 @@ _NOT_JUDGED = progressing("Progressing", "has yet to be judged by the new spec.h
 class CopyReconciler:
     """The copies of one type in one member. Keys are those of copies."""
 
-    def __init__(self, session: "Session", desired: DesiredState, writer: CopyWriter) -> None:
+    def __init__(
+        self, session: "Session", desired: DesiredState, writer: CopyWriter, *, was_empty: bool
+    ) -> None:
+        """`was_empty` says that the member had no copy when the type was last listed."""
         self.session = session
         self.desired = desired
-        self.cache = CopyCache(self._observe, self._changed, self.resync)
+        self.cache = CopyCache(self._observe, self._changed, self._watch_changed)
         self.attempts = Attempts()
         self.health_checker = HealthChecker(desired.kind)
         """How health is judged, given what the member says of the type."""
         self.log = log.bind(member=session.name, type=desired.kind.name)
         self._member = session.name
         self._writer = writer
+        self._was_empty = was_empty
         self._seen = self.cache.seen
         self._recreator = Recreator(self, writer)
         runs = Runs(session.name, session.client, desired, self.cache, self.attempts)
@@ -83,6 +87,11 @@ class CopyReconciler:
     def usable(self) -> bool:
         """Whether the member serves this type to us, as far as we know."""
         return self.cache.synced.is_set() and self.cache.error is None
+
+    @property
+    def is_presumed_empty(self) -> bool:
+        """Whether the watch's first list is on its way, and the list before it found no copy."""
+        return self._was_empty and not self.cache.synced.is_set() and self.cache.error is None
 
     def observed(self, key: Key) -> Observed | None:
         """Return what was last seen under the copy's name."""
@@ -114,7 +123,8 @@ class CopyReconciler:
         return self.session.restriction or self._object_restriction(key, intent)
 
     def may_write(self, key: Key, intent: Intent) -> bool:
-        return self.usable and self.restriction(key, intent) is None
+        """Whether a write can follow. Members whose watch is starting are recorded together."""
+        return (self.usable or self.is_presumed_empty) and self.restriction(key, intent) is None
 
     def has_let_go(self, key: Key, intent: Intent) -> bool:
         """Whether an intent to remove or orphan the copy is known to be carried out."""
@@ -145,6 +155,8 @@ class CopyReconciler:
             if is_unserved and self.session.expects_definition(self.desired.kind.name):
                 return _UNDEFINED
             return failures.of_watch(self._writer.target, error)
+        if self.is_presumed_empty and isinstance(intent, Apply):
+            return self.restriction(key, intent) or WAITING
         if not self.cache.synced.is_set():
             return NOT_SYNCED
         seen, attempt = self._seen.get(key), self.attempts.on(key, intent)
@@ -187,6 +199,8 @@ class CopyReconciler:
             if is_edit:
                 self._edited_at.setdefault(key, time.monotonic())
             self.session.enqueue(self, key, urgent=urgent)
+        elif is_edit and self.is_presumed_empty:
+            self._edited_at.setdefault(key, time.monotonic())  # it is queued when the list is in
         elif self._has_stale_health(key):
             self.session.enqueue(self, key, urgent=False)
 
@@ -217,6 +231,14 @@ class CopyReconciler:
             self.session.enqueue(self, key, urgent=True)
         elif delay != before:
             self.desired.copy_changed(key, self._member)
+
+    def _watch_changed(self) -> None:
+        if self._was_empty and not self.is_presumed_empty:
+            self._was_empty = False
+            for key in self._edited_at:
+                self.session.enqueue(self, key, urgent=True)
+        self.resync()
+        self.session.watch_changed()
 
     async def _queue_all(self) -> None:
         async for key in in_turns([*self._seen, *self.attempts]):
@@ -259,7 +281,8 @@ class CopyReconciler:
     def _needs_write(self, key: Key, intent: Intent, is_edit: bool = False) -> bool:
         # A write is conditional, so an edit need not wait for the first list, which can be long.
         # What is meant to finish does wait, since only the list shows whether it has run.
-        is_early = is_edit and not self.cache.synced.is_set()
+        # An empty list takes no longer than the read that an early write would need.
+        is_early = is_edit and not (self.cache.synced.is_set() or self._was_empty)
         goes_ahead = is_early and isinstance(intent, Apply) and not intent.copy.revision.may_finish
         if isinstance(intent, Hold) or self.cache.error or not (self.cache.current or goes_ahead):
             return False

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.flowcontrol import TokenBucket
@@ -10,6 +10,7 @@ from kubefed_py.kube.tasks import Tasks
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.member import MemberCluster
 from kubefed_py.members.reconciler import CopyReconciler
+from kubefed_py.members.session import FleetLimits
 from kubefed_py.objects import Key
 from kubefed_py.plan.affects import MemberChange, changes
 from kubefed_py.plan.placement import Fleet, Member
@@ -20,6 +21,7 @@ from kubefed_py.status.outcome import Outcome
 
 # A large fleet's TLS handshakes, all at once, would make its first probes time out.
 _OPENINGS_PER_SECOND = 100
+_LISTS_PER_SECOND = 100
 
 
 class MemberRegistry:
@@ -33,7 +35,10 @@ class MemberRegistry:
         self.availability = AvailabilityTracker(time.monotonic)
         self._types: dict[str, DesiredState] = {}
         self._last_compared: tuple[Fleet, list[MemberChange]] | None = None
-        self._openings = TokenBucket(_OPENINGS_PER_SECOND, _OPENINGS_PER_SECOND)
+        self._limits = FleetLimits(
+            openings=TokenBucket(_OPENINGS_PER_SECOND, _OPENINGS_PER_SECOND),
+            lists=TokenBucket(_LISTS_PER_SECOND, _LISTS_PER_SECOND),
+        )
         self._tasks = Tasks()
         self._running: dict[str, asyncio.Task[None]] = {}
 
@@ -42,9 +47,7 @@ class MemberRegistry:
         name = member.name
         if name not in self.clusters or self.clusters[name].access != access:
             self._stop(name)
-            self.clusters[name] = MemberCluster(
-                name, access, self.host, self._types, self._openings
-            )
+            self.clusters[name] = MemberCluster(name, access, self.host, self._types, self._limits)
             self._running[name] = self._tasks.start(self.clusters[name].run())
         if member != (before := self.fleet.get(name)):
             self._publish({**self.fleet, name: member}, MemberChange(before, member))
@@ -82,14 +85,20 @@ class MemberRegistry:
                 if cluster.session:
                     cluster.session.detach(desired.kind.name)
 
+    def watch(self, type_name: str, members: Iterable[str]) -> None:
+        """Have a type watched in those of these members that are ready."""
+        for name in members:
+            if (cluster := self.clusters.get(name)) and cluster.session:
+                cluster.session.watch(type_name)
+
     def copies(self, type_name: str) -> Iterator[tuple[str, CopyReconciler]]:
-        """Yield the name of each ready member, and its copies of one type."""
+        """Yield the name of each member in which a type is watched, and its copies there."""
         for name, cluster in self.clusters.items():
             if copies := cluster.copies(type_name):
                 yield name, copies
 
     def copies_in(self, member: str, type_name: str) -> CopyReconciler | None:
-        """Return one member's copies of one type, or None unless it is ready."""
+        """Return one member's copies of one type, or None unless the type is watched there."""
         cluster = self.clusters.get(member)
         return cluster.copies(type_name) if cluster else None
 

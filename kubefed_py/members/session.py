@@ -1,17 +1,19 @@
 """A live connection to one ready member: its watches, and the queue of work for it."""
 
 import asyncio
+import random
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.model import seconds
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import RequestError
+from kubefed_py.kube.errors import RequestError, TypeNotServedError
 from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.tasks import Tasks, poll
@@ -22,6 +24,7 @@ from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.lookups import HealthLookups
 from kubefed_py.members.permissions import WritePermissions
 from kubefed_py.members.reconciler import CopyReconciler
+from kubefed_py.members.unwatched import Listed, UnwatchedTypes, in_shard
 from kubefed_py.members.writer import CopyWriter
 from kubefed_py.objects import Json, Key, Resource, maps_in
 from kubefed_py.plan.data import CopyId, is_definition
@@ -29,6 +32,8 @@ from kubefed_py.plan.planner import Apply, Hold
 from kubefed_py.status.outcome import Awaiting, Outcome
 
 CONCURRENT_WRITES = 24
+LINGER = 120.0
+"""How long a watch stays at least, once the member is no longer expected to hold a copy."""
 _RECENTLY = 1.0
 _ESTABLISH_TIMEOUT = 15.0
 
@@ -48,17 +53,27 @@ class Gate(Protocol):
         """Raise BlockedError if deleting the copy, to create it anew, would lose something."""
 
 
+class FleetLimits(NamedTuple):
+    """The rate limits that all members share."""
+
+    openings: TokenBucket
+    """For first probes, and the first lists of watched types."""
+    lists: TokenBucket
+    """For the lists of unwatched types, which may not delay those."""
+
+
 class Session:
-    """One queue, and one watch for each type. It shares nothing with another member."""
+    """One queue, and a watch for each type of which the member may hold a copy."""
 
     def __init__(
-        self, name: str, client: Client, host: HostView, openings: TokenBucket, tasks: Tasks
+        self, name: str, client: Client, host: HostView, limits: FleetLimits, tasks: Tasks
     ) -> None:
         self.name = name
         self.client = client
         self.tasks = tasks
         self.copies: dict[str, CopyReconciler] = {}
-        """By the name of their type."""
+        """Of each watched type, by its name."""
+        self.unwatched = UnwatchedTypes(name, client, host, limits.lists, self.watch)
         self.gate: Gate | None = None
         self.restriction: Outcome | None = None
         """Why nothing may be written to the member."""
@@ -70,7 +85,7 @@ class Session:
         self.crd_written = asyncio.Event()
         """Set when a CRD may have been written, for whoever follows the member's APIs."""
         self._host = host
-        self._openings = openings
+        self._openings = limits.openings
         self._queue: WorkQueue[_Item] = WorkQueue(
             f"member/{name}",
             self._reconcile,
@@ -81,12 +96,17 @@ class Session:
         self._awaiting_namespace: dict[str, set[_Item]] = defaultdict(set)
         self._establishing: set[str] = set()
         self._last_success = 0.0
+        self._unused: set[str] = set()
+        """The watched types that nothing has needed since they were last checked."""
+        tasks.start(self.unwatched.run())
+        tasks.start(self._end_unused_watches())
 
     @property
     def watch_failure(self) -> str | None:
         """Why no type at all can be watched."""
         errors = [copies.cache.error for copies in self.copies.values()]
-        return f"no watch works: {errors[0]}" if errors and all(errors) else None
+        is_blind = errors and all(errors) and not self._untried()
+        return f"no watch works: {errors[0]}" if is_blind else None
 
     @property
     def is_progressing(self) -> bool:
@@ -99,31 +119,40 @@ class Session:
             self.restriction = restriction
             for copies in self.copies.values():
                 copies.resync()
+            for desired in self.unwatched.types:
+                desired.member_changed(self.name)
 
     def attach(self, desired: DesiredState) -> None:
-        """Start watching and reconciling the copies of one type."""
-        host, target = self._host, desired.kind.target
-        adopts = host.config.sync_controller.adopts
-        writer = CopyWriter(self.client, target, adopts, desired.is_hosts_own)
-        copies = self.copies[target.name] = CopyReconciler(self, desired, writer)
-        informer = Informer(
-            self.client,
-            target,
-            copies.cache,
-            host.served_namespace,
-            f"{names.MANAGED_LABEL}=true",
-            seconds(host.config.controller_duration.cache_sync_timeout),
-            host.shard.keeps_namespace if desired.kind.is_namespace else host.shard.keeps,
-        )
-        lookups = HealthLookups(self.client, copies, host.served_namespace)
-        self._watches[target.name] = self.tasks.start(self._watch(informer, lookups))
+        """Serve one type. It is watched at once only if the member is expected to hold copies."""
+        if desired.expects_copies(self.name):
+            self._start_watch(desired)
+        else:
+            self.unwatched.add(desired)
+            desired.member_changed(self.name)
 
     def detach(self, type_name: str) -> None:
-        self._watches.pop(type_name).cancel()
-        copies = self.copies.pop(type_name)
-        copies.cache.stop()
-        self.diagnoser.forget(copies)
-        self.permissions.forget(type_name)
+        if type_name in self.unwatched:
+            self.unwatched.pop(type_name)
+        else:
+            self._end_watch(type_name)
+
+    def watch(self, type_name: str) -> None:
+        """Watch a type from now on, or for a while longer."""
+        self._unused.discard(type_name)
+        if listed := self.unwatched.listed(type_name):
+            self._start_watch(self.unwatched.pop(type_name), was_empty=listed is Listed.NO_COPY)
+
+    def watch_changed(self) -> None:
+        """If every watch fails, try the other types, to learn whether the member is of any use."""
+        if _all_fail(self.copies.values()):
+            for type_name in self._untried():
+                self.watch(type_name)
+
+    def is_empty(self, type_name: str) -> bool:
+        """Whether a list found no copy of the type, and no watch has said more since."""
+        if copies := self.copies.get(type_name):
+            return copies.is_presumed_empty
+        return self.unwatched.listed(type_name) is Listed.NO_COPY
 
     def close(self) -> None:
         self.tasks.cancel()
@@ -168,7 +197,67 @@ class Session:
     def _namespaces_in_use(self) -> set[str]:
         return {key.namespace for copies in self.copies.values() for key in copies.cache.seen}
 
+    def _start_watch(self, desired: DesiredState, *, was_empty: bool = False) -> None:
+        host, target = self._host, desired.kind.target
+        adopts = host.config.sync_controller.adopts
+        writer = CopyWriter(self.client, target, adopts, desired.is_hosts_own)
+        copies = CopyReconciler(self, desired, writer, was_empty=was_empty)
+        informer = Informer(
+            self.client,
+            target,
+            copies.cache,
+            host.served_namespace,
+            names.MANAGED_SELECTOR,
+            seconds(host.config.controller_duration.cache_sync_timeout),
+            in_shard(host, desired),
+        )
+
+        async def run() -> None:
+            if not was_empty:  # otherwise an edit waits for it
+                await self._openings.wait()
+            await HealthLookups(self.client, copies, host.served_namespace).run_beside(informer)
+
+        self.copies[target.name], self._watches[target.name] = copies, self.tasks.start(run())
+
+    def _end_watch(self, type_name: str) -> None:
+        self._watches.pop(type_name).cancel()
+        self._unused.discard(type_name)
+        copies = self.copies.pop(type_name)
+        copies.cache.stop()
+        self.diagnoser.forget(copies)
+        self.permissions.forget(type_name)
+
+    async def _end_unused_watches(self) -> None:
+        """End each watch that two checks in a row find unused, with no call for it in between."""
+        while True:
+            await asyncio.sleep(LINGER * random.uniform(1, 1.25))
+            for name, copies in list(self.copies.items()):
+                if not self._is_unused(copies):
+                    self._unused.discard(name)
+                elif name not in self._unused:
+                    self._unused.add(name)
+                else:
+                    self._end_watch(name)
+                    listed = Listed.NOT_SERVED if copies.cache.error else Listed.NO_COPY
+                    self.unwatched.add(copies.desired, listed)
+
+    def _is_unused(self, copies: CopyReconciler) -> bool:
+        """Whether the member is known to hold no copy of the type, and is expected to hold none."""
+        cache = copies.cache
+        is_known = isinstance(cache.error, TypeNotServedError) if cache.error else cache.current
+        if not is_known or any(seen.ours for seen in cache.seen.values()):
+            return False
+        others = [each for each in self.copies.values() if each is not copies]
+        return not (_all_fail(others) or copies.desired.expects_copies(self.name))
+
+    def _untried(self) -> list[str]:
+        """Return the unwatched types for which a watch may work."""
+        found = (desired.kind.name for desired in self.unwatched.types)
+        return [name for name in found if self.unwatched.listed(name) is not Listed.NOT_SERVED]
+
     def _definition_written(self, type_name: str) -> None:
+        if self.unwatched.listed(type_name) in (Listed.NOT_YET, Listed.NOT_SERVED):
+            self.watch(type_name)  # objects of the type usually follow their CRD
         copies = self.copies.get(type_name)
         if copies and not copies.usable and type_name not in self._establishing:
             self._establishing.add(type_name)
@@ -188,12 +277,8 @@ class Session:
             await poll(is_served, _ESTABLISH_TIMEOUT)
         self._establishing.discard(target.name)
         if self.copies.get(target.name) is copies and not copies.usable:
-            self.detach(target.name)
-            self.attach(copies.desired)
-
-    async def _watch(self, informer: Informer, lookups: HealthLookups) -> None:
-        await self._openings.wait()
-        await lookups.run_beside(informer)
+            self._end_watch(target.name)
+            self._start_watch(copies.desired)
 
     async def _reconcile(self, item: _Item) -> RequeueAfter | None:
         copies, key = item
@@ -212,3 +297,9 @@ class Session:
             elif copies.desired.kind.name == CRDS.name and copies.stays(key):
                 self._definition_written(key.name)
         return requeue
+
+
+def _all_fail(watched: Collection[CopyReconciler]) -> bool:
+    """Whether each of these watches fails, and not just because its type is not served."""
+    errors = [copies.cache.error for copies in watched]
+    return all(errors) and not all(isinstance(error, TypeNotServedError) for error in errors)

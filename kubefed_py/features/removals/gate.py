@@ -152,6 +152,7 @@ class RemovalGate:
         if (wait := max(self._arrivals.wait, self._rests_until - time.monotonic())) > 0:
             return RequeueAfter(wait)
         if not self._sees_everything():
+            self.session.unwatched.hurry()
             return RequeueAfter(LULL)
         looked_at = await self._inspect(await self._wanted())
         # A change that arrived meanwhile may have been seen only in part.
@@ -256,6 +257,8 @@ class RemovalGate:
     def _sees_everything(self) -> bool:
         """Whether every watch is current. One that fails for good may not stop every removal."""
         if not (self.clusters.is_current and self.types.complete):
+            return False
+        if not self.session.unwatched.are_listed:
             return False
         for name, copies in self._copies.items():
             on_host = self.types[name].plans.watches

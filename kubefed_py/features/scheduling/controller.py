@@ -219,15 +219,18 @@ def _observe(
     cluster: MemberCluster, state: Availability, gauge: CapacityGauge | None, target: _Workload
 ) -> MemberReplicas:
     """Return what is known of one member, and have its capacity measured while pods are unready."""
-    key, now = target.obj.key, time.monotonic()
-    copies = cluster.copies(target.propagator.kind.name)
+    key, type_name, now = target.obj.key, target.propagator.kind.name, time.monotonic()
+    copies = cluster.copies(type_name)
     health = MemberReplicas(
         ready=state.ready,
         ready_for=now - cluster.since,
         dead_for=None if state.dead_since is None else now - state.dead_since,
         cordon=state.cordon,
-        writable=cluster.restriction is None and not (copies and copies.cache.error),
+        writable=cluster.restriction is None and not cluster.refuses(type_name),
     )
+    if gauge and cluster.is_empty(type_name):
+        gauge.drop(key)
+        return replace(health, replicas=0, running=0)
     if gauge is None or copies is None or not copies.usable:
         return replace(health, replicas=None, running=None, measured=False)
     seen = copies.observed(key)

@@ -66,6 +66,7 @@ async def test_a_copy_is_judged_by_its_own_contents_and_not_its_predecessors(
     member = Member(uid)
     monkeypatch.setattr(gate, "Inspector", lambda _: member)
     session = SimpleNamespace(name="a", client=None, copies={KIND.name: member})
+    session.unwatched = SimpleNamespace(are_listed=True)
     clusters = SimpleNamespace(is_current=True, annotation=lambda *_: None)
     propagator = SimpleNamespace(kind=KIND, owner=lambda _: None, plans=SimpleNamespace(watches=[]))
     types = Types({KIND.name: propagator})
