@@ -225,6 +225,8 @@ class CleanupController:
             allowed = await self._lookup.namespace_placement(policy)
             client = partial(self._client, stored, policy, allowed, name)
             result = await CleanupSweep(policy, before, client, self._lookup, self._pacer).run()
+        if cluster and name not in self._registry.clusters:
+            metrics.forget_member(name)  # it left during the sweep, which has counted since
         if self._unfinished(stored, name):
             latest = self._store(key).items[key]
             # It counts for a tick that came meanwhile, or a slow member would never finish a run.

@@ -411,7 +411,7 @@ def _count_copies(old: FederatedObject | None, new: FederatedObject | None) -> N
     before, after = _states(old), _states(new)
     for states, change in ((before - after, -1), (after - before, 1)):
         for member, state in states:
-            metrics.COPIES.labels(member, state).inc(change)
+            metrics.COPIES.add(member, state, change)
 
 
 def _states(obj: FederatedObject | None) -> set[tuple[str, str]]:

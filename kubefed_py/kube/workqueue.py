@@ -96,7 +96,11 @@ class WorkQueue(Generic[T]):
             result: metrics.RECONCILES.labels(controller, result)
             for result in ("success", "error", "needs_recheck")
         }
-        metrics.QUEUE_DEPTH.labels(name).set_function(lambda: len(self._waiting))
+        metrics.QUEUE_DEPTH.names[self] = name
+
+    def __len__(self) -> int:
+        """Return the number of items that wait."""
+        return len(self._waiting)
 
     def add(self, item: T, *, urgent: bool = True) -> None:
         queued = self._waiting.get(item)
@@ -115,7 +119,7 @@ class WorkQueue(Generic[T]):
         for timer in self._timers.values():
             timer.cancel()
         self._tasks.cancel()
-        metrics.QUEUE_DEPTH.remove(self._name)
+        metrics.QUEUE_DEPTH.names.pop(self, None)
 
     def _push(self, item: T) -> None:
         self._lanes[self._waiting[item]].push(item)

@@ -209,6 +209,7 @@ class CopyReconciler:
         self.attempts.pop(key, None)
         self._edited_at.pop(key, None)
         self._recreator.deleted.pop(key, None)
+        self.session.stop_waiting(self, key)
 
     def resync(self) -> None:
         """Look at every copy again, after a time in which nothing could be done."""

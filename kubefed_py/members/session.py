@@ -176,6 +176,13 @@ class Session:
         """Queue the copy again when its Namespace has been written."""
         self._awaiting_namespace[key.namespace].add((copies, key))
 
+    def stop_waiting(self, copies: CopyReconciler, key: Key) -> None:
+        """Undo `wake_with_namespace`."""
+        if waiting := self._awaiting_namespace.get(key.namespace):
+            waiting.discard((copies, key))
+            if not waiting:
+                del self._awaiting_namespace[key.namespace]
+
     def expects_definition(self, type_name: str) -> bool:
         """Whether we deliver this type's CRD, and the member has yet to get it or to serve it."""
         definitions, key = self.copies.get(CRDS.name), Key("", type_name)
@@ -224,6 +231,8 @@ class Session:
         self._unused.discard(type_name)
         copies = self.copies.pop(type_name)
         copies.cache.stop()
+        for key in copies.attempts:
+            self.stop_waiting(copies, key)
         self.diagnoser.forget(copies)
         self.permissions.forget(type_name)
 
@@ -282,10 +291,7 @@ class Session:
 
     async def _reconcile(self, item: _Item) -> RequeueAfter | None:
         copies, key = item
-        if waiting := self._awaiting_namespace.get(key.namespace):
-            waiting.discard(item)
-            if not waiting:
-                del self._awaiting_namespace[key.namespace]
+        self.stop_waiting(copies, key)
         requeue = await copies.reconcile(key)
         if requeue is None:
             self._last_success = time.monotonic()

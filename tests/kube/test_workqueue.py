@@ -143,3 +143,19 @@ async def test_waits_and_runs_are_timed_under_the_name_of_the_controller():
         for metric in ("workqueue_queue_duration", "controller_runtime_reconcile_time")
         for part in ("count", "sum")
     ] == pytest.approx([3, 3, 3, 9])
+
+
+@pytest.mark.parametrize("is_closed", [True, False])
+async def test_the_depth_has_a_series_for_as_long_as_a_queue_of_that_name_exists(is_closed):
+    def depth():
+        return REGISTRY.get_sample_value("workqueue_depth", {"name": "short/lived"})
+
+    first, second = (WorkQueue("short/lived", asyncio.sleep, workers=0) for _ in range(2))
+    second.add("a")
+    first.close()
+    assert depth() == 1
+    if is_closed:
+        second.close()
+    else:
+        del second
+    assert depth() is None
