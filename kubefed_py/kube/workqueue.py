@@ -31,6 +31,20 @@ class UnfinishedError(KubeFedError):
     """A handler could not finish, for a cause that needs no warning. It is retried with backoff."""
 
 
+@dataclass(slots=True)
+class WorkerBudget:
+    """A number of workers that busy queues divide evenly. No queue ever waits for another."""
+
+    total: int
+    least: int
+    """What each queue gets, however many are busy."""
+    busy_queues: int = 0
+
+    @property
+    def share(self) -> int:
+        return max(self.least, self.total // max(self.busy_queues, 1))
+
+
 class _Lane(Generic[T]):
     """First in, first out for each tenant, and tenants take turns."""
 
@@ -64,7 +78,7 @@ class WorkQueue(Generic[T]):
     An item that is added again while it waits runs once. Urgent items go before the others.
     A handler that raises is retried with backoff, and one that returns RequeueAfter runs again
     then. After each run an item stays out of the lanes for `rest` seconds, which gathers its
-    changes and takes up no worker.
+    changes and takes up no worker. A `budget` may allow fewer than `workers` for a time.
     """
 
     def __init__(
@@ -75,10 +89,12 @@ class WorkQueue(Generic[T]):
         workers: int,
         tenant_of: Callable[[T], str] = lambda _: "",
         rest: float = 0,
+        budget: WorkerBudget | None = None,
     ) -> None:
         self._name = name
         self._handle = handle
         self._most_workers = workers
+        self._budget = budget or WorkerBudget(workers, workers)
         self._rest = rest
         self._lanes = {True: _Lane(tenant_of), False: _Lane(tenant_of)}
         self._waiting: dict[T, bool] = {}  # item to urgency; active ones are in no lane
@@ -119,14 +135,22 @@ class WorkQueue(Generic[T]):
         for timer in self._timers.values():
             timer.cancel()
         self._tasks.cancel()
+        self._count_workers(0)  # a worker that is cancelled before its start cannot do that
         metrics.QUEUE_DEPTH.names.pop(self, None)
 
     def _push(self, item: T) -> None:
         self._lanes[self._waiting[item]].push(item)
         self._since.setdefault(item, asyncio.get_running_loop().time())
-        if self._workers < self._most_workers:
-            self._workers += 1
+        self._add_worker()
+
+    def _add_worker(self) -> None:
+        if self._workers < min(self._most_workers, self._budget.share):
+            self._count_workers(self._workers + 1)
             self._tasks.start(self._work())
+
+    def _count_workers(self, count: int) -> None:
+        self._budget.busy_queues += bool(count) - bool(self._workers)
+        self._workers = count
 
     def _release(self, item: T) -> None:
         self._active.remove(item)
@@ -137,7 +161,11 @@ class WorkQueue(Generic[T]):
         loop = asyncio.get_running_loop()
         try:
             while lane := self._lanes[True] or self._lanes[False]:
+                if self._workers > self._budget.share:
+                    return
                 item = lane.pop()
+                if lane:
+                    self._add_worker()  # the share may have grown
                 del self._waiting[item]
                 if timer := self._timers.pop(item, None):
                     timer.cancel()
@@ -153,7 +181,8 @@ class WorkQueue(Generic[T]):
                 # A handler with nothing to write never yields by itself.
                 await asyncio.sleep(0)
         finally:
-            self._workers -= 1
+            if not self._closed:
+                self._count_workers(self._workers - 1)
 
     async def _attempt(self, item: T) -> None:
         failures = self._failures.pop(item, 0)

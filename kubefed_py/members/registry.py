@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.tasks import Tasks
+from kubefed_py.kube.workqueue import WorkerBudget
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.member import MemberCluster
 from kubefed_py.members.reconciler import CopyReconciler
@@ -22,6 +23,7 @@ from kubefed_py.status.outcome import Outcome
 # A large fleet's TLS handshakes, all at once, would make its first probes time out.
 _OPENINGS_PER_SECOND = 100
 _LISTS_PER_SECOND = 100
+_WRITES_IN_FLEET, _LEAST_WRITES = 1200, 2
 
 
 class MemberRegistry:
@@ -38,6 +40,7 @@ class MemberRegistry:
         self._limits = FleetLimits(
             openings=TokenBucket(_OPENINGS_PER_SECOND, _OPENINGS_PER_SECOND),
             lists=TokenBucket(_LISTS_PER_SECOND, _LISTS_PER_SECOND),
+            writes=WorkerBudget(_WRITES_IN_FLEET, _LEAST_WRITES),
         )
         self._tasks = Tasks()
         self._running: dict[str, asyncio.Task[None]] = {}

@@ -17,7 +17,7 @@ from kubefed_py.kube.errors import RequestError, TypeNotServedError
 from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.tasks import Tasks, poll
-from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
+from kubefed_py.kube.workqueue import RequeueAfter, WorkerBudget, WorkQueue
 from kubefed_py.members.autoscalers import AutoscalerWatch
 from kubefed_py.members.diagnosis import Diagnoser
 from kubefed_py.members.host import DesiredState, HostView
@@ -54,12 +54,14 @@ class Gate(Protocol):
 
 
 class FleetLimits(NamedTuple):
-    """The rate limits that all members share."""
+    """The limits that all members share."""
 
     openings: TokenBucket
     """For first probes, and the first lists of watched types."""
     lists: TokenBucket
     """For the lists of unwatched types, which may not delay those."""
+    writes: WorkerBudget
+    """Each write that is under way takes a connection, and that takes memory."""
 
 
 class Session:
@@ -91,6 +93,7 @@ class Session:
             self._reconcile,
             workers=CONCURRENT_WRITES,
             tenant_of=lambda item: item[1].namespace,
+            budget=limits.writes,
         )
         self._watches: dict[str, asyncio.Task[None]] = {}
         self._awaiting_namespace: dict[str, set[_Item]] = defaultdict(set)

@@ -1,4 +1,6 @@
 import asyncio
+from collections import Counter
+from functools import partial
 from itertools import pairwise
 from unittest.mock import Mock
 
@@ -8,7 +10,7 @@ from prometheus_client import REGISTRY
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube import workqueue
 from kubefed_py.kube.errors import ConflictError
-from kubefed_py.kube.workqueue import RequeueAfter, UnfinishedError, WorkQueue
+from kubefed_py.kube.workqueue import RequeueAfter, UnfinishedError, WorkerBudget, WorkQueue
 from tests.clock import now, on_paused_clock
 
 
@@ -159,3 +161,37 @@ async def test_the_depth_has_a_series_for_as_long_as_a_queue_of_that_name_exists
     else:
         del second
     assert depth() is None
+
+
+@on_paused_clock
+async def test_busy_queues_divide_a_budget_and_one_that_hangs_stops_no_other():
+    budget, running = WorkerBudget(total=8, least=3), Counter()
+
+    async def handle(name, _item):
+        running[name] += 1
+        try:
+            await asyncio.sleep(3600 if name == "hanging" else 1)
+        finally:
+            running[name] -= 1
+
+    queues = {
+        name: WorkQueue(name, partial(handle, name), workers=6, budget=budget)
+        for name in ("a", "b", "hanging", "unstarted")
+    }
+
+    async def after(*, adding="", closing=""):
+        for item in range(1000 if adding else 0):
+            queues[adding].add(item)
+        if closing:
+            queues[closing].close()
+        await asyncio.sleep(2.5)
+        return +running
+
+    assert await after(adding="unstarted", closing="unstarted") == {}
+    assert await after(adding="a") == {"a": 6}
+    assert await after(adding="hanging") == {"a": 4, "hanging": 4}
+    assert await after(adding="b") == {"a": 3, "b": 3, "hanging": 4}
+    assert await after(closing="hanging") == {"a": 4, "b": 4}
+    assert await after(closing="b") == {"a": 6}
+    queues["a"].close()
+    assert budget.busy_queues == 0

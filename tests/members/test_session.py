@@ -14,6 +14,7 @@ from kubefed_py.kube.client import OPENED
 from kubefed_py.kube.errors import ForbiddenError, TypeNotServedError, UnreachableError
 from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.tasks import Tasks
+from kubefed_py.kube.workqueue import WorkerBudget
 from kubefed_py.members.session import LINGER, FleetLimits, Session
 from kubefed_py.members.unwatched import PERIOD
 from kubefed_py.plan.planner import Hold
@@ -73,7 +74,8 @@ async def serving(member, expected, lists_per_second=100):
     """Yield a session with three types. `expected` has those that objects place in the member."""
     host = SimpleNamespace(config=ConfigSpec.parse({"scope": "Cluster"}), shard=Shard())
     host.served_namespace = ""
-    limits, tasks = FleetLimits(TokenBucket(100, 100), TokenBucket(lists_per_second, 1)), Tasks()
+    rates, tasks = (TokenBucket(100, 100), TokenBucket(lists_per_second, 1)), Tasks()
+    limits = FleetLimits(*rates, WorkerBudget(1, 1))
     session = Session("a", member, host, limits, tasks)
     for kind in (TYPES["Secret"], TYPES["ConfigMap"], TYPES["Service"]):
         desired = SimpleNamespace(
