@@ -20,7 +20,9 @@ class _QueueDepths(Collector):
         depths: dict[str, int] = defaultdict(int)
         for queue, name in self.names.items():
             depths[name] += len(queue)  # a queue may overlap with its successor
-        family = GaugeMetricFamily("workqueue_depth", "Items that wait in a queue.", labels=["name"])
+        family = GaugeMetricFamily(
+            "workqueue_depth", "Items that wait in a queue.", labels=["name"]
+        )
         for name, depth in depths.items():
             family.add_metric([name], depth)
         yield family
