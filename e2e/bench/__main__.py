@@ -6,12 +6,13 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from e2e.bench import growth, pairs, report
+from e2e.bench import growth, pairs, report, simulation
 from e2e.bench.sizes import Sizes
 
 _PAIRS = (pairs.configmaps, pairs.deployments, pairs.delay)
-_GROWTH = (growth.health, growth.tenfold, growth.simulated, growth.fleet)
-CASES = {case.__name__: case for case in (*_PAIRS, *_GROWTH)}
+_GROWTH = (growth.health, growth.tenfold, growth.fleet)
+_SIMULATED = (simulation.simulated, simulation.thousand, simulation.churn)
+CASES = {case.__name__: case for case in (*_PAIRS, *_GROWTH, *_SIMULATED)}
 
 
 def main():
@@ -33,6 +34,8 @@ def main():
     sizes = Sizes(**given)
     if min(given.values()) <= 0 or sizes.objects < 10 or min(sizes.members, sizes.edits) < 2:
         parser.error("sizes must be positive, with at least 10 objects, 2 members and 2 edits")
+    if sizes.rounds < 4:
+        parser.error("there must be at least 4 rounds")
     out.mkdir(parents=True, exist_ok=True)
     for name in cases:
         asyncio.run(_run(name, sizes, out))

@@ -1,17 +1,13 @@
 """How the controller copes with more objects, more members and busier copies."""
 
 import asyncio
-import resource
 import time
 from statistics import median
 
 from e2e.bench.pairs import restart
 from e2e.bench.rig import rig
-from e2e.bench.standin import StandIns
 from e2e.bench.tenant import LAST, Tenant
 from e2e.bench.workloads import CONFIG_MAPS, DEPLOYMENTS
-from e2e.harness.fleet import system
-from kubefed_py.api.cluster import CLUSTERS
 
 
 async def tenfold(sizes):
@@ -78,37 +74,6 @@ async def _relabel(servers):
         "relabel: CPU, s": servers.cpu_seconds() - cpu,
         "relabel: longest stall, ms": 1000 * max(waits),
     }
-
-
-async def simulated(sizes):
-    """One edit to many simulated members, with none and then a tenth of them hanging."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-    async with rig(1, sizes.calm) as servers:
-        await servers.fleet.host.delete(CLUSTERS, system(servers.fleet.members[0].name))
-        async with StandIns(sizes.simulated_members).joined(servers.fleet) as members:
-            await servers.fleet.controller.start()
-            await servers.idle()
-            tenant = Tenant(servers, CONFIG_MAPS, members.names)
-            members.applied = tenant.saw
-            async with tenant.watched():
-                await tenant.create(sizes.edits)
-                await asyncio.sleep(sizes.calm)
-                cpu = servers.cpu_seconds()
-                await asyncio.sleep(10 * sizes.calm)
-                resting = (servers.cpu_seconds() - cpu) / (10 * sizes.calm)
-                well = median(await tenant.edit_singly(sizes.edits))
-                members.hanging = set(members.names[::10])
-                answering = [name for name in members.names if name not in members.hanging]
-                unwell = median(await tenant.edit_singly(sizes.edits, answering))
-            found = {
-                "a tenth hanging, x none": unwell / well,
-                "one edit, ms": 1000 * well,
-                "one edit with a tenth hanging, ms": 1000 * unwell,
-                "idle CPU, % of a core": 100 * resting,
-                "peak memory, MiB": servers.peak_mib(),
-            }
-            await servers.fleet.controller.stop()
-            yield found
 
 
 async def health(sizes):

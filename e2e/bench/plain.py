@@ -15,6 +15,7 @@ class Plain:
             connector=aiohttp.TCPConnector(ssl=connection.tls(), limit=0),
             headers={"Authorization": f"Bearer {connection.token}"},
             timeout=aiohttp.ClientTimeout(),
+            read_bufsize=2**21,  # it limits a line, and a status may name a thousand members
         )
 
     async def __aenter__(self):

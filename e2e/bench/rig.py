@@ -69,6 +69,9 @@ class Rig:
             "client's CPU, s": time.process_time(),
         }
 
+    def mib(self):
+        return self._controller().memory_info().rss / 2**20
+
     def peak_mib(self):
         status = Path(f"/proc/{self._controller().pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024

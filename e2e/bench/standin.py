@@ -5,6 +5,7 @@ import base64
 import itertools
 import json
 import ssl
+from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
@@ -15,68 +16,98 @@ from e2e.harness.proxy import not_found
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.kube.builtin import SECRETS
 
+_NO_GROUPS = {"kind": "APIGroupDiscoveryList", "items": []}
+_PAGES = {"version": {"gitVersion": "v1.34.0"}, "api": _NO_GROUPS, "apis": _NO_GROUPS}
+
 
 class StandIns:
-    """One server, in which the first step of a path names the member."""
+    """One server, in which the first step of a path names the member.
 
-    def __init__(self, count):
-        self.names = [f"simulated{number}" for number in range(count)]
+    Its lists are empty and its watches silent, so a controller knows only what it has written.
+    """
+
+    def __init__(self):
+        self.names = []
         self.hanging = set()
+        self.watches = 0
         self.applied = lambda _member, _copy: None
-        self._stored = {}
-        self._versions = itertools.count(2)
+        self._stored = defaultdict(dict)
+        self._versions, self._numbers = itertools.count(2), itertools.count()
 
     @asynccontextmanager
-    async def joined(self, fleet):
-        pki = fleet.sandbox.folder / "pki"
+    async def serving(self, fleet):
+        self._host, pki = fleet.host, fleet.sandbox.folder / "pki"
         identity = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         identity.load_cert_chain(pki / "server.crt", pki / "server.key")
         server = web.Server(self._answer, handler_cancellation=True, access_log=None)
-        runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        runner = self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        self._ca = base64.b64encode((pki / "ca.crt").read_bytes()).decode()
         await runner.setup()
         try:
             await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=identity, backlog=4096).start()
             secret = SECRETS.manifest(system("simulated"), data={"token": encoded("simulated")})
             await fleet.host.create(SECRETS, secret)
-            for name in self.names:
-                spec = {
-                    "apiEndpoint": f"https://127.0.0.1:{runner.addresses[0][1]}/{name}",
-                    "caBundle": base64.b64encode((pki / "ca.crt").read_bytes()).decode(),
-                    "secretRef": {"name": "simulated"},
-                }
-                await fleet.host.create(CLUSTERS, CLUSTERS.manifest(system(name), spec=spec))
             yield self
         finally:
             await runner.cleanup()
 
+    async def join(self, count):
+        """Add members whose names have never been used, and return those."""
+        joining = [f"simulated{next(self._numbers)}" for _ in range(count)]
+        for name in joining:
+            spec = {
+                "apiEndpoint": f"https://127.0.0.1:{self._runner.addresses[0][1]}/{name}",
+                "caBundle": self._ca,
+                "secretRef": {"name": "simulated"},
+            }
+            await self._host.create(CLUSTERS, CLUSTERS.manifest(system(name), spec=spec))
+        self.names += joining
+        return joining
+
+    async def unjoin(self, names):
+        for name in names:
+            await self._host.delete(CLUSTERS, system(name))
+            self.names.remove(name)
+            self._stored.pop(name, None)
+
     async def _answer(self, request):
-        member, path = request.path.split("/")[1], request.path
+        _, member, path = request.path.split("/", 2)
         if member in self.hanging:
             await asyncio.Event().wait()
-        if path.endswith("/healthz"):
+        if path == "healthz":
             return web.Response(text="ok")
+        if path in _PAGES:
+            return web.json_response(_PAGES[path], headers={"ETag": '"1"'})
         if "watch" in request.query:
-            with suppress(ConnectionError):
-                await web.StreamResponse().prepare(request)
-            await asyncio.Event().wait()
+            await self._watch(request)
         if "limit" in request.query:
             return web.json_response({"metadata": {"resourceVersion": "1"}, "items": []})
-        if request.method == "GET":
-            found = self._stored.get(path)
-            return web.json_response(found) if found else not_found(path.rpartition("/")[2])
+        stored = self._stored[member]
+        if request.method in ("GET", "DELETE"):
+            found = stored.get(path) if request.method == "GET" else stored.pop(path, None)
+            return web.json_response(text=found) if found else not_found(path.rpartition("/")[2])
         obj = json.loads(await request.read())
         if request.method == "POST":
             path += f"/{obj['metadata']['name']}"
         owner = {"manager": request.query["fieldManager"], "operation": "Apply"}
         obj["metadata"] |= {
             "managedFields": [owner | {"fieldsV1": _fields(obj)}],
-            "uid": path,
+            "uid": f"{member}/{path}",
             "resourceVersion": str(next(self._versions)),
         }
-        self._stored[path] = obj
+        stored[path] = json.dumps(obj)
         if request.method == "PATCH":
             self.applied(member, obj)
-        return web.json_response(obj)
+        return web.json_response(text=stored[path])
+
+    async def _watch(self, request):
+        self.watches += 1
+        try:
+            with suppress(ConnectionError):
+                await web.StreamResponse().prepare(request)
+            await asyncio.Event().wait()
+        finally:
+            self.watches -= 1
 
 
 def _fields(value):

@@ -75,6 +75,10 @@ class Tenant:
         """When the host's watch told of the last edit. No controller can act much sooner."""
         return await self._sighted([(name, self._edits[name] + 1)])
 
+    async def observed(self, name):
+        """Wait until the object's status is of its last edit."""
+        await self._sighted([("observed", name, self._edits[name] + 1)])
+
     async def caught_up(self):
         await self._copies(self.names, self.members)
 
@@ -137,6 +141,9 @@ class Tenant:
         path = self.workload.kind.federated.collection(self.namespace)
         async for obj in self.rig.host.watch(path):
             self._sight(obj["metadata"]["name"], obj["metadata"]["generation"])
+            self._sight(
+                "observed", obj["metadata"]["name"], dig(obj, "status", "observedGeneration")
+            )
             if len(dig(obj, "status", "clusters") or ()) == len(self.members):
                 for condition in obj["status"]["conditions"]:
                     if condition["status"] == "True":

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from e2e.harness.federated import KINDS, on
+from e2e.harness.fleet import EVERYWHERE
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.objects import Key, dig
 
@@ -12,6 +13,8 @@ class Workload(NamedTuple):
     kind: FederatedType
     marks_at: tuple[str, ...]
     template: Callable[[str, dict], dict]
+    by_selector: bool = False
+    """Whether it selects all members, with one override for them all, or names each."""
 
     def marks(self, copy):
         return dig(copy, *self.marks_at) or {}
@@ -33,6 +36,10 @@ class Workload(NamedTuple):
                 for name in members
             ],
         }
+        if self.by_selector:
+            own_name = {"path": path, "valueTemplate": "${cluster.name}"}
+            spec["placement"] = EVERYWHERE
+            spec["overrides"] = [{**EVERYWHERE, "clusterOverrides": [own_name]}]
         return self.kind.federated.manifest(key, spec=spec)
 
     def copy(self, key: Key, member, edit):
@@ -69,6 +76,7 @@ def _deployment(name, marks):
 
 
 CONFIG_MAPS = Workload(KINDS["ConfigMap"], ("data",), _config_map)
+CONFIG_MAPS_EVERYWHERE = CONFIG_MAPS._replace(by_selector=True)
 DEPLOYMENTS = Workload(
     KINDS["Deployment"], ("spec", "template", "metadata", "annotations"), _deployment
 )
