@@ -5,6 +5,7 @@ from e2e.harness.federated import on
 from e2e.harness.fleet import EVERYWHERE
 from e2e.harness.templates import data
 from e2e.harness.waiting import eventually
+from kubefed_py.api.names import MEMBERS_ANNOTATION
 from kubefed_py.objects import Key
 
 
@@ -20,6 +21,11 @@ async def test_only_types_in_use_and_types_with_leftovers_are_watched(fleet, nam
     await moved.edit(placement=on(other))
     await deleted.gone()
     await moved.propagated(other)
+
+    async def is_unrecorded():
+        assert (await moved.get())["metadata"]["annotations"][MEMBERS_ANNOTATION] == other.name
+
+    await eventually(is_unrecorded)
 
     async def note(request):
         if "labelSelector" in request.query:
