@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import resource
+import sys
 from contextlib import asynccontextmanager
 from statistics import median
 
@@ -85,7 +86,7 @@ async def churn(sizes):
     async with _simulation(sizes) as (servers, members):
         fleet, memory, series = servers.fleet, [], []
         await members.join(1)
-        await fleet.controller.start()
+        await fleet.controller.start("--max-removals=0")
         namespace = (await fleet.namespace()).key.name
         async with tenant_in(fleet, namespace, fleet.sandbox.folder) as tenant:
             for number in range(sizes.rounds):
@@ -93,6 +94,7 @@ async def churn(sizes):
                 page = await fleet.controller.fetch("metrics", "/metrics")
                 series.append(sum(not line.startswith("#") for line in page.splitlines()))
                 memory.append(servers.mib())
+                print(f"round {number}: {memory[-1]:.1f} MiB, {series[-1]} series", file=sys.stderr)
         found = {}
         for label, values in (("MiB", memory), ("series", series)):
             bounds = (len(values) * part // 4 for part in range(5))
