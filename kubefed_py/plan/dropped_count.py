@@ -14,8 +14,9 @@ from kubefed_py.plan.render import LAST_APPLIED
 
 COUNT_DROPPED = Condition(
     Reason.CHOOSE_MEMBERS_FAILED,
-    "spec.placement.count: was written, but is not stored, as under an outdated CRD, so copies "
-    "stay as they are; once the CRD is current, apply the object again, with or without it",
+    "spec.placement.count: was written, but is not stored, as under an outdated CRD or after a "
+    "patch, so copies stay as they are; with a current CRD, apply the object again, with or "
+    "without it",
     path=("spec", "placement"),
 )
 
