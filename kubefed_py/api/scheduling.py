@@ -42,6 +42,13 @@ class PreferenceSpec(Model):
     clusters: dict[str, MemberPreference] | None = None
     """By member, or `*` for all others. Without any, every member has weight 1."""
 
+    def asks_for(self, member: str) -> bool:
+        """Whether the member's weight and bounds can give it a new replica."""
+        if not self.clusters:
+            return True
+        own = self.clusters.get(member) or self.clusters.get(ANY_MEMBER) or MemberPreference()
+        return own.min_replicas > 0 or (own.weight > 0 and own.max_replicas != 0)
+
 
 class Share(Model):
     """The replicas that one member is given."""

@@ -168,6 +168,10 @@ class Adjustment:
         """Return a placement to use in place of `spec.placement`, or None."""
         return None
 
+    def unwanted(self, fleet: Fleet) -> Iterable[str]:
+        """Return the members in which a copy would do no work, and which a `count` chooses last."""
+        return ()
+
     def place(
         self,
         obj: FederatedObject,

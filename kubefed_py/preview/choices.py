@@ -10,7 +10,7 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.features.choice.choosing import Chooser, Decision
 from kubefed_py.features.choice.delivered import DeliveredObjects, DeliveryPlacement
 from kubefed_py.features.choice.group import Group, Part
-from kubefed_py.features.scheduling.preference import shares_of
+from kubefed_py.features.scheduling.preference import schedule_of, shares_of
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.placement import CHOICE_FIELDS, Fleet, Leader
@@ -101,11 +101,16 @@ class StoredGroups:
     def _group(self, kind: FederatedType, obj: FederatedObject) -> Group:
         if kind.is_namespace:
             return Group(list(self._parts(obj.key.namespace)), disposable=obj.disposable)
-        return Group.led_by(obj, self._with_followers(Part.reported(kind, obj)))
+        return Group.led_by(obj, self._with_followers(self._part(kind, obj)))
+
+    def _part(self, kind: FederatedType, obj: FederatedObject) -> Part:
+        schedule = schedule_of(self.preferences.get(obj.key), kind)
+        unwanted = set(schedule.unwanted(self.fleet)) if schedule else ()
+        return Part.reported(kind, obj)._replace(unwanted=unwanted)
 
     def _parts(self, namespace: str) -> Iterator[Part]:
         for kind, obj in self._by_namespace.get(namespace, ()):
-            yield Part.reported(kind, FederatedObject.read(kind, obj))
+            yield self._part(kind, FederatedObject.read(kind, obj))
 
     @cached_property
     def _by_namespace(self) -> dict[str, list[tuple[FederatedType, Json]]]:
@@ -127,7 +132,5 @@ class StoredGroups:
         for kind, objects in self.objects.items():
             for obj in (FederatedObject.read(kind, o) for o in objects.values() if chooses(o)):
                 if leader := obj.leader:
-                    found[leader.kind, leader.key(obj.key.namespace)].append(
-                        Part.reported(kind, obj)
-                    )
+                    found[leader.kind, leader.key(obj.key.namespace)].append(self._part(kind, obj))
         return found

@@ -136,11 +136,12 @@ class _Survey:
         member, given = self._member, self._snapshot.objects[decider.kind][decider.obj.key]
         choice, mover = Choice.read(given), chosen_by(given) or _name(decider.kind, decider.obj)
         is_released = choice is not None and member not in choice
+        if planned.plan.placement_only:
+            return  # it has no copy
         if is_released and not self._state.ready:
             return  # it is removed when the member returns
         if held := stored.held(member):
-            cure = "see `kubefedctl removals list`"
-            self._report.stuck[name] = f"its removal is held: {held.message}; {cure}"
+            self._report.stuck[name] = f"{held.message}; see `kubefedctl removals list`"
             self._blockers.setdefault(mover, name)
             return
         if why := self._why_unwritable():
@@ -149,8 +150,15 @@ class _Survey:
         placement = selecting(planned.adjustments, planned.obj).placement
         moving = _choice(decider.obj).leaving.keys() | _leaving(placement)
         final = sorted(planned.plan.wanted.selected.keys() - moving - {member})
-        successor = choice.leaving.get(member) if choice else None
-        to = tuple(each for each in final if each == successor or each not in stored.recorded)
+        unwanted = planned.schedule.unwanted(self._snapshot.fleet) if planned.schedule else ()
+        if final and not is_released and set(unwanted).issuperset(final):
+            self._report.stuck[name] = NO_ROOM
+            self._blockers.setdefault(mover, name)
+            return
+        arriving = set()
+        if choice:
+            arriving = {choice.leaving.get(member), *_choice(decider.obj).members - choice.members}
+        to = tuple(each for each in final if each in arriving or each not in stored.recorded)
         entries = map(stored.reported, [member] if is_released else final)
         ailing = [entry for entry in entries if entry.get("health", State.HEALTHY) != State.HEALTHY]
         worst = max(ailing, key=_is_blocked, default={})

@@ -310,7 +310,7 @@ class HostSnapshot:
         # Without a move, a delay rests on what members made of the shares that they had before.
         is_move = any(share.target_replicas is not None for share in result.shares)
         delay = [result.delay.problem] if result.delay and is_move else []
-        return ReplicaSchedule(preference.intersects, replicas), (*result.warnings, *delay)
+        return stored and replace(stored, replicas=replicas), (*result.warnings, *delay)
 
     def _is_current(
         self, preference: Preference, obj: FederatedObject, namespace_placement: NamespacePlacement

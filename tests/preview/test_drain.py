@@ -5,6 +5,7 @@ import pytest
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
 from kubefed_py.api.config import ConfigSpec
+from kubefed_py.features.scheduling.allotment import NO_ROOM
 from kubefed_py.objects import Key
 from kubefed_py.preview.drain import DrainReport, Move, remaining
 from kubefed_py.preview.snapshot import HostSnapshot
@@ -20,7 +21,7 @@ OK = {"health": "Healthy"}
 STARTING = {"health": "Progressing", "message": "b: starts"}
 FAILED = {"health": "Failed", "message": "b: crashes"}
 UNPULLABLE = FAILED | {"health": "Progressing", "reason": "ImagePullBackOff"}
-HELD = {"status": "RemovalHeld", "reason": "Data", "message": "a: it owns a claim"}
+HELD = {"status": "RemovalHeld", "reason": "Data", "message": "a: its removal is held: data"}
 DEAD = [{"type": "Offline", "status": "True"}]
 PAUSED = [
     {"type": "Ready", "status": "True"},
@@ -76,12 +77,13 @@ def test_a_copy_is_moving_until_it_has_gone_or_a_dead_member_is_replaced(web, co
         (stored(COUNTED | {"suspend": True}, BEFORE, a=OK), None, "suspended"),
         (stored({"placement": {"count": 1, "failoverAfter": "x"}}, a=OK), None, "failoverAfter"),
         (stored(COUNTED, BEFORE, a=OK), PAUSED, "a is paused"),
-        (stored(COUNTED, AFTER, a=HELD, b=OK), None, "held: it owns a claim"),
+        (stored(COUNTED, AFTER, a=HELD, b=OK), None, "its removal is held: data; see"),
     ],
 )
 def test_what_cannot_move_is_not_waited_for(web, conditions, why):
     report = left(web, conditions=conditions)
-    assert why in report.stuck[WEB]
+    assert report.stuck[WEB].count(why) == 1
+    assert report.stuck[WEB].count("is held") <= 1
     assert not report.moving
 
 
@@ -130,3 +132,26 @@ def test_replicas_are_blocked_by_pods_that_fail_where_they_go():
     web = stored({"placement": on(*"abc")}, a=running(1), b=running(2) | UNPULLABLE, c=running(3))
     report = left(web, None, preference(1, 3, 3, draining=True, target=0))
     assert report.moving == {WEB: Move(("b",), 1, "b: crashes", True)}
+
+
+@pytest.mark.parametrize(
+    ("clusters", "to"),
+    [
+        ({"b": {"weight": 1}}, "b"),
+        ({"c": {"minReplicas": 1}}, "c"),
+        ({"*": {"weight": 1}, "b": {"weight": 0}}, "c"),
+        ({"*": {"weight": 1}, "c": {"weight": 1, "maxReplicas": 0}}, "b"),
+        ({}, None),
+    ],
+)
+def test_a_count_goes_where_its_preference_gives_replicas(clusters, to):
+    spec = {"targetKind": "FederatedDeployment", "totalReplicas": 1}
+    wanted = federated(spec | {"clusters": {"a": {"weight": 1}} | clusters})
+    web = stored(COUNTED | {"placement": {"count": 1}}, BEFORE, a=running(1))
+    report = left(web, None, wanted)
+    assert {name: move.to for name, move in report.moving.items()} == ({WEB: (to,)} if to else {})
+    assert report.stuck == ({} if to else {WEB: NO_ROOM})
+
+
+def test_a_member_that_still_has_an_old_copy_is_named_as_the_goal():
+    assert left(stored(COUNTED, BEFORE, a=OK, b=HELD)).moving[WEB].to == ("b",)

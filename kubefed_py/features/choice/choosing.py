@@ -93,6 +93,12 @@ class Chooser:
             return not any(map(self._is_candidate, self.fleet.keys() - stored.members))
         return len(stored.members) == count
 
+    @property
+    def must_replace(self) -> bool:
+        """Whether a chosen member is drained, unjoined, or due for a failover."""
+        stored = self.placement.choice
+        return stored is not None and any(map(self._is_evicted, stored.members))
+
     def decide(self, group: Group) -> Decision:
         """Return the next choice. Deciding again on what is stored then takes the next step."""
         stored = self.placement.choice or Choice(group.holders.intersection(self.fleet))
@@ -153,9 +159,11 @@ class Chooser:
             if name in pinned:
                 return 0
             if name in evicted:
-                return 4  # better than no copy
+                return 5  # better than no copy
             if name in staying and not respreads:
                 return 1
+            if name in group.unwanted:
+                return 4
             return 2 if not label or label in self.fleet[name].labels else 3
 
         def preference(name: str) -> tuple[bool, bool, bool, bytes]:

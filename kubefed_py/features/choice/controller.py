@@ -240,6 +240,8 @@ class Choices(Feature):
         if chooser.is_settled:
             self._warn(its, {})
             return None
+        if self._awaits_namespace(its):
+            return RequeueAfter(1)
         decision = chooser.decide(self._group(its, obj))
         self._warn(its, decision.stuck)
         if decision.choice != obj.placement.choice:
@@ -256,6 +258,15 @@ class Choices(Feature):
         is_namespace = its.type_name == NAMESPACES_TYPE
         limit = None if is_namespace else started[its.type_name].plans.namespace_placement(its.key)
         return Chooser.of(obj, limit, self._registry.fleet, availability, time.monotonic())
+
+    def _awaits_namespace(self, its: _Id) -> bool:
+        """Whether the object's namespace is about to replace a member, and so to allow others."""
+        home = _namespace_id(its.key.namespace)
+        if its == home or self._counted.get(home) != ():  # a warning says that it cannot
+            return False
+        obj = self._stored(home)
+        chooser = self._chooser(home, obj) if obj and not obj.chosen_by else None
+        return chooser is not None and chooser.must_replace
 
     def _group(self, its: _Id, obj: FederatedObject) -> Group:
         if its.type_name == NAMESPACES_TYPE:
@@ -277,11 +288,14 @@ class Choices(Feature):
     def _parts(self, ids: Iterable[_Id], leader: _Id) -> Iterator[Part]:
         for found in filter(None, map(self._find_id, ids)):
             propagator, obj = found
-            plan = propagator.plans.replan(obj).plan.wanted
+            cached, fleet = propagator.plans.replan(obj), self._registry.fleet
+            plan = cached.plan.wanted
             needed_in = {member for member, share in (plan.replicas or {}).items() if share}
             if obj.choice and found.id != leader:
                 needed_in |= {*obj.choice.members, *obj.choice.leaving}
-            yield Part(propagator.kind, obj, healths_of(propagator, obj), plan.selected, needed_in)
+            unwanted = {m for each in cached.inputs.adjustments for m in each.unwanted(fleet)}
+            healths = healths_of(propagator, obj)
+            yield Part(propagator.kind, obj, healths, plan.selected, needed_in, unwanted)
 
     def _warn(self, its: _Id, stuck: Mapping[str, str]) -> None:
         lines = stuck_warnings(stuck)

@@ -27,6 +27,8 @@ class Part(NamedTuple):
     selected: Collection[str] = ()
     needed_in: Collection[str] = ()
     """The members that its share of replicas, or a choice of its own, has yet to leave."""
+    unwanted: Collection[str] = ()
+    """The members to which its preference would give no replicas."""
 
     @classmethod
     def reported(cls, kind: FederatedType, obj: FederatedObject) -> "Part":
@@ -88,6 +90,11 @@ class Group:
     def can_spare(self, member: str, chosen: Collection[str]) -> bool:
         """Whether the chosen members do the work of all this member's copies."""
         return all(part.can_spare(member, chosen) for part in self.parts)
+
+    @cached_property
+    def unwanted(self) -> frozenset[str]:
+        """The members in which any part would get no replicas."""
+        return frozenset(member for part in self.parts for member in part.unwanted)
 
     def why_pinned(self, member: str | None) -> str | None:
         """Return why only an edit takes the group out of a member, with the cure.

@@ -36,6 +36,11 @@ class ReplicaSchedule(Adjustment):
     intersects: bool
     replicas: Mapping[str, int] | None
     """None until there are first shares."""
+    spec: PreferenceSpec | None = None
+    """The preference's, if it is valid and has weights."""
+
+    def unwanted(self, fleet: Fleet) -> Iterable[str]:
+        return [name for name in fleet if not self.spec.asks_for(name)] if self.spec else ()
 
     def place(
         self,
@@ -120,11 +125,12 @@ class Preference:
 
     def schedule(self, kind: str) -> ReplicaSchedule | None:
         """Return the schedule of the object of this Federated* kind, if this drives it."""
+        spec = self.spec if isinstance(self.spec, PreferenceSpec) and self.spec.clusters else None
         # Shares outlive a mistyped targetKind, which would otherwise reshuffle the workload.
         if self.status.target_kind == kind and self.status.clusters is not None:
             replicas = {share.name: share.replicas for share in self.status.clusters}
-            return ReplicaSchedule(self.intersects, replicas)
-        return ReplicaSchedule(self.intersects, None) if self.target_kind == kind else None
+            return ReplicaSchedule(self.intersects, replicas, spec)
+        return ReplicaSchedule(self.intersects, None, spec) if self.target_kind == kind else None
 
     def planned(
         self, shares: list[Share], warnings: list[Problem], delay: Condition | None, now: datetime
@@ -154,9 +160,14 @@ class Preference:
         )
 
 
+def schedule_of(preference: Json | None, kind: FederatedType) -> ReplicaSchedule | None:
+    """Return the schedule that a stored preference gives its object of this type."""
+    return Preference.read(preference).schedule(kind.federated.kind) if preference else None
+
+
 def shares_of(preference: Json | None, kind: FederatedType) -> Mapping[str, int] | None:
     """Return the replicas by member that a stored preference gives its object of this type."""
-    schedule = Preference.read(preference).schedule(kind.federated.kind) if preference else None
+    schedule = schedule_of(preference, kind)
     return schedule.replicas if schedule else None
 
 

@@ -10,9 +10,11 @@ import pytest
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import ClusterReason
+from kubefed_py.api.scheduling import PreferenceSpec
 from kubefed_py.controllers.plans import PlanCache
 from kubefed_py.controllers.propagation import StartedTypes
 from kubefed_py.features.choice.controller import Choices
+from kubefed_py.features.scheduling.preference import ReplicaSchedule
 from kubefed_py.kube.store import Store
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
@@ -34,7 +36,7 @@ class Drain:
 
     kind = KIND
 
-    def __init__(self):
+    def __init__(self, *features):
         self.stored, self.outcomes = {}, dict.fromkeys(FLEET, DONE)
         availability = AvailabilityTracker(now)
         for name in FLEET:
@@ -56,10 +58,11 @@ class Drain:
         )
         started = StartedTypes({KIND.name: self})
         started.complete = True
-        self.feature = Choices(host, registry, SimpleNamespace(started=started, namespaces=None))
+        self.types = SimpleNamespace(started=started, namespaces=None)
+        self.feature = Choices(host, registry, self.types)
         self.store = Store(partial(FederatedObject.read, KIND), self._changed)
         self.store.current = True
-        self.plans = PlanCache(host, KIND, self.store, registry, None, [self.feature])
+        self.plans = PlanCache(host, KIND, self.store, registry, None, [self.feature, *features])
 
     @property
     def choice(self):
@@ -83,6 +86,8 @@ class Drain:
         self.store.put(self._bumped(key))
 
     async def patch(self, _resource, key, patch):
+        if key not in self.stored:
+            await asyncio.Event().wait()  # the namespace's write, which is slow
         metadata = self.stored[key]["metadata"]
         merged = metadata["annotations"] | patch["metadata"]["annotations"]
         metadata["annotations"] = {name: text for name, text in merged.items() if text}
@@ -103,8 +108,8 @@ class Drain:
 
 
 @asynccontextmanager
-async def draining():
-    drain = Drain()
+async def draining(*features):
+    drain = Drain(*features)
     running = asyncio.create_task(drain.feature.run())
     yield drain
     running.cancel()
@@ -168,3 +173,36 @@ async def test_a_leaders_members_are_worked_out_once_for_each_change():
         assert following() is first
         drain.apply("web", on("b"))
         assert following().placement.names == {"b"}
+
+
+@pytest.mark.parametrize("weighted", ["b", "c"])
+@on_paused_clock
+async def test_a_member_that_the_preference_leaves_out_is_chosen_last(weighted):
+    clusters = {name: {"weight": 1} for name in ("a", weighted)}
+    spec = PreferenceSpec.parse({"targetKind": "", "totalReplicas": 1, "clusters": clusters})
+    schedule = ReplicaSchedule(False, {"a": 1}, spec)
+    scheduler = SimpleNamespace(adjustment=lambda *_: schedule, watches=lambda _: [])
+    async with draining(scheduler) as drain:
+        drain.apply("web", {"count": 1})
+        await settled()
+        assert drain.choice.members == {weighted}
+
+
+@on_paused_clock
+async def test_an_object_chooses_after_its_namespace():
+    def namespace(member):
+        annotations = {names.CHOICE_ANNOTATION: Choice(frozenset(member)).write()}
+        given = federated({"placement": {"count": 1}}, name="shop", annotations=annotations)
+        return FederatedObject.read(TYPES["Namespace"], given)
+
+    async with draining() as drain:
+        home = namespace("a")
+        slow = SimpleNamespace(stored=lambda _: home, resource=None, store=drain.store)
+        drain.types.namespaces = slow
+        drain.feature.namespace_changed("shop")
+        drain.apply("web", {"count": 1})
+        await settled()
+        assert drain.choice.members == {"a"}
+        home = namespace("b")
+        await settled()
+        assert "a" not in drain.choice.members
