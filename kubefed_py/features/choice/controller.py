@@ -242,7 +242,10 @@ class Choices(Feature):
             return None
         if self._awaits_namespace(its):
             return RequeueAfter(1)
-        decision = chooser.decide(self._group(its, obj))
+        group = self._group(its, obj)
+        if obj.choice is None and awaits_first_lists(self._registry, group):
+            return RequeueAfter(1)
+        decision = chooser.decide(group)
         self._warn(its, decision.stuck)
         if decision.choice != obj.placement.choice:
             await self._store(its, obj, decision.choice)
@@ -317,6 +320,19 @@ class Choices(Feature):
             wrote(await annotate(client, resource, obj.key, obj.resource_version, annotations))
             if choice and (message := moving_message(obj.choice, choice)):
                 self._host.events.warn(resource, obj.key, obj.uid, "Moving", message, normal=True)
+
+
+def awaits_first_lists(registry: MemberRegistry, group: Group) -> bool:
+    """Whether any member has yet to show which of the copies it holds. Those are hurried.
+
+    A first choice waits for that, or a host that is rebuilt from files would move what runs.
+    """
+    types = {part.kind.name for part in group.parts}
+    starting = [it for it in registry.clusters.values() if any(map(it.is_starting, types))]
+    for cluster in starting:
+        if cluster.session:
+            cluster.session.unwatched.hurry()
+    return bool(starting)  # lists time out, so this ends
 
 
 def healths_of(propagator: Propagator, obj: FederatedObject) -> dict[str, Health | None]:

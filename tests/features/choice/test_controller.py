@@ -38,12 +38,14 @@ class Drain:
 
     def __init__(self, *features):
         self.stored, self.outcomes = {}, dict.fromkeys(FLEET, DONE)
+        self.is_listing = False
         availability = AvailabilityTracker(now)
         for name in FLEET:
             ready = Probe(ClusterReason.READY, "")
             availability.put(name, ready, None, Cordon(name == "a", name == "a"))
         registry = SimpleNamespace(
             fleet=FLEET,
+            clusters={"c": SimpleNamespace(is_starting=lambda _: self.is_listing, session=None)},
             availability=availability,
             host=SimpleNamespace(is_current=True),
             copies=lambda _: (),
@@ -206,3 +208,16 @@ async def test_an_object_chooses_after_its_namespace():
         home = namespace("b")
         await settled()
         assert "a" not in drain.choice.members
+
+
+@on_paused_clock
+async def test_a_first_choice_waits_until_members_have_shown_their_copies():
+    async with draining() as drain:
+        drain.is_listing = True
+        drain.apply("web", on("a"))
+        drain.apply("web", {"count": 1})
+        await settled()
+        assert drain.choice is None
+        drain.is_listing = False
+        await settled()
+        assert drain.choice
