@@ -303,7 +303,8 @@ async def test_upgrade_uninstall_detach_and_reinstall_keep_identity_and_copies(f
     await host.lacks(CRDS, added)
     await host.patch(CRDS, old := Key("", obj.kind.federated.name), {"metadata": {"labels": None}})
     guard = "--set=controllermanager.controller.maxRemovals=7"
-    await helm(fleet, "upgrade", *RELEASE, guard, "--set=controllermanager.cacheSyncTimeout=4m")
+    timeout = "--set=controllermanager.cacheSyncTimeout=4m"
+    await helm(fleet, "upgrade", *RELEASE, guard, timeout, "--set=delivery.enabled=true")
     await host.has(*config, identity | {"spec/controllerDuration/cacheSyncTimeout": "4m"})
     await run_as_deployed(fleet)
     assert "--max-removals=7" in fleet.controller.command
