@@ -432,6 +432,17 @@ spec:
                       required:
                       - total
                       type: object
+                    olderRevision:
+                      description: The health of the copy that a member keeps while it waits for a rollout, or after an undo.
+                      properties:
+                        health:
+                          description: Healthy, Progressing or Failed.
+                          type: string
+                        reason:
+                          type: string
+                        message:
+                          type: string
+                      type: object
                     readyReplicas:
                       format: int64
                       type: integer

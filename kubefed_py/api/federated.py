@@ -185,6 +185,15 @@ class LossStatus(Model):
     """The types that could not be listed."""
 
 
+class OlderRevisionStatus(Model):
+    """The health of the copy that a member keeps while it waits for a rollout, or after an undo."""
+
+    health: str | None = None
+    """Healthy, Progressing or Failed."""
+    reason: str | None = None
+    message: str | None = None
+
+
 class MemberStatus(Model):
     """How far one member is with its copy."""
 
@@ -198,6 +207,7 @@ class MemberStatus(Model):
     message: str | None = None
     loss: LossStatus | None = None
     """What would go with a copy whose removal is held."""
+    older_revision: OlderRevisionStatus | None = None
     ready_replicas: int | None = None
     desired_replicas: int | None = None
     remote_status: dict[str, Any] | None = None

@@ -14,8 +14,8 @@ from kubefed_py.api.target_names import real_name
 from kubefed_py.delivery.apply.ownership import owner_of
 from kubefed_py.delivery.models import DeliveryKey
 from kubefed_py.objects import Json
-from kubefed_py.problems.rules import OLDER_REVISION
 from kubefed_py.problems.view import Ref
+from kubefed_py.status import causes
 from kubefed_py.status.availability import Availability
 from kubefed_py.status.readiness import readiness_of
 
@@ -197,14 +197,13 @@ def _marker(obj: Json, is_served: bool) -> Callable[[Json], Mark]:
     is_undone = readiness_of(obj).reason == f"Rollout{Phase.UNDONE}"
 
     def mark_of(entry: Json) -> Mark:
-        code = entry.get("status")
-        mark = _entry_mark(code, entry.get("health"), entry.get("reason"))
-        # Such a copy has an older release, whose health status tells only by these signs.
-        if code == Code.WAITING_FOR_ROLLOUT:
-            if OLDER_REVISION in entry.get("message", ""):
-                return Mark.of(State.FAILED)
-            if is_undone and entry.get("readyReplicas", 0) >= entry.get("desiredReplicas", 0):
+        mark = _entry_mark(entry.get("status"), entry.get("health"), entry.get("reason"))
+        if older := entry.get("olderRevision"):
+            health, reason = older.get("health"), older.get("reason")
+            if is_undone and health == State.HEALTHY:
                 mark = RESTORED
+            elif is_undone or health == State.FAILED or reason in causes.REASONS:
+                mark = _entry_mark(None, health, reason)
         return mark if is_served or mark.look is not Look.HEALTHY else _UNKNOWN
 
     return mark_of

@@ -68,7 +68,6 @@ _ECHOES = (
     RunReason.PRUNE_FAILED,
     RunReason.PROGRESSING,
 )
-OLDER_REVISION = "; its older revision: "
 # What differs among copies with one cause: counts, amounts, and whether a deadline has passed.
 _PARTICULARS = re.compile(r"\b\d+ of \d+\b|(?<==)\d+\w*|; it has failed with \w+$")
 _DENIED = re.compile(r"is forbidden: User .* cannot ")
@@ -246,6 +245,12 @@ class _Finder:
 
     def _copy(self, ref: Ref, obj: Json, entry: Json) -> None:
         member, code = entry["name"], entry.get("status")
+        if code == Code.WAITING_FOR_ROLLOUT:
+            # To wait is no problem, but the revision that the member keeps may have one.
+            entry = entry.get("olderRevision") or {}
+            if entry.get("health") != State.FAILED and entry.get("reason") not in causes.REASONS:
+                return
+            code = entry["reason"] if entry.get("reason") in FAILURE_CODES else None
         reason = code or entry.get("reason") or entry["health"]
         cause = member_cause(member, entry.get("message") or reason)
         if (known := self._of_member.get(member)) and (
@@ -257,12 +262,8 @@ class _Finder:
             self._held(ref, entry, cause)
             return
         has_failed = entry.get("health") == State.FAILED or code in FAILURE_CODES
-        if code == Code.WAITING_FOR_ROLLOUT:
-            if not (cause := cause.partition(OLDER_REVISION)[2]):
-                return
-            reason, has_failed = State.FAILED, True
         # Kubernetes calls a workload Progressing for ten minutes after its pods have failed.
-        elif reason in causes.REASONS and not has_failed:
+        if reason in causes.REASONS and not has_failed:
             has_failed = reason not in causes.SETUP_REASONS or self._has_lasted(
                 SETUP_AFTER, ref, obj
             )

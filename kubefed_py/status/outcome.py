@@ -50,6 +50,8 @@ class Outcome(NamedTuple):
     """Of the copy that the member holds. With a code, only its replica counts are of interest."""
     held: HeldRemoval | None = None
     awaiting: Awaiting | None = None
+    older: "Outcome | None" = None
+    """With WaitingForRollout, how far the member is with the revision that it keeps."""
 
     @classmethod
     def of(cls, condition: Condition) -> "Outcome":

@@ -98,8 +98,9 @@ def in_rollout(outcome: Outcome, plan: Plan, member: str) -> Outcome:
     why = plan.behind.get(member)
     if why is None or (outcome.code and outcome.state is not State.FAILED):
         return outcome
-    trouble = f"; its older revision: {outcome.cause}" if outcome.state is State.FAILED else ""
-    return outcome._replace(code=Code.WAITING_FOR_ROLLOUT, message=why + trouble, warnings=())
+    if outcome.state is State.FAILED or outcome.is_explained:
+        why += f"; its older revision: {outcome.cause}"
+    return outcome._replace(code=Code.WAITING_FOR_ROLLOUT, message=why, warnings=(), older=outcome)
 
 
 def propagation(status: Json) -> Json:
@@ -167,11 +168,22 @@ def _entry(name: str, outcome: Outcome, most_named: int) -> Json:
         entry["reason"] = held.reason.value
         if held.loss:
             entry["loss"] = held.loss.to_json(most_named)
+    if outcome.older:
+        entry["olderRevision"] = _older_revision(outcome.older)
     if health.desired is not None:
         entry |= {"readyReplicas": health.ready, "desiredReplicas": health.desired}
     if outcome.remote_status:
         entry["remoteStatus"] = outcome.remote_status
     return entry
+
+
+def _older_revision(outcome: Outcome) -> Json:
+    """Return an entry's `olderRevision`."""
+    if outcome.state is State.HEALTHY:
+        return {"health": outcome.state.value}
+    reason = outcome.code.value if outcome.code else outcome.health.reason
+    said = {"health": outcome.state.value, "reason": reason, "message": outcome.cause}
+    return {field: publishable(text) for field, text in said.items() if text}
 
 
 def _propagation_condition(

@@ -133,8 +133,8 @@ async def test_one_change_resends_one_line_of_the_grid(members):
         (NOT_READY, Look.UNKNOWN, "ClusterNotReady"),
         ({"status": "CreationFailed", "health": "Failed"}, Look.FAILED, "CreationFailed"),
         ({"status": "RemovalHeld", "health": "Failed", "reason": "Data"}, Look.HELD, "RemovalHeld"),
-        (BEHIND | {"readyReplicas": 2}, Look.WAITING, "WaitingForRollout"),
-        (BEHIND | {"message": "waits; its older revision: crashes"}, Look.FAILED, "Failed"),
+        (BEHIND | {"olderRevision": {"health": "Healthy"}}, Look.WAITING, "WaitingForRollout"),
+        (BEHIND | {"olderRevision": BAD_IMAGE}, Look.FAILED, "ImagePullBackOff"),
         ({"status": "OfALaterRelease"}, Look.PROGRESSING, "OfALaterRelease"),
     ],
 )
@@ -144,9 +144,16 @@ def test_the_mark_of_a_copy(entry, look, word):
     assert obj.look_in("a") is look
 
 
-@pytest.mark.parametrize(("ready", "word"), [(2, "Restored"), (1, "WaitingForRollout")])
-def test_an_undone_copy_is_restored_once_its_replicas_are_ready(ready, word):
-    web = application(WEB, {"a": BEHIND | {"readyReplicas": ready}})
+@pytest.mark.parametrize(
+    ("older", "word"),
+    [
+        ({"health": "Healthy"}, "Restored"),
+        ({"health": "Progressing", "reason": "NoStatus"}, "NoStatus"),
+        (None, "WaitingForRollout"),
+    ],
+)
+def test_an_undone_copy_is_restored_once_its_older_revision_is_healthy(older, word):
+    web = application(WEB, {"a": BEHIND | {"readyReplicas": 2, "olderRevision": older}})
     web["status"]["conditions"][-1] |= {"status": "True", "reason": "RolloutUndone"}
     [obj] = fleet_of(web).objects.values()
     assert obj.copies(["a"])["a"].mark.word == word

@@ -63,6 +63,10 @@ def copy(name, message="", code=None, health="Progressing", **more):
     return entry | ({"status": code} if code else {})
 
 
+def behind(**older):
+    return copy("a", "waits", "WaitingForRollout", olderRevision=older)
+
+
 def app(name, *copies, reason="Progressing", stalled=False, age=0, **more):
     conditions = [condition("Ready", False, reason, "why", age)]
     conditions += [condition("Stalled", True, reason, "why")] if stalled else []
@@ -204,9 +208,14 @@ CASES = {
     "a canary's image": ([*CANARY, STOPPED], ["Error ImagePullBackOff 1"]),
     "a stop outlasts its cause": ([*CANARY[1:], STOPPED], ["Error RolloutStopped 2"]),
     "an older revision fails behind a rollout": (
-        [app("x", copy("a", "waits; its older revision: crashed", "WaitingForRollout"))],
-        ["Error Failed 1"],
+        [app("x", behind(health="Failed", reason="UpdateFailed", message="no"))],
+        ["Error UpdateFailed 1"],
     ),
+    "an older revision's pods cannot run": (
+        [app("x", behind(health="Progressing", reason="CrashLoopBackOff", message="exits"))],
+        ["Error CrashLoopBackOff 1"],
+    ),
+    "an older revision starts": ([app("x", behind(health="Progressing", reason="Slow"))], []),
     "a long soak": ([IN_A_ROLLOUT, ROLLING, rollout("Progressing")], []),
     "an approval": ([ROLLING, rollout("AwaitingApproval")], ["Warning RolloutAwaitingApproval 1"]),
     "a pause": ([ROLLING, rollout("Paused")], ["Warning RolloutPaused 1"]),

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -28,6 +29,20 @@ def test_success_looks_as_in_kubefed():
     verdict = {"type": "Propagation", "status": "True", "observedGeneration": 1, **times}
     assert (built["observedGeneration"], built["conditions"][0]) == (1, verdict)
     assert built["clusters"] == [{"name": name, "health": "Healthy"} for name in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "older"),
+    [
+        (DONE, {"health": "Healthy"}),
+        (STARTING, {"health": "Progressing", "reason": "Slow", "message": "starts"}),
+        (FAILED, {"health": "Failed", "reason": "UpdateFailed", "message": "no room"}),
+    ],
+)
+def test_a_member_behind_a_rollout_reports_its_older_revision(outcome, older):
+    plan = replace(planned(SPEC), behind={"a": "waits"})
+    (entry,) = build({"a": summary.in_rollout(outcome, plan, "a")})["clusters"]
+    assert (entry["status"], entry["olderRevision"]) == ("WaitingForRollout", older)
 
 
 def test_a_failure_names_the_member_and_the_cause():
