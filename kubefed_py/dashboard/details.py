@@ -12,6 +12,7 @@ from kubefed_py.kube.errors import ForbiddenError
 from kubefed_py.manifests.writer import to_yaml
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.planner import Apply
+from kubefed_py.plan.render import LAST_APPLIED
 from kubefed_py.preview import explanation, stored
 from kubefed_py.preview.choices import chooses
 from kubefed_py.preview.render import printable
@@ -20,7 +21,6 @@ from kubefed_py.preview.sources import with_sources
 from kubefed_py.problems.view import HostOverview, Ref
 from kubefed_py.redact import MASK, SECRET_KINDS, masked_object, publishable
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MOST_EVENTS = 20
 
 
@@ -53,12 +53,12 @@ class ObjectDetails:
         }
         for each in explanations.values():
             for changes in (each["later"], *(step["changes"] for step in each["overrides"])):
-                changes[:] = [change for change in changes if _LAST_APPLIED not in change["field"]]
+                changes[:] = [change for change in changes if LAST_APPLIED not in change["field"]]
         is_masked = planned.obj.sensitive or planned.kind.target.kind in SECRET_KINDS
         intent, manifest = planned.plan.intent(member), ""
         if isinstance(intent, Apply):
             copy = printable(intent.copy)
-            (copy["metadata"].get("annotations") or {}).pop(_LAST_APPLIED, None)
+            (copy["metadata"].get("annotations") or {}).pop(LAST_APPLIED, None)
             manifest = to_yaml(masked_object(copy) if is_masked else copy)
         if events is None:
             return cls(explanations, member, manifest, is_masked, None)
