@@ -184,7 +184,12 @@ def _explain_gaps(request: "GetRequest", namespace: str, listings: list["MemberL
     member = "member" if len(answered) == len(listings) else "member that answered"
     resource = next((listing.resource for listing in answered if listing.resource), None)
     if resource is None:
-        raise KubeFedError(f"no {member} serves {request.kind!r}; see `kubectl api-resources`")
+        cure = "see `kubectl api-resources`"
+        if request.kind == "all":
+            cure = "name one kind, such as pods"
+        elif request.kind.lower().startswith(("federated", "fleet", "kubefed")):
+            cure = "for the host's objects, use `kubefedctl status` or `kubectl get`"
+        raise KubeFedError(f"no {member} serves {request.kind!r}; {cure}")
     if without := [listing.member for listing in answered if not listing.resource]:
         output.note(output.one_line(f"{resource.name} is not served by {some_of(without)}"))
     if any(listing.is_masked for listing in answered):

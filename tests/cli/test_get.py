@@ -173,6 +173,8 @@ async def test_a_server_without_tables_gives_names(fake, run):
         ("pods --cluster=d", "no member is named 'd'"),
         ("pods --cluster-selector=zone=d", "matches no member"),
         ("widgets", "no member serves 'widgets'"),
+        ("all", "name one kind"),
+        ("FederatedDeployment", "for the host's objects"),
         ("pods.v2.", "no member serves"),
     ],
 )
