@@ -275,10 +275,13 @@ class _Finder:
         # A quota or a webhook refuses each object by name.
         alike = _PARTICULARS.sub("", cause.replace(f'"{real_name(obj)}"', ""))
         if code in FAILURE_CODES:
-            command = self._lines.kubefedctl("explain", *target(ref), "--cluster", member)
+            commands = [self._lines.kubefedctl("explain", *target(ref), "--cluster", member)]
         else:
-            command = self._lines.kubefedctl("status", *target(ref))
-        self._affects(self._add((reason, alike), severity, reason, cause, command), ref, member)
+            commands = [self._lines.kubefedctl("status", *target(ref))]
+        if reason in causes.REASONS and not self._view.is_tenant:
+            where = "-n", ref[1].namespace, "--cluster", member
+            commands.append(self._lines.kubefedctl("get", "events", *where))
+        self._affects(self._add((reason, alike), severity, reason, cause, *commands), ref, member)
 
     def _held(self, ref: Ref, entry: Json, cause: str) -> None:
         key, member = (Code.REMOVAL_HELD, entry.get("reason")), entry["name"]

@@ -324,3 +324,8 @@ def test_what_cannot_leave_is_a_problem_during_a_drain(draining, count):
     ]
     found = [(each.cause, each.commands) for each in find_problems(view_of(objects))]
     assert found == count * [("the drain of a is stuck: data", ["kubefedctl drain a --dry-run"])]
+
+
+def test_pods_that_cannot_run_lead_to_their_members_events():
+    [problem] = find_problems(view_of([app("x", copy("a", "exits", reason="CrashLoopBackOff"))]))
+    assert problem.commands[1:] == ["kubefedctl get events -n shop --cluster a"]
