@@ -129,7 +129,7 @@ def _rollout(fleet: FleetState, url: URL, key: Key) -> Parts:
         url,
         rollout=row,
         status=status,
-        stages=list(stages(status, fleet.view.now)),
+        stages=list(stages(status, released, fleet.view.now)),
         problems=fleet.problems_of([ref, row["owner"], *(each.ref for each in released)]),
         listed=links.paged(released, url, _PER_PAGE),
     )

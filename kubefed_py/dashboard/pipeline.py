@@ -1,6 +1,6 @@
 """A rollout's waves, as the stages of a pipeline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from kubefed_py.api.rollout import (
     RolloutSpec,
     WaveStatus,
 )
-from kubefed_py.dashboard.states import RESTORED, Look, Mark
+from kubefed_py.dashboard.states import RESTORED, Look, Mark, ObjectState, worst_copies
 from kubefed_py.features.rollout.waves import Strategy, Wave
 
 _ENDINGS: dict[str | None, Mark] = {
@@ -43,8 +43,13 @@ class Stage(NamedTuple):
     soak: Soak | None
 
 
-def stages(status: FleetRolloutStatus, now: datetime) -> Iterator[Stage]:
+def stages(
+    status: FleetRolloutStatus, released: Iterable[ObjectState], now: datetime
+) -> Iterator[Stage]:
     """Yield the waves in order. The one for all other members is left out if it has none."""
+    # An undo ends once the copies are written, so only they can say whether they are healthy.
+    undone = released if status.phase == Phase.UNDONE else ()
+    copies = worst_copies(undone, [each.name for each in status.members or ()])
     strategy = Strategy.read(status.strategy or RolloutSpec())
     reached = {each.name: each for each in status.waves or ()}
     is_over = status.phase in _ENDINGS
@@ -53,7 +58,8 @@ def stages(status: FleetRolloutStatus, now: datetime) -> Iterator[Stage]:
         if wave.name == LAST_WAVE and not own:
             continue
         members = sorted(
-            ((m, _member_mark(m, status.phase)) for m in own), key=lambda each: each[1].look.rank
+            ((m, _member_mark(m, status.phase, copies[m.name])) for m in own),
+            key=lambda each: each[1].look.rank,
         )
         is_current = wave.name == status.wave and not is_over
         parts = (wave, strategy.canary_of(wave)) if wave != strategy.waves[0] else (wave,)
@@ -64,10 +70,10 @@ def stages(status: FleetRolloutStatus, now: datetime) -> Iterator[Stage]:
         yield Stage(wave, mark, is_current, members, soak)
 
 
-def _member_mark(member: RolloutMemberStatus, phase: str | None) -> Mark:
+def _member_mark(member: RolloutMemberStatus, phase: str | None, worst_copy: Mark) -> Mark:
     """Once a rollout has ended, only the members that lag behind have a state."""
     if member.state is None and member.previous_release is None and phase in _ENDINGS:
-        return _ENDINGS[phase]
+        return worst_copy if worst_copy.look.rank < Look.HEALTHY.rank else _ENDINGS[phase]
     return Mark.of(member.state or MemberState.WAITING)
 
 

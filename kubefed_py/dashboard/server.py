@@ -23,6 +23,7 @@ _LOOPBACK = "127.0.0.1"
 _HOSTS = (_LOOPBACK, "localhost")
 _STATIC = Path(__file__).with_name("static")
 _LIVE = "/live"
+_ANY_PATH = "/{page:(?s:.*)}"
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -75,8 +76,8 @@ def _application(follow: Follower, token: str) -> web.Application:
     app = web.Application(middlewares=[_check_host])
     app.on_response_prepare.append(_add_headers)
     app.router.add_static("/static", _STATIC)
-    app.router.add_get(_LIVE + "/{page:.*}", live, allow_head=False)
-    app.router.add_get("/{page:.*}", _shell)
+    app.router.add_get(_LIVE + _ANY_PATH, live, allow_head=False)
+    app.router.add_get(_ANY_PATH, _shell)
     return app
 
 

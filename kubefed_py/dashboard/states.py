@@ -1,7 +1,7 @@
 """The states of copies, objects and members, each as a shape and one of the API's words."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -157,6 +157,15 @@ def _copy(entry: Json, mark: Mark) -> CopyState:
     return CopyState(mark, replicas, member_cause(entry["name"], entry.get("message", "")))
 
 
+def worst_copies(objects: Iterable[ObjectState], members: Collection[str]) -> dict[str, Mark]:
+    """Return, by member, the mark of its worst copy of these objects."""
+    found = dict.fromkeys(members, NO_COPY)
+    for obj in objects:
+        for name, copy in obj.copies(members).items():
+            found[name] = min(found[name], copy.mark, key=lambda mark: mark.look.rank)
+    return found
+
+
 def _object_mark(obj: Json) -> Mark:
     """Return the mark of a federated object, by its conditions."""
     readiness = readiness_of(obj)
@@ -212,6 +221,9 @@ def _marker(obj: Json, is_served: bool) -> Callable[[Json], Mark]:
 @lru_cache(maxsize=1024)
 def _entry_mark(code: str | None, health: str | None, reason: str | None) -> Mark:
     health = health or (State.PROGRESSING if code else State.HEALTHY)
+    # As in the problems. Kubernetes calls it Progressing for ten minutes more.
+    if reason in causes.REASONS and reason not in causes.SETUP_REASONS:
+        health = State.FAILED
     return Mark(_LOOKS.get(code or health) or Mark.of(health).look, code or reason or str(health))
 
 

@@ -130,6 +130,8 @@ async def test_one_change_resends_one_line_of_the_grid(members):
     [
         ({}, Look.HEALTHY, "Healthy"),
         (BAD_IMAGE, Look.FAILED, "ImagePullBackOff"),
+        (BAD_IMAGE | {"health": "Progressing"}, Look.FAILED, "ImagePullBackOff"),
+        ({"health": "Progressing", "reason": "Unschedulable"}, Look.PROGRESSING, "Unschedulable"),
         (NOT_READY, Look.UNKNOWN, "ClusterNotReady"),
         ({"status": "CreationFailed", "health": "Failed"}, Look.FAILED, "CreationFailed"),
         ({"status": "RemovalHeld", "health": "Failed", "reason": "Data"}, Look.HELD, "RemovalHeld"),
@@ -206,9 +208,21 @@ def rollout_status(phase="Progressing", wave="b", states=("Healthy", "Healthy", 
     ],
 )
 def test_the_stages_of_a_rollout(given, words, soak):
-    found = list(stages(FleetRolloutStatus.parse(rollout_status(**given)), NOW))
+    found = list(stages(FleetRolloutStatus.parse(rollout_status(**given)), [], NOW))
     assert " ".join(stage.mark.word for stage in found) == words
     assert found[1].soak == soak
+
+
+def test_a_member_whose_earlier_release_fails_is_not_restored():
+    status = FleetRolloutStatus.parse(rollout_status(phase="Undone", states=[None] * 3))
+    fleet = fleet_of(application(WEB, {"a": {}, "b": BEHIND | {"olderRevision": BAD_IMAGE}}))
+    words = [stage.mark.word for stage in stages(status, fleet.objects.values(), NOW)]
+    assert words == ["Restored", "ImagePullBackOff", "Restored"]
+
+
+async def test_the_names_of_parts_survive_a_browsers_parser():
+    parts = await page(fleet_of(), URL("/a%00%0Db", encoded=True), no_details)
+    assert all(name.isprintable() for name in parts)
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ async def test_each_launch_has_its_own_token_and_listens_on_loopback(site):
             assert response.status == 401
 
 
-@pytest.mark.parametrize("path", ["/", "/live/", "/static/dashboard.js"])
+@pytest.mark.parametrize("path", ["/", "/live/", "/live/a%0Ab", "/static/dashboard.js"])
 @pytest.mark.parametrize(
     ("host", "status"),
     [
