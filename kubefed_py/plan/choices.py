@@ -41,6 +41,9 @@ def why_unsettled(placement: Placement, limit: Placement | None, fleet: Fleet) -
             if among < count
             else "no other is ready, writable and uncordoned; see `kubefedctl explain`"
         )
+        if unjoined := some_of(sorted(choice.members - fleet.keys())):
+            cure = f"join it again, or remove the annotation {CHOICE_ANNOTATION} to choose anew"
+            why = f"{unjoined} is chosen, but not joined; {cure}"
         message = f"spec.placement.count: has {len(members)} of {count} members, since {why}"
         return Condition(TOO_FEW_MEMBERS, message)
     if choice.leaving:

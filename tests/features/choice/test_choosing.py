@@ -12,6 +12,7 @@ from kubefed_py.api.codes import State
 from kubefed_py.api.selectors import Selector, parse_query
 from kubefed_py.features.choice.choosing import NO_OTHER_MEMBER, Chooser
 from kubefed_py.features.choice.group import Group, Part
+from kubefed_py.plan.choices import why_unsettled
 from kubefed_py.plan.placement import Member, Placement
 from kubefed_py.status.availability import Availability, Cordon
 from kubefed_py.status.health import HEALTHY, Health
@@ -331,3 +332,8 @@ def test_the_stored_form():
     choice = Choice.read({"metadata": {"annotations": {"kubefed.io/chosen-members": text}}})
     assert choice == chosen("bc", {"a": "c"}, "d", "region")
     assert choice.write() == text
+
+
+def test_status_names_a_chosen_member_that_is_unjoined():
+    placement = chooser(1, chosen("z")).placement
+    assert "z is chosen, but not joined" in why_unsettled(placement, None, FLEET).message
