@@ -44,18 +44,19 @@ spec:
             description: A copy of the owner's annotation kubefed.io/steering. An edit here is put back.
             properties:
               paused:
-                description: Move no further member.
+                description: Give the release to no more members.
                 type: boolean
               release:
                 description: The number of the release that the fields below apply to. They lapse with the next one.
                 format: int64
                 type: integer
               approvedWaves:
+                description: The manual waves that have been approved.
                 items:
                   type: string
                 type: array
               skippedMembers:
-                description: The rollout neither waits for these, nor stops when they fail.
+                description: Members that the rollout does not wait for, and whose failures it ignores.
                 items:
                   type: string
                 type: array
@@ -70,13 +71,14 @@ spec:
                 description: Progressing, AwaitingApproval, Paused, Stopped, Undone or Complete.
                 type: string
               message:
+                description: What the rollout is doing or waiting for.
                 type: string
               release:
-                description: The newest one, which is being rolled out.
+                description: The number of the newest release, which is being rolled out.
                 format: int64
                 type: integer
               wave:
-                description: The one that the rollout has come to.
+                description: The wave that the rollout has reached.
                 type: string
               strategy:
                 description: The waves in which a change reaches members.
@@ -85,11 +87,12 @@ spec:
                     description: How long a member may take to become healthy. The default is 10m.
                     type: string
                   waves:
-                    description: In order. Members that none selects go last.
+                    description: The waves, in order. Members that no wave selects go last.
                     items:
                       description: Members that get a change together.
                       properties:
                         name:
+                          description: The name by which status and commands refer to the wave.
                           maxLength: 63
                           pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                           type: string
@@ -99,17 +102,21 @@ spec:
                             matchLabels:
                               additionalProperties:
                                 type: string
+                              description: Labels that must have exactly these values.
                               type: object
                             matchExpressions:
+                              description: Requirements that must all hold.
                               items:
                                 description: A condition on one label.
                                 properties:
                                   key:
+                                    description: The key of a label.
                                     type: string
                                   operator:
                                     description: In, NotIn, Exists or DoesNotExist.
                                     type: string
                                   values:
+                                    description: The values for In and NotIn.
                                     items:
                                       type: string
                                     type: array
@@ -139,11 +146,12 @@ spec:
                     type: array
                 type: object
               releases:
-                description: Oldest first.
+                description: The recorded releases, oldest first.
                 items:
                   description: 'One edit of a rollout''s owner: a set of objects, each at a revision.'
                   properties:
                     number:
+                      description: The number of the release, counting from 1.
                       format: int64
                       type: integer
                     objects:
@@ -155,6 +163,7 @@ spec:
                       description: 'Where it came from: a generation, or a commit.'
                       type: string
                     published:
+                      description: When the release was made.
                       format: date-time
                       type: string
                     healthy:
@@ -168,19 +177,22 @@ spec:
                   type: object
                 type: array
               members:
+                description: Each member's progress.
                 items:
                   description: Which release a member is given, and how it is doing.
                   properties:
                     name:
+                      description: The name of the member.
                       type: string
                     wave:
+                      description: The wave that it belongs to.
                       type: string
                     release:
-                      description: The one that it is given. Without one, what the member holds is left alone.
+                      description: The release that it is given. Without one, what the member holds is left alone.
                       format: int64
                       type: integer
                     previousRelease:
-                      description: The one that it still has, until `release` has been written to it.
+                      description: The release that it still has, until `release` has been written to it.
                       format: int64
                       type: integer
                     state:
@@ -198,10 +210,11 @@ spec:
                       description: A copy has failed and not recovered. That holds the rollout even if the member leaves.
                       properties:
                         release:
+                          description: The number of the release that failed.
                           format: int64
                           type: integer
                         object:
-                          description: The one whose copy failed. It must run again for the member to recover.
+                          description: The object whose copy failed. It must run again for the member to recover.
                           type: string
                       required:
                       - release
@@ -213,13 +226,15 @@ spec:
                   type: object
                 type: array
               waves:
+                description: Each wave's progress.
                 items:
                   description: How far one wave has come.
                   properties:
                     name:
-                      description: That of a wave, or `<wave>/canary` for those of its members that go ahead as canaries.
+                      description: The name of a wave, or `<wave>/canary` for those of its members that go first as canaries.
                       type: string
                     healthySince:
+                      description: When the wave became healthy, which starts its soak.
                       format: date-time
                       type: string
                     elapsedSeconds:
@@ -227,6 +242,7 @@ spec:
                       format: int64
                       type: integer
                     passed:
+                      description: Whether the wave has been healthy for its whole soak.
                       type: boolean
                   required:
                   - name

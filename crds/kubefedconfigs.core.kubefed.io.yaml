@@ -60,12 +60,16 @@ spec:
                 description: The timings of leader election.
                 properties:
                   leaseDuration:
+                    description: How long a standby waits after the last renewal that it saw. The default is 15s.
                     type: string
                   renewDeadline:
+                    description: How long the leader may write after its last renewal. The default is 10s.
                     type: string
                   retryPeriod:
+                    description: The time between renewals. The default is 5s.
                     type: string
                   resourceLock:
+                    description: Not used, since the lock is always a Lease.
                     enum:
                     - configmaps
                     - endpoints
@@ -75,8 +79,10 @@ spec:
                 description: How members are probed.
                 properties:
                   period:
+                    description: The time between probes. The default is 10s.
                     type: string
                   timeout:
+                    description: How long a probe may take. The default is 3s.
                     type: string
                   failureThreshold:
                     description: Failed probes in a row that make a ready member unready.
@@ -93,6 +99,7 @@ spec:
                 description: Settings for writing copies.
                 properties:
                   maxConcurrentReconciles:
+                    description: A lower bound on the workers that plan each type.
                     format: int64
                     minimum: 1
                     type: integer
@@ -107,17 +114,21 @@ spec:
                 description: Settings for writing status.
                 properties:
                   maxConcurrentReconciles:
+                    description: A lower bound on the workers that write each type's status.
                     format: int64
                     minimum: 1
                     type: integer
                 type: object
               featureGates:
+                description: Features to turn on or off.
                 items:
                   description: A feature that is turned on or off.
                   properties:
                     name:
+                      description: PushReconciler, SchedulerPreferences or RawResourceStatusCollection.
                       type: string
                     configuration:
+                      description: Whether the feature is on.
                       enum:
                       - Enabled
                       - Disabled

@@ -47,6 +47,7 @@ spec:
                 description: The Federated* kind of the object with this name, such as FederatedDeployment.
                 type: string
               totalReplicas:
+                description: How many replicas run in all members together.
                 format: int64
                 type: integer
               rebalance:
@@ -60,12 +61,15 @@ spec:
                   description: One member's weight and bounds.
                   properties:
                     weight:
+                      description: The member's share, relative to the others. The default is 0.
                       format: int64
                       type: integer
                     minReplicas:
+                      description: The fewest replicas that it gets. The default is 0.
                       format: int64
                       type: integer
                     maxReplicas:
+                      description: The most replicas that it gets. The default is no limit.
                       format: int64
                       type: integer
                   type: object
@@ -80,27 +84,36 @@ spec:
             properties:
               observedGeneration:
                 default: -1
+                description: The generation that this status describes.
                 format: int64
                 type: integer
               conditions:
+                description: Scheduled, which says whether the preference is met.
                 items:
                   description: One aspect of an object's state.
                   properties:
                     type:
+                      description: What the condition is about, such as Ready.
                       type: string
                     status:
+                      description: True, False or Unknown.
                       type: string
                     reason:
+                      description: The cause, as one word for programs.
                       type: string
                     message:
+                      description: The cause, for people.
                       type: string
                     observedGeneration:
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     lastTransitionTime:
+                      description: When the status last changed.
                       format: date-time
                       type: string
                     lastUpdateTime:
+                      description: When the condition was last written.
                       format: date-time
                       type: string
                   required:
@@ -109,20 +122,22 @@ spec:
                   type: object
                 type: array
               targetKind:
-                description: The kind that the plan below drives.
+                description: The Federated* kind that the shares apply to.
                 type: string
               clusters:
-                description: The plan.
+                description: Each member's share.
                 items:
                   description: The replicas that one member is given.
                   properties:
                     name:
+                      description: The name of the member.
                       type: string
                     replicas:
+                      description: How many replicas it is given now.
                       format: int64
                       type: integer
                     targetReplicas:
-                      description: What it will have, while it keeps more until they are ready in other members.
+                      description: How many it will have. It keeps more until they are ready in other members.
                       format: int64
                       type: integer
                     capacity:
@@ -144,6 +159,7 @@ spec:
                   type: object
                 type: array
               warnings:
+                description: What the preference does that may be unintended.
                 items:
                   type: string
                 type: array

@@ -86,6 +86,7 @@ class SecretRef(Model):
     """A Secret in the control plane's namespace."""
 
     name: Subdomain
+    """The name of the Secret."""
 
 
 class ClusterSpec(Model):
@@ -144,20 +145,29 @@ class ClusterCondition(Model):
     """One aspect of a member's health."""
 
     type: str
+    """What the condition is about, such as Ready."""
     status: str
+    """True, False or Unknown."""
     reason: str | None = None
+    """The cause, as one word for programs."""
     message: str | None = None
+    """The cause, for people."""
     last_probe_time: Time
     """When the probe ran that last changed this condition."""
     last_transition_time: Time | None = None
+    """When the status last changed."""
 
 
 class ClusterStatus(Model):
     """What the controller's probes have found of a member."""
 
     conditions: list[ClusterCondition]
+    """Whether the member is ready, and whether it may be written to."""
     kubernetes_version: str | None = None
+    """The version of its API server."""
     api_versions: list[str] | None = None
-    """Each group/version and group/version/Kind that it serves, as a Helm chart is told of them."""
+    """Each group/version and group/version/Kind that it serves, for rendering Helm charts."""
     region: str | None = None
+    """A field of KubeFed's, which the controller does not set."""
     zones: list[str] | None = None
+    """A field of KubeFed's, which the controller does not set."""

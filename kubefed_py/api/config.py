@@ -36,9 +36,13 @@ class LeaderElect(Model):
     """The timings of leader election."""
 
     lease_duration: Duration = "15s"
+    """How long a standby waits after the last renewal that it saw. The default is 15s."""
     renew_deadline: Duration = "10s"
+    """How long the leader may write after its last renewal. The default is 10s."""
     retry_period: Duration = "5s"
+    """The time between renewals. The default is 5s."""
     resource_lock: Literal["configmaps", "endpoints"] = "configmaps"
+    """Not used, since the lock is always a Lease."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -52,7 +56,9 @@ class ClusterHealthCheck(Model):
     """How members are probed."""
 
     period: Duration = "10s"
+    """The time between probes. The default is 10s."""
     timeout: Duration = "3s"
+    """How long a probe may take. The default is 3s."""
     failure_threshold: Count = 3
     """Failed probes in a row that make a ready member unready."""
     success_threshold: Count = 1
@@ -63,6 +69,7 @@ class SyncController(Model):
     """Settings for writing copies."""
 
     max_concurrent_reconciles: Count = 1
+    """A lower bound on the workers that plan each type."""
     adopt_resources: Switch = "Enabled"
     """Whether an object that already has a copy's name is taken over."""
 
@@ -75,13 +82,16 @@ class StatusController(Model):
     """Settings for writing status."""
 
     max_concurrent_reconciles: Count = 1
+    """A lower bound on the workers that write each type's status."""
 
 
 class FeatureGate(Model):
     """A feature that is turned on or off."""
 
     name: str
+    """PushReconciler, SchedulerPreferences or RawResourceStatusCollection."""
     configuration: Switch
+    """Whether the feature is on."""
 
 
 class ConfigSpec(Model):
@@ -97,6 +107,7 @@ class ConfigSpec(Model):
     feature_gates: list[FeatureGate] = Field(
         default_factory=lambda: [FeatureGate(name=n, configuration=c) for n, c in _GATES.items()]
     )
+    """Features to turn on or off."""
 
     @field_validator("feature_gates")
     @classmethod

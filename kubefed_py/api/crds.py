@@ -74,7 +74,13 @@ def core_crds() -> list[Json]:
         ),
         crd_of(
             SERVICE_STATUSES,
-            {"clusterStatus": {"type": "array", "items": schema_of(ServiceInMember)}},
+            {
+                "clusterStatus": {
+                    "description": "The status of a FederatedService's copy in each member.",
+                    "type": "array",
+                    "items": schema_of(ServiceInMember),
+                }
+            },
             [],
             [],
         ),

@@ -27,6 +27,7 @@ class ClusterName(Model):
     """A member, by the name of its KubeFedCluster."""
 
     name: str
+    """The name of a KubeFedCluster."""
 
 
 class SameAs(Model):
@@ -35,6 +36,7 @@ class SameAs(Model):
     kind: str
     """A Federated* kind, such as FederatedDeployment."""
     name: str
+    """The name of that object, in the same namespace."""
 
 
 class PlacementSpec(Model):
@@ -45,13 +47,13 @@ class PlacementSpec(Model):
     cluster_selector: LabelSelector | None = None
     """Members by the labels of their KubeFedCluster. An empty selector takes all."""
     count: Count | None = None
-    """Only this many of those members. With no list or selector, it chooses among all."""
+    """How many of the selected members get a copy. With no list or selector, any may be chosen."""
     spread_by: str | None = None
-    """With count: a label of members, over whose values they are chosen as evenly as can be."""
+    """With count: a label of members. The chosen ones are spread evenly over its values."""
     failover_after: Duration | None = None
     """With count: replace a member that has been dead this long. The default is never."""
     same_as: SameAs | None = None
-    """Alone: the members that another object is placed on."""
+    """In place of all other fields: go wherever this federated object goes."""
 
 
 class PatchOperation(Model):
@@ -62,6 +64,7 @@ class PatchOperation(Model):
     path: str
     """A JSON Pointer into the template. A step into a list is an index, or like name=web."""
     value: Any = None
+    """The value to set, which may be any JSON."""
     value_template: str | None = None
     """In place of value: text with ${cluster.name}, ${cluster.labels.KEY} or ${cluster.values.KEY}.
 
@@ -73,24 +76,26 @@ class ImageOverride(Model):
     """A change to one image, in every container. Each field may hold ${cluster...} variables."""
 
     name: Annotated[str, Field(min_length=1)]
-    """The image as containers have it, such as nginx. * stands for all."""
+    """The image to change, such as nginx, or * for all."""
     new_name: str | None = None
-    """With the name *, a mirror, which takes the place of each image's registry."""
+    """Its new name. With the name *, a mirror that replaces each image's registry."""
     new_tag: str | None = None
+    """Its new tag. Any digest is dropped."""
     digest: str | None = None
-    """Such as sha256:..., in place of the tag unless newTag is given too."""
+    """Its new digest, such as sha256:... The tag is dropped, unless newTag is given too."""
 
 
 class Override(Model):
     """Changes to the template for some members."""
 
     cluster_name: str | None = None
+    """The member that this entry applies to."""
     cluster_selector: LabelSelector | None = None
     """In place of clusterName. Such entries apply in order, before the one that names a member."""
     cluster_overrides: list[PatchOperation] | None = None
-    """Applied in order, as one JSON Patch."""
+    """Changes to the template, applied in order as one JSON Patch."""
     images: Annotated[list[ImageOverride], Field(max_length=MOST_IMAGES)] | None = None
-    """Applied in order, after the clusterOverrides of all entries."""
+    """Changes to images, applied in order after the clusterOverrides of all entries."""
 
 
 class Dependency(Model):
@@ -99,8 +104,9 @@ class Dependency(Model):
     kind: str
     """A Federated* kind, such as FederatedJob."""
     name: str
+    """The name of that object."""
     namespace: str | None = None
-    """Only within spec.batch. It is empty for a cluster-scoped object."""
+    """Its namespace, or empty if it is cluster-scoped. This is allowed only with spec.batch."""
     wait_for: Literal["Ready", "Propagation"] | None = None
     """The default is Ready: its copy is healthy. With Propagation, it need only be written."""
 
@@ -109,32 +115,32 @@ class Batch(Model):
     """Objects that are written together, as by one build of a chart."""
 
     id: str
-    """A dependency counts only once it has the same batch."""
+    """Identifies one build of a chart. A dependency counts only once it has the same id."""
     namespaces: list[str] | None = None
-    """Those from which objects of the batch may depend on this one."""
+    """The namespaces from which objects of the batch may depend on this one."""
 
 
 class TemplateSource(Model):
     """A Secret or ConfigMap on the host, in the same namespace."""
 
     name: Subdomain
-    """It must be labelled kubefed.io/source=true."""
+    """The name of an object in this namespace that is labelled kubefed.io/source=true."""
 
 
 class RenderedFor(Model):
     """The members that a chart was rendered for. Any other member waits."""
 
     present: list[str]
-    """Those for which the chart made this object."""
+    """The members for which the chart made this object."""
     absent: list[str] | None = None
-    """Those for which it did not. They get no copy."""
+    """The members for which the chart did not make it. They get no copy."""
 
 
 class FederatedSpec(Model):
     """A template, the members that get a copy of it, and how their copies differ."""
 
     template: dict[str, Any] | None = None
-    """The object that members receive, less its name, namespace and kind."""
+    """The object that members receive, without its name, namespace and kind."""
     template_from: TemplateSource | None = None
     """Only for Secrets and ConfigMaps: the host's object whose data and type the copies follow."""
     placement: PlacementSpec | None = None
@@ -144,17 +150,17 @@ class FederatedSpec(Model):
     rendered_for: RenderedFor | None = None
     """Set by a FleetHelmRelease. Only members that it lists as present get a copy."""
     retain_replicas: bool | None = None
-    """Leave spec.replicas of existing copies to the member, even with no autoscaler there."""
+    """Leave the replica count to each member. Only kinds that have replicas have this field."""
     ignore_fields: Annotated[list[str], Field(max_length=MOST_IGNORED_FIELDS)] | None = None
     """Fields that are the member's once a copy exists, such as /spec/containers/name=web/env."""
     health: HealthExpressions | None = None
-    """How to judge this object's copies, in place of its type's way."""
+    """How to judge the health of this object's copies, in place of its type's rules."""
     suspend: bool | None = None
     """Write nothing to members, and keep reporting."""
     depends_on: Annotated[list[Dependency], Field(max_length=MOST_DEPENDENCIES)] | None = None
     """A member's copy changes only while these objects are healthy there."""
     batch: Batch | None = None
-    """Set by a FleetHelmRelease whose chart has hooks."""
+    """Ties together the objects of one build. A FleetHelmRelease sets it if its chart has hooks."""
     rollout: RolloutSpec | None = None
     """Change members wave by wave, and stop at the first failure."""
 
@@ -163,12 +169,19 @@ class StatusCondition(Model):
     """One aspect of an object's state."""
 
     type: str
+    """What the condition is about, such as Ready."""
     status: str
+    """True, False or Unknown."""
     reason: str | None = None
+    """The cause, as one word for programs."""
     message: str | None = None
+    """The cause, for people."""
     observed_generation: int | None = None
+    """The generation that the condition describes."""
     last_transition_time: Time | None = None
+    """When the status last changed."""
     last_update_time: Time | None = None
+    """When the condition was last written."""
 
 
 class LossStatus(Model):
@@ -177,6 +190,7 @@ class LossStatus(Model):
     objects: list[str] | None = None
     """Their kinds and names, data first. Past a limit they are only counted."""
     total: int
+    """How many objects would go."""
     data: int | None = None
     """How many of them are data."""
     newest: str | None = None
@@ -198,6 +212,7 @@ class MemberStatus(Model):
     """How far one member is with its copy."""
 
     name: str
+    """The name of the member."""
     status: str | None = None
     """What is wrong. Absent when the member holds the right copy."""
     health: str | None = None
@@ -205,12 +220,16 @@ class MemberStatus(Model):
     reason: str | None = None
     """Why the right copy is not healthy, or why its removal is held."""
     message: str | None = None
+    """What is wrong, for people."""
     loss: LossStatus | None = None
     """What would go with a copy whose removal is held."""
     older_revision: OlderRevisionStatus | None = None
     ready_replicas: int | None = None
+    """How many of the copy's replicas are ready."""
     desired_replicas: int | None = None
+    """How many replicas the copy asks for."""
     remote_status: dict[str, Any] | None = None
+    """The copy's own status, if the type collects it."""
 
 
 class FederatedStatus(Model):
@@ -218,12 +237,15 @@ class FederatedStatus(Model):
 
     # Without this default, tools would take an object that has no status yet for done.
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
+    """The generation that this status describes."""
     observed_source_version: str | None = None
     """The resourceVersion of the object in spec.templateFrom that this status is about."""
     target_name: str | None = None
     """The name of the copies, if the object's own name could be derived from another."""
     conditions: list[StatusCondition] | None = None
+    """Propagation, Ready and Stalled, which sum up all members."""
     clusters: list[MemberStatus] | None = None
+    """The state of the copy in each member."""
     warnings: list[str] | None = None
     """What was ignored in order to propagate the object."""
 
@@ -245,4 +267,6 @@ class ServiceInMember(Model):
     """A Service's status in one member."""
 
     cluster_name: str
+    """The name of the member."""
     status: dict[str, Any]
+    """The status of the Service there."""

@@ -31,6 +31,7 @@ class WaveSpec(Model):
     """Members that get a change together."""
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=63)]
+    """The name by which status and commands refer to the wave."""
     cluster_selector: LabelSelector
     """A member belongs to the first wave that selects it. An empty selector takes all."""
     max_concurrent: Annotated[int | str, BeforeValidator(_count_or_share)] | None = None
@@ -47,7 +48,7 @@ class RolloutSpec(Model):
     progress_deadline: Duration | None = None
     """How long a member may take to become healthy. The default is 10m."""
     waves: Annotated[list[WaveSpec], Field(max_length=MOST_WAVES)] | None = None
-    """In order. Members that none selects go last."""
+    """The waves, in order. Members that no wave selects go last."""
 
     def check_waves(self) -> None:
         """Raise FieldError for a repeated name or an invalid selector."""
@@ -64,12 +65,13 @@ class FleetRolloutSpec(Model):
     """A copy of the owner's annotation kubefed.io/steering. An edit here is put back."""
 
     paused: bool | None = None
-    """Move no further member."""
+    """Give the release to no more members."""
     release: int | None = None
     """The number of the release that the fields below apply to. They lapse with the next one."""
     approved_waves: list[str] | None = None
+    """The manual waves that have been approved."""
     skipped_members: list[str] | None = None
-    """The rollout neither waits for these, nor stops when they fail."""
+    """Members that the rollout does not wait for, and whose failures it ignores."""
     undo: bool | None = None
     """Return every member to the last healthy release."""
 
@@ -105,11 +107,13 @@ class Release(Model):
     """One edit of a rollout's owner: a set of objects, each at a revision."""
 
     number: int
+    """The number of the release, counting from 1."""
     objects: dict[str, str]
     """By `<type>/<namespace>/<name>`: the object's generation, or "" if it has changed since."""
     source: str
     """Where it came from: a generation, or a commit."""
     published: Time
+    """When the release was made."""
     healthy: bool = False
     """It has been healthy in every member, and has not been undone."""
 
@@ -118,19 +122,22 @@ class Failure(Model):
     """Why a member has failed a release."""
 
     release: int
+    """The number of the release that failed."""
     object: str
-    """The one whose copy failed. It must run again for the member to recover."""
+    """The object whose copy failed. It must run again for the member to recover."""
 
 
 class RolloutMemberStatus(Model):
     """Which release a member is given, and how it is doing."""
 
     name: str
+    """The name of the member."""
     wave: str
+    """The wave that it belongs to."""
     release: int | None = None
-    """The one that it is given. Without one, what the member holds is left alone."""
+    """The release that it is given. Without one, what the member holds is left alone."""
     previous_release: int | None = None
-    """The one that it still has, until `release` has been written to it."""
+    """The release that it still has, until `release` has been written to it."""
     state: str | None = None
     """Waiting, Progressing, Healthy, Idle, Failed, Blocked or Skipped, until it is done."""
     since: Time | None = None
@@ -149,11 +156,13 @@ class WaveStatus(Model):
     """How far one wave has come."""
 
     name: str
-    """That of a wave, or `<wave>/canary` for those of its members that go ahead as canaries."""
+    """The name of a wave, or `<wave>/canary` for those of its members that go first as canaries."""
     healthy_since: Time | None = None
+    """When the wave became healthy, which starts its soak."""
     elapsed_seconds: int | None = None
     """How much of the soak is known to have passed."""
     passed: bool = False
+    """Whether the wave has been healthy for its whole soak."""
 
 
 class FleetRolloutStatus(Model):
@@ -162,12 +171,15 @@ class FleetRolloutStatus(Model):
     phase: str | None = None
     """Progressing, AwaitingApproval, Paused, Stopped, Undone or Complete."""
     message: str | None = None
+    """What the rollout is doing or waiting for."""
     release: int | None = None
-    """The newest one, which is being rolled out."""
+    """The number of the newest release, which is being rolled out."""
     wave: str | None = None
-    """The one that the rollout has come to."""
+    """The wave that the rollout has reached."""
     strategy: RolloutSpec | None = None
     releases: list[Release] | None = None
-    """Oldest first."""
+    """The recorded releases, oldest first."""
     members: list[RolloutMemberStatus] | None = None
+    """Each member's progress."""
     waves: list[WaveStatus] | None = None
+    """Each wave's progress."""

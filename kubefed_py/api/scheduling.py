@@ -25,8 +25,11 @@ class MemberPreference(Model):
     """One member's weight and bounds."""
 
     weight: _Amount = 0
+    """The member's share, relative to the others. The default is 0."""
     min_replicas: _Amount = 0
+    """The fewest replicas that it gets. The default is 0."""
     max_replicas: _Amount | None = None
+    """The most replicas that it gets. The default is no limit."""
 
 
 class PreferenceSpec(Model):
@@ -35,6 +38,7 @@ class PreferenceSpec(Model):
     target_kind: str
     """The Federated* kind of the object with this name, such as FederatedDeployment."""
     total_replicas: _Amount
+    """How many replicas run in all members together."""
     rebalance: bool = False
     """Move running replicas to meet the weights."""
     intersect_with_cluster_selector: bool = False
@@ -54,9 +58,11 @@ class Share(Model):
     """The replicas that one member is given."""
 
     name: str
+    """The name of the member."""
     replicas: int
+    """How many replicas it is given now."""
     target_replicas: int | None = None
-    """What it will have, while it keeps more until they are ready in other members."""
+    """How many it will have. It keeps more until they are ready in other members."""
     capacity: int | None = None
     """How many fit, while the member has pods that cannot be scheduled."""
     unavailable: bool | None = None
@@ -75,9 +81,12 @@ class PreferenceStatus(Model):
     """The shares that are in force."""
 
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
+    """The generation that this status describes."""
     conditions: list[StatusCondition] | None = None
+    """Scheduled, which says whether the preference is met."""
     target_kind: str | None = None
-    """The kind that the plan below drives."""
+    """The Federated* kind that the shares apply to."""
     clusters: list[Share] | None = None
-    """The plan."""
+    """Each member's share."""
     warnings: list[str] | None = None
+    """What the preference does that may be unintended."""

@@ -22,16 +22,20 @@ class Requirement(Model):
     """A condition on one label."""
 
     key: str
+    """The key of a label."""
     operator: str
     """In, NotIn, Exists or DoesNotExist."""
     values: list[str] | None = None
+    """The values for In and NotIn."""
 
 
 class LabelSelector(Model):
     """Selects by labels. All of its parts must match."""
 
     match_labels: dict[str, str] | None = None
+    """Labels that must have exactly these values."""
     match_expressions: list[Requirement] | None = None
+    """Requirements that must all hold."""
 
 
 class Term(NamedTuple):

@@ -23,10 +23,15 @@ class ApiResource(Model):
     """A type, as an API server serves it."""
 
     group: str | None = None
+    """The API group. It is empty for the core group."""
     version: str
+    """The API version, such as v1."""
     kind: str
+    """The kind, such as Deployment."""
     plural_name: str | None = None
+    """The name in URLs, such as deployments."""
     scope: Scope
+    """Whether objects of the kind have a namespace."""
 
     @classmethod
     def of(cls, resource: Resource) -> "ApiResource":
@@ -43,11 +48,11 @@ class HealthExpressions(Model):
     """CEL over a copy's top-level fields. The first of inProgress, failed and current decides."""
 
     current: str
-    """True if the copy is healthy."""
+    """A CEL expression that is true if the copy is healthy."""
     in_progress: str | None = None
-    """True if the copy is still progressing."""
+    """A CEL expression that is true if the copy is still progressing."""
     failed: str | None = None
-    """True if the copy has failed."""
+    """A CEL expression that is true if the copy has failed."""
 
 
 class TypeConfigSpec(Model):
@@ -58,18 +63,24 @@ class TypeConfigSpec(Model):
     federated_type: ApiResource
     """The kind that users write on the host."""
     status_type: ApiResource | None = None
+    """Only for Services: the kind in which their copies' status is collected."""
     propagation: Switch
+    """Whether objects of the type are sent to members."""
     status_collection: Switch | None = None
+    """Whether the copies' own status is collected on the host."""
     health: HealthExpressions | None = None
-    """How to judge the copies, in place of the usual conventions."""
+    """How to judge the health of the copies, in place of the usual conventions."""
 
 
 class TypeConfigStatus(Model):
     """Whether the type is propagated, and if not, why."""
 
     observed_generation: int
+    """The generation that this status describes."""
     propagation_controller: _Running
+    """Whether the type is being propagated."""
     status_controller: _Running | None = None
+    """Whether its copies' status is being collected."""
     message: str | None = None
     """Why the type is not running, or not working."""
 

@@ -30,13 +30,19 @@ class ResourceDescription(Model):
     kinds: list[str] | None = None
     """Kind, version/Kind or group/version/Kind."""
     name: str | None = None
+    """The object's name. * and ? are wildcards."""
     names: list[str] | None = None
+    """Names, of which one must match."""
     namespaces: list[str] | None = None
+    """Namespaces, of which one must match."""
     annotations: dict[str, str] | None = None
+    """Annotations that the object must have."""
     selector: LabelSelector | None = None
+    """Selects by the object's labels."""
     namespace_selector: LabelSelector | None = None
+    """Selects by the labels of the object's namespace."""
     operations: list[Literal["CREATE", "CONNECT", "UPDATE", "DELETE"]] | None = None
-    """Ignored."""
+    """A field of Kyverno's, which is ignored."""
 
 
 class ResourceFilter(Model):
@@ -45,24 +51,27 @@ class ResourceFilter(Model):
     resources: ResourceDescription | None = None
     # What is refused is stored all the same. Pruned, it would leave a policy that deletes more.
     subjects: list[dict[str, Any]] | None = None
-    """Refused."""
+    """A field of Kyverno's, which is refused."""
     roles: list[str] | None = None
-    """Refused."""
+    """A field of Kyverno's, which is refused."""
     cluster_roles: list[str] | None = None
-    """Refused."""
+    """A field of Kyverno's, which is refused."""
 
 
 class MatchResources(Model):
     """Filters, of which any or all must match."""
 
     any: Annotated[list[ResourceFilter], Field(max_length=64)] | None = None
+    """Filters, of which one must match."""
     all: Annotated[list[ResourceFilter], Field(max_length=64)] | None = None
+    """Filters that must all match."""
 
 
 class Comparison(Model):
     """One condition: a key, an operator and a value."""
 
     key: Any = None
+    """The left side, usually an expression in double braces."""
     operator: Literal[
         "Equals",
         "NotEquals",
@@ -79,44 +88,57 @@ class Comparison(Model):
         "DurationLessThan",
         "DurationLessThanOrEquals",
     ]
+    """How the sides are compared, such as Equals or GreaterThan."""
     value: Any = None
+    """The right side."""
     message: str | None = None
+    """A note for readers of the policy."""
 
 
 class AnyAllConditions(Model):
     """Comparisons, of which all under `all` and one under `any` must hold."""
 
     any: list[Comparison] | None = None
+    """Comparisons, of which one must hold."""
     all: list[Comparison] | None = None
+    """Comparisons that must all hold."""
 
 
 class ContextVariable(Model):
     """A context entry that is computed from a value or an expression."""
 
     value: Any = None
+    """Any JSON."""
     jmes_path: str | None = None
+    """An expression over value, or else over the other names."""
     default: Any = None
+    """The result if the expression fails or gives null."""
 
 
 class RequestData(Model):
     """One field of the body of a POST."""
 
     key: str
+    """A field of the request's body."""
     value: Any
+    """Its value."""
 
 
 class ApiCall(Model):
     """A context entry that is read from the cluster's API."""
 
     url_path: str | None = None
+    """The path to request from the API server."""
     method: Literal["GET", "POST"] = "GET"
     """POST is only for access reviews."""
     data: list[RequestData] | None = None
+    """The body of a POST."""
     jmes_path: str | None = None
+    """An expression that picks from the answer."""
     default: Any = None
     """Stands in for an answer of 404. Any other failure spares the object."""
     service: dict[str, Any] | None = None
-    """Refused."""
+    """A field of Kyverno's, which is refused."""
 
 
 class GlobalReference(Model):
@@ -125,19 +147,21 @@ class GlobalReference(Model):
     name: str
     """A GlobalContextEntry on the host, or ENTRY.PROJECTION. Its call is made in each member."""
     jmes_path: str | None = None
+    """An expression that picks from the answer."""
 
 
 class ContextEntry(Model):
     """A named value that conditions can use."""
 
     name: str
+    """The name by which expressions use the value."""
     variable: ContextVariable | None = None
     api_call: ApiCall | None = None
     global_reference: GlobalReference | None = None
     config_map: dict[str, Any] | None = None
-    """Refused."""
+    """A field of Kyverno's, which is refused."""
     image_registry: dict[str, Any] | None = None
-    """Refused."""
+    """A field of Kyverno's, which is refused."""
 
 
 class PolicySpec(Model):
@@ -146,9 +170,12 @@ class PolicySpec(Model):
     schedule: str
     """Five cron fields, in UTC."""
     match: MatchResources
+    """The objects to consider."""
     exclude: MatchResources | None = None
+    """The objects to spare."""
     conditions: AnyAllConditions | None = None
     context: Annotated[list[ContextEntry], Field(max_length=20)] | None = None
+    """Named values that conditions can use."""
     deletion_propagation_policy: Literal["Orphan", "Background", "Foreground"] = "Background"
     """The default is Background, so that an object's dependents go too."""
     placement: PlacementSpec | None = None
@@ -156,11 +183,14 @@ class PolicySpec(Model):
     host: bool = False
     """Clean the host, in place of members."""
     service_account_name: Subdomain = "default"
-    """Whose rights on the host bound the policy. It is in the policy's namespace, or else in the
-    control plane's."""
+    """The account on the host whose rights limit the policy.
+
+    It is in the policy's namespace, or else in the control plane's.
+    """
     dry_run: bool = False
     """Count, and delete nothing."""
     suspend: bool = False
+    """Do not run."""
     max_deletions: Annotated[int, Field(ge=0, le=100_000)] = 1000
     """If more objects match in a member, none is deleted there. The default is 1000."""
 
@@ -169,21 +199,28 @@ class MemberRun(Model):
     """The result of a run in one cluster."""
 
     name: str
+    """The name of the cluster."""
     state: Literal["Pending", "Retrying", "Done", "Skipped", "OverLimit", "Failed"] = "Pending"
+    """How far the run has come there."""
     matched: int = 0
+    """How many objects matched."""
     deleted: int = 0
+    """How many objects were deleted."""
     failed: int = 0
     """Deletes that were refused."""
     spared: int = 0
     """Objects that could not be judged, or that changed before their delete."""
     message: str | None = None
+    """What went wrong, if anything."""
 
 
 class PolicyStatus(Model):
     """When the policy runs, and the results of its latest run."""
 
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
+    """The generation that this status describes."""
     conditions: list[StatusCondition] | None = None
+    """Ready, which says whether the policy can run and how it went."""
     runs: int = 0
     """How many runs have begun."""
     running_since: Time | None = None
@@ -191,9 +228,11 @@ class PolicyStatus(Model):
     last_execution_time: Time | None = None
     """When the last run that has tried every member began."""
     next_execution_time: Time | None = None
+    """When the next run is due."""
     last_handled_request: str | None = None
+    """The last request of `kubefedctl cleanup run` that was served."""
     clusters: list[MemberRun] | None = None
-    """The latest run."""
+    """The result of the latest run in each cluster."""
 
 
 def cleanup_crds() -> list[Json]:

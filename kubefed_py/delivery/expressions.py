@@ -18,7 +18,7 @@ class CustomHealthCheck(HealthExpressions):
     """CEL expressions that judge the health of one kind."""
 
     api_version: str
-    """Only its group counts."""
+    """The API version of the copies. Only its group is compared."""
     kind: str | None = None
     """The default is every kind of the group that has no entry of its own."""
 

@@ -31,12 +31,19 @@ class TargetSelector(Model):
     """Selects objects of the build."""
 
     group: str | None = None
+    """The API group to match."""
     version: str | None = None
+    """The API version to match."""
     kind: str | None = None
+    """The kind to match."""
     name: str | None = None
+    """The name to match."""
     namespace: str | None = None
+    """The namespace to match."""
     label_selector: str | None = None
+    """A selector of labels, as text."""
     annotation_selector: str | None = None
+    """A selector of annotations, as text."""
 
 
 class IgnoreRule(Model):
@@ -45,7 +52,7 @@ class IgnoreRule(Model):
     paths: Annotated[list[str], Field(max_length=MOST_IGNORED_FIELDS)]
     """JSON Pointers into the copy."""
     target: TargetSelector | None = None
-    """The default is every object."""
+    """The objects that the rule applies to. The default is every object."""
 
 
 class IgnoreRules:

@@ -179,6 +179,7 @@ class LocalReference(Model):
     """An object in the same namespace."""
 
     name: Name
+    """The name of the object."""
 
 
 class NamespacedReference(LocalReference):
@@ -201,6 +202,7 @@ class SourceReference(NamespacedReference):
     """A Flux source."""
 
     kind: Literal["GitRepository", "OCIRepository", "Bucket", "ExternalArtifact"]
+    """The kind of Flux source."""
     api_version: str | None = None
     """Not used."""
 
@@ -209,12 +211,16 @@ class GitReference(Model):
     """Which commit to deliver."""
 
     commit: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = None
-    """A full hash. It beats the fields below, each of which beats the next."""
+    """A full hash.
+
+    If several fields are set, the first of commit, name, semver, tag and branch wins.
+    """
     name: str | None = None
     """A full reference, such as refs/pull/7/head."""
     semver: str | None = None
     """The highest tag in this range, such as `>=1.2 <2`."""
     tag: str | None = None
+    """The name of a tag."""
     branch: str | None = None
     """The default is master, or else the repository's default branch."""
 
@@ -223,6 +229,7 @@ class Git(Model):
     """A Git repository."""
 
     url: Annotated[str, Field(pattern="^(https?|ssh)://")]
+    """The URL of the repository."""
     ref: GitReference | None = None
     secret_ref: LocalReference | None = None
     """Has the keys of a Flux GitRepository's Secret, such as username and password."""
@@ -240,26 +247,35 @@ class Image(Model):
     """A new name, tag or digest for an image."""
 
     name: str
+    """The image to change."""
     new_name: str | None = None
+    """Its new name."""
     new_tag: str | None = None
+    """Its new tag."""
     digest: str | None = None
-    """Beats newTag."""
+    """Its new digest, which wins over newTag."""
 
 
 class CommonMetadata(Model):
     """Labels and annotations for every object."""
 
     labels: dict[str, str] | None = None
+    """The labels to set."""
     annotations: dict[str, str] | None = None
+    """The annotations to set."""
 
 
 class HealthCheckReference(Model):
     """An object that must be healthy."""
 
     api_version: str = "apps/v1"
+    """The object's API version."""
     kind: str
+    """The object's kind, or that of its copies."""
     name: Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
+    """The object's name."""
     namespace: Namespace | None = None
+    """The object's namespace. The default is that of this object."""
 
 
 class Customization(Model):
@@ -268,11 +284,11 @@ class Customization(Model):
     target_namespace: Namespace | None = None
     """Where the objects go. It replaces a kustomization's namespace, and is a chart's default."""
     patches: list[Patch] | None = None
-    """Applied after the source's own."""
+    """Patches to apply after the source's own."""
     images: list[Image] | None = None
-    """Each is merged by field into a kustomization's entry of that name."""
+    """Images to change. Each is merged by field into a kustomization's entry of that name."""
     common_metadata: CommonMetadata | None = None
-    """Set on every copy, but never on selectors or pod templates."""
+    """Metadata to set on every copy, but never on selectors or pod templates."""
 
 
 class Recipe(Customization):
@@ -281,9 +297,11 @@ class Recipe(Customization):
     path: str | None = None
     """The folder to build. The default is the source's root."""
     name_prefix: _Affix | None = None
+    """Text to put before each object's name."""
     name_suffix: _Affix | None = None
+    """Text to put after each object's name."""
     components: list[str] | None = None
-    """Folders, relative to path."""
+    """Kustomize components to add, as folders relative to path."""
     ignore_missing_components: bool = False
     """Skip those of components that the source lacks."""
 
@@ -315,11 +333,14 @@ class DeliverySpec(Customization, LifecycleSpec):
     rollout: RolloutSpec | None = None
     """Release each build to members wave by wave, and stop at the first failure."""
     interval: Interval = "10m"
-    """The pause after a success. The default is 10m."""
+    """The time between a successful run and the next. The default is 10m."""
     retry_interval: Interval | None = None
-    """The pause after a failure. The default is interval."""
+    """The time between a failed run and the next. The default is interval."""
     timeout: Interval | None = None
-    """For a fetch, a build or a wait. The default is 30s less than interval. Never under 30s."""
+    """The limit for a fetch, a build or a wait.
+
+    It is 30s at least, and by default interval less 30s.
+    """
     depends_on: list[DependencyReference] | None = None
     """FleetKustomizations and FleetHelmReleases that must be ready first."""
     allow_empty: bool = False
@@ -327,7 +348,7 @@ class DeliverySpec(Customization, LifecycleSpec):
     force: bool = False
     """Replace a copy when an immutable field changes."""
     wait: bool = False
-    """Be ready only when every object is healthy in every member. It beats healthChecks."""
+    """Be ready only when every object is healthy in every member. It replaces healthChecks."""
     health_checks: list[HealthCheckReference] | None = None
     """Federated objects that must be healthy, each named by its own kind or that of its copies."""
     health_check_exprs: list[CustomHealthCheck] | None = None
@@ -395,21 +416,25 @@ class InventoryEntry(Model):
     id: str
     """<namespace>_<name>_<group>_<kind> of a Federated* object."""
     v: str
+    """The object's API version."""
 
 
 class StoredInventory(Model):
     """The objects that were delivered."""
 
     entries: list[InventoryEntry]
+    """One entry for each object."""
 
 
 class MemberRelease(Model):
     """The release of a chart that some members are given."""
 
     members: list[str]
+    """The members that are given this release."""
     revision: int
     """1 is the install. Each later change of the chart or of a member's values adds one."""
     digest: str
+    """A digest of its inputs, by which a change is noticed."""
     hooks: str = ""
     """A digest of its hook Jobs and Pods."""
 
@@ -420,16 +445,20 @@ class DeliveryStatus(Model):
     observed_generation: Annotated[int, Field(json_schema_extra={"x-default": -1})] = -1
     """The last generation that was ready."""
     conditions: list[StatusCondition] | None = None
+    """Whether the delivery is ready, at work or stalled."""
     inventory: StoredInventory | None = None
     last_attempted_revision: str | None = None
+    """The source's revision in the latest run."""
     last_applied_revision: str | None = None
+    """The source's revision in the latest run that succeeded."""
     last_handled_reconcile_at: str | None = None
+    """The last request of `kubefedctl reconcile` that was served."""
     warnings: list[str] | None = None
     """What the last build left out, or may have got wrong."""
     member_releases: list[MemberRelease] | None = None
-    """Of a FleetHelmRelease. They decide which hooks run, and when."""
+    """Only for a FleetHelmRelease: each member's Helm release, which decides when hooks run."""
     released_config_digest: str | None = None
-    """Of the chart, spec and values of a rollout's newest release. An undo lasts while they do."""
+    """A digest of the chart, spec and values. An undo lasts until it changes."""
     pending_types: list[str] | None = None
     """The types that a run has begun to enable."""
 

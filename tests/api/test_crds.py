@@ -1,7 +1,7 @@
 import yaml
 
 from kubefed_py import __version__
-from kubefed_py.cli.crds import CRD_FOLDERS, generated_files
+from kubefed_py.cli.crds import CRD_FOLDERS, FIELD_REFERENCE, generated_files
 from kubefed_py.manifests.reader import Manifests
 
 
@@ -28,11 +28,17 @@ def lost(theirs, ours, path=""):
             yield from lost(theirs[nested], ours.get(nested), f"{path}[]")
 
 
-def test_the_committed_crds_and_chart_types_are_current(pytestconfig):
+def test_the_committed_crds_chart_types_and_field_reference_are_current(pytestconfig):
     root, wanted = pytestconfig.rootpath, generated_files()
     present = {file.relative_to(root) for each in CRD_FOLDERS for file in (root / each).iterdir()}
     committed = {path: (root / path).read_text() for path in present | wanted.keys()}
     assert committed == wanted, "run `make crds`"
+
+
+def test_the_field_reference_describes_every_field():
+    lines = generated_files()[FIELD_REFERENCE].splitlines()
+    assert any(line.startswith("| `spec.retainReplicas` | boolean |") for line in lines)
+    assert [line for line in lines if line.endswith("|  |")] == [], "give these a docstring"
 
 
 def test_crds_keep_kubefeds_names_and_fields(pytestconfig, shared):

@@ -49,14 +49,14 @@ spec:
             description: A template, the members that get a copy of it, and how their copies differ.
             properties:
               template:
-                description: The object that members receive, less its name, namespace and kind.
+                description: The object that members receive, without its name, namespace and kind.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               templateFrom:
                 description: 'Only for Secrets and ConfigMaps: the host''s object whose data and type the copies follow.'
                 properties:
                   name:
-                    description: It must be labelled kubefed.io/source=true.
+                    description: The name of an object in this namespace that is labelled kubefed.io/source=true.
                     type: string
                 required:
                 - name
@@ -70,6 +70,7 @@ spec:
                       description: A member, by the name of its KubeFedCluster.
                       properties:
                         name:
+                          description: The name of a KubeFedCluster.
                           type: string
                       required:
                       - name
@@ -81,17 +82,21 @@ spec:
                       matchLabels:
                         additionalProperties:
                           type: string
+                        description: Labels that must have exactly these values.
                         type: object
                       matchExpressions:
+                        description: Requirements that must all hold.
                         items:
                           description: A condition on one label.
                           properties:
                             key:
+                              description: The key of a label.
                               type: string
                             operator:
                               description: In, NotIn, Exists or DoesNotExist.
                               type: string
                             values:
+                              description: The values for In and NotIn.
                               items:
                                 type: string
                               type: array
@@ -102,23 +107,24 @@ spec:
                         type: array
                     type: object
                   count:
-                    description: Only this many of those members. With no list or selector, it chooses among all.
+                    description: How many of the selected members get a copy. With no list or selector, any may be chosen.
                     format: int64
                     minimum: 1
                     type: integer
                   spreadBy:
-                    description: 'With count: a label of members, over whose values they are chosen as evenly as can be.'
+                    description: 'With count: a label of members. The chosen ones are spread evenly over its values.'
                     type: string
                   failoverAfter:
                     description: 'With count: replace a member that has been dead this long. The default is never.'
                     type: string
                   sameAs:
-                    description: 'Alone: the members that another object is placed on.'
+                    description: 'In place of all other fields: go wherever this federated object goes.'
                     properties:
                       kind:
                         description: A Federated* kind, such as FederatedDeployment.
                         type: string
                       name:
+                        description: The name of that object, in the same namespace.
                         type: string
                     required:
                     - kind
@@ -131,6 +137,7 @@ spec:
                   description: Changes to the template for some members.
                   properties:
                     clusterName:
+                      description: The member that this entry applies to.
                       type: string
                     clusterSelector:
                       description: In place of clusterName. Such entries apply in order, before the one that names a member.
@@ -138,17 +145,21 @@ spec:
                         matchLabels:
                           additionalProperties:
                             type: string
+                          description: Labels that must have exactly these values.
                           type: object
                         matchExpressions:
+                          description: Requirements that must all hold.
                           items:
                             description: A condition on one label.
                             properties:
                               key:
+                                description: The key of a label.
                                 type: string
                               operator:
                                 description: In, NotIn, Exists or DoesNotExist.
                                 type: string
                               values:
+                                description: The values for In and NotIn.
                                 items:
                                   type: string
                                 type: array
@@ -159,7 +170,7 @@ spec:
                           type: array
                       type: object
                     clusterOverrides:
-                      description: Applied in order, as one JSON Patch.
+                      description: Changes to the template, applied in order as one JSON Patch.
                       items:
                         description: One JSON Patch operation on the template.
                         properties:
@@ -175,6 +186,7 @@ spec:
                             description: A JSON Pointer into the template. A step into a list is an index, or like name=web.
                             type: string
                           value:
+                            description: The value to set, which may be any JSON.
                             x-kubernetes-preserve-unknown-fields: true
                           valueTemplate:
                             description: |-
@@ -187,21 +199,22 @@ spec:
                         type: object
                       type: array
                     images:
-                      description: Applied in order, after the clusterOverrides of all entries.
+                      description: Changes to images, applied in order after the clusterOverrides of all entries.
                       items:
                         description: A change to one image, in every container. Each field may hold ${cluster...} variables.
                         properties:
                           name:
-                            description: The image as containers have it, such as nginx. * stands for all.
+                            description: The image to change, such as nginx, or * for all.
                             minLength: 1
                             type: string
                           newName:
-                            description: With the name *, a mirror, which takes the place of each image's registry.
+                            description: Its new name. With the name *, a mirror that replaces each image's registry.
                             type: string
                           newTag:
+                            description: Its new tag. Any digest is dropped.
                             type: string
                           digest:
-                            description: Such as sha256:..., in place of the tag unless newTag is given too.
+                            description: Its new digest, such as sha256:... The tag is dropped, unless newTag is given too.
                             type: string
                         required:
                         - name
@@ -214,12 +227,12 @@ spec:
                 description: Set by a FleetHelmRelease. Only members that it lists as present get a copy.
                 properties:
                   present:
-                    description: Those for which the chart made this object.
+                    description: The members for which the chart made this object.
                     items:
                       type: string
                     type: array
                   absent:
-                    description: Those for which it did not. They get no copy.
+                    description: The members for which the chart did not make it. They get no copy.
                     items:
                       type: string
                     type: array
@@ -233,16 +246,16 @@ spec:
                 maxItems: 100
                 type: array
               health:
-                description: How to judge this object's copies, in place of its type's way.
+                description: How to judge the health of this object's copies, in place of its type's rules.
                 properties:
                   current:
-                    description: True if the copy is healthy.
+                    description: A CEL expression that is true if the copy is healthy.
                     type: string
                   inProgress:
-                    description: True if the copy is still progressing.
+                    description: A CEL expression that is true if the copy is still progressing.
                     type: string
                   failed:
-                    description: True if the copy has failed.
+                    description: A CEL expression that is true if the copy has failed.
                     type: string
                 required:
                 - current
@@ -259,9 +272,10 @@ spec:
                       description: A Federated* kind, such as FederatedJob.
                       type: string
                     name:
+                      description: The name of that object.
                       type: string
                     namespace:
-                      description: Only within spec.batch. It is empty for a cluster-scoped object.
+                      description: Its namespace, or empty if it is cluster-scoped. This is allowed only with spec.batch.
                       type: string
                     waitFor:
                       description: 'The default is Ready: its copy is healthy. With Propagation, it need only be written.'
@@ -276,13 +290,13 @@ spec:
                 maxItems: 1000
                 type: array
               batch:
-                description: Set by a FleetHelmRelease whose chart has hooks.
+                description: Ties together the objects of one build. A FleetHelmRelease sets it if its chart has hooks.
                 properties:
                   id:
-                    description: A dependency counts only once it has the same batch.
+                    description: Identifies one build of a chart. A dependency counts only once it has the same id.
                     type: string
                   namespaces:
-                    description: Those from which objects of the batch may depend on this one.
+                    description: The namespaces from which objects of the batch may depend on this one.
                     items:
                       type: string
                     type: array
@@ -296,11 +310,12 @@ spec:
                     description: How long a member may take to become healthy. The default is 10m.
                     type: string
                   waves:
-                    description: In order. Members that none selects go last.
+                    description: The waves, in order. Members that no wave selects go last.
                     items:
                       description: Members that get a change together.
                       properties:
                         name:
+                          description: The name by which status and commands refer to the wave.
                           maxLength: 63
                           pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                           type: string
@@ -310,17 +325,21 @@ spec:
                             matchLabels:
                               additionalProperties:
                                 type: string
+                              description: Labels that must have exactly these values.
                               type: object
                             matchExpressions:
+                              description: Requirements that must all hold.
                               items:
                                 description: A condition on one label.
                                 properties:
                                   key:
+                                    description: The key of a label.
                                     type: string
                                   operator:
                                     description: In, NotIn, Exists or DoesNotExist.
                                     type: string
                                   values:
+                                    description: The values for In and NotIn.
                                     items:
                                       type: string
                                     type: array
@@ -355,6 +374,7 @@ spec:
             properties:
               observedGeneration:
                 default: -1
+                description: The generation that this status describes.
                 format: int64
                 type: integer
               observedSourceVersion:
@@ -364,24 +384,32 @@ spec:
                 description: The name of the copies, if the object's own name could be derived from another.
                 type: string
               conditions:
+                description: Propagation, Ready and Stalled, which sum up all members.
                 items:
                   description: One aspect of an object's state.
                   properties:
                     type:
+                      description: What the condition is about, such as Ready.
                       type: string
                     status:
+                      description: True, False or Unknown.
                       type: string
                     reason:
+                      description: The cause, as one word for programs.
                       type: string
                     message:
+                      description: The cause, for people.
                       type: string
                     observedGeneration:
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     lastTransitionTime:
+                      description: When the status last changed.
                       format: date-time
                       type: string
                     lastUpdateTime:
+                      description: When the condition was last written.
                       format: date-time
                       type: string
                   required:
@@ -390,10 +418,12 @@ spec:
                   type: object
                 type: array
               clusters:
+                description: The state of the copy in each member.
                 items:
                   description: How far one member is with its copy.
                   properties:
                     name:
+                      description: The name of the member.
                       type: string
                     status:
                       description: What is wrong. Absent when the member holds the right copy.
@@ -405,6 +435,7 @@ spec:
                       description: Why the right copy is not healthy, or why its removal is held.
                       type: string
                     message:
+                      description: What is wrong, for people.
                       type: string
                     loss:
                       description: What would go with a copy whose removal is held.
@@ -415,6 +446,7 @@ spec:
                             type: string
                           type: array
                         total:
+                          description: How many objects would go.
                           format: int64
                           type: integer
                         data:
@@ -444,12 +476,15 @@ spec:
                           type: string
                       type: object
                     readyReplicas:
+                      description: How many of the copy's replicas are ready.
                       format: int64
                       type: integer
                     desiredReplicas:
+                      description: How many replicas the copy asks for.
                       format: int64
                       type: integer
                     remoteStatus:
+                      description: The copy's own status, if the type collects it.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   required:

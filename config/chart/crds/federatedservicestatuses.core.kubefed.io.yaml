@@ -30,13 +30,16 @@ spec:
           metadata:
             type: object
           clusterStatus:
+            description: The status of a FederatedService's copy in each member.
             type: array
             items:
               description: A Service's status in one member.
               properties:
                 clusterName:
+                  description: The name of the member.
                   type: string
                 status:
+                  description: The status of the Service there.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
               required:

@@ -43,14 +43,19 @@ spec:
                 description: The kind that members receive.
                 properties:
                   group:
+                    description: The API group. It is empty for the core group.
                     type: string
                   version:
+                    description: The API version, such as v1.
                     type: string
                   kind:
+                    description: The kind, such as Deployment.
                     type: string
                   pluralName:
+                    description: The name in URLs, such as deployments.
                     type: string
                   scope:
+                    description: Whether objects of the kind have a namespace.
                     enum:
                     - Cluster
                     - Namespaced
@@ -64,14 +69,19 @@ spec:
                 description: The kind that users write on the host.
                 properties:
                   group:
+                    description: The API group. It is empty for the core group.
                     type: string
                   version:
+                    description: The API version, such as v1.
                     type: string
                   kind:
+                    description: The kind, such as Deployment.
                     type: string
                   pluralName:
+                    description: The name in URLs, such as deployments.
                     type: string
                   scope:
+                    description: Whether objects of the kind have a namespace.
                     enum:
                     - Cluster
                     - Namespaced
@@ -82,17 +92,22 @@ spec:
                 - scope
                 type: object
               statusType:
-                description: A type, as an API server serves it.
+                description: 'Only for Services: the kind in which their copies'' status is collected.'
                 properties:
                   group:
+                    description: The API group. It is empty for the core group.
                     type: string
                   version:
+                    description: The API version, such as v1.
                     type: string
                   kind:
+                    description: The kind, such as Deployment.
                     type: string
                   pluralName:
+                    description: The name in URLs, such as deployments.
                     type: string
                   scope:
+                    description: Whether objects of the kind have a namespace.
                     enum:
                     - Cluster
                     - Namespaced
@@ -103,26 +118,28 @@ spec:
                 - scope
                 type: object
               propagation:
+                description: Whether objects of the type are sent to members.
                 enum:
                 - Enabled
                 - Disabled
                 type: string
               statusCollection:
+                description: Whether the copies' own status is collected on the host.
                 enum:
                 - Enabled
                 - Disabled
                 type: string
               health:
-                description: How to judge the copies, in place of the usual conventions.
+                description: How to judge the health of the copies, in place of the usual conventions.
                 properties:
                   current:
-                    description: True if the copy is healthy.
+                    description: A CEL expression that is true if the copy is healthy.
                     type: string
                   inProgress:
-                    description: True if the copy is still progressing.
+                    description: A CEL expression that is true if the copy is still progressing.
                     type: string
                   failed:
-                    description: True if the copy has failed.
+                    description: A CEL expression that is true if the copy has failed.
                     type: string
                 required:
                 - current
@@ -136,14 +153,17 @@ spec:
             description: Whether the type is propagated, and if not, why.
             properties:
               observedGeneration:
+                description: The generation that this status describes.
                 format: int64
                 type: integer
               propagationController:
+                description: Whether the type is being propagated.
                 enum:
                 - Running
                 - NotRunning
                 type: string
               statusController:
+                description: Whether its copies' status is being collected.
                 enum:
                 - Running
                 - NotRunning

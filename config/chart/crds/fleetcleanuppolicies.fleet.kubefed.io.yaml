@@ -55,9 +55,10 @@ spec:
                 description: Five cron fields, in UTC.
                 type: string
               match:
-                description: Filters, of which any or all must match.
+                description: The objects to consider.
                 properties:
                   any:
+                    description: Filters, of which one must match.
                     items:
                       description: One entry of `match` or `exclude`.
                       properties:
@@ -70,36 +71,44 @@ spec:
                                 type: string
                               type: array
                             name:
+                              description: The object's name. * and ? are wildcards.
                               type: string
                             names:
+                              description: Names, of which one must match.
                               items:
                                 type: string
                               type: array
                             namespaces:
+                              description: Namespaces, of which one must match.
                               items:
                                 type: string
                               type: array
                             annotations:
                               additionalProperties:
                                 type: string
+                              description: Annotations that the object must have.
                               type: object
                             selector:
-                              description: Selects by labels. All of its parts must match.
+                              description: Selects by the object's labels.
                               properties:
                                 matchLabels:
                                   additionalProperties:
                                     type: string
+                                  description: Labels that must have exactly these values.
                                   type: object
                                 matchExpressions:
+                                  description: Requirements that must all hold.
                                   items:
                                     description: A condition on one label.
                                     properties:
                                       key:
+                                        description: The key of a label.
                                         type: string
                                       operator:
                                         description: In, NotIn, Exists or DoesNotExist.
                                         type: string
                                       values:
+                                        description: The values for In and NotIn.
                                         items:
                                           type: string
                                         type: array
@@ -112,22 +121,26 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
-                              description: Selects by labels. All of its parts must match.
+                              description: Selects by the labels of the object's namespace.
                               properties:
                                 matchLabels:
                                   additionalProperties:
                                     type: string
+                                  description: Labels that must have exactly these values.
                                   type: object
                                 matchExpressions:
+                                  description: Requirements that must all hold.
                                   items:
                                     description: A condition on one label.
                                     properties:
                                       key:
+                                        description: The key of a label.
                                         type: string
                                       operator:
                                         description: In, NotIn, Exists or DoesNotExist.
                                         type: string
                                       values:
+                                        description: The values for In and NotIn.
                                         items:
                                           type: string
                                         type: array
@@ -140,7 +153,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             operations:
-                              description: Ignored.
+                              description: A field of Kyverno's, which is ignored.
                               items:
                                 enum:
                                 - CREATE
@@ -152,18 +165,18 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         subjects:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
                         roles:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: string
                           type: array
                         clusterRoles:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: string
                           type: array
@@ -172,6 +185,7 @@ spec:
                     maxItems: 64
                     type: array
                   all:
+                    description: Filters that must all match.
                     items:
                       description: One entry of `match` or `exclude`.
                       properties:
@@ -184,36 +198,44 @@ spec:
                                 type: string
                               type: array
                             name:
+                              description: The object's name. * and ? are wildcards.
                               type: string
                             names:
+                              description: Names, of which one must match.
                               items:
                                 type: string
                               type: array
                             namespaces:
+                              description: Namespaces, of which one must match.
                               items:
                                 type: string
                               type: array
                             annotations:
                               additionalProperties:
                                 type: string
+                              description: Annotations that the object must have.
                               type: object
                             selector:
-                              description: Selects by labels. All of its parts must match.
+                              description: Selects by the object's labels.
                               properties:
                                 matchLabels:
                                   additionalProperties:
                                     type: string
+                                  description: Labels that must have exactly these values.
                                   type: object
                                 matchExpressions:
+                                  description: Requirements that must all hold.
                                   items:
                                     description: A condition on one label.
                                     properties:
                                       key:
+                                        description: The key of a label.
                                         type: string
                                       operator:
                                         description: In, NotIn, Exists or DoesNotExist.
                                         type: string
                                       values:
+                                        description: The values for In and NotIn.
                                         items:
                                           type: string
                                         type: array
@@ -226,22 +248,26 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
-                              description: Selects by labels. All of its parts must match.
+                              description: Selects by the labels of the object's namespace.
                               properties:
                                 matchLabels:
                                   additionalProperties:
                                     type: string
+                                  description: Labels that must have exactly these values.
                                   type: object
                                 matchExpressions:
+                                  description: Requirements that must all hold.
                                   items:
                                     description: A condition on one label.
                                     properties:
                                       key:
+                                        description: The key of a label.
                                         type: string
                                       operator:
                                         description: In, NotIn, Exists or DoesNotExist.
                                         type: string
                                       values:
+                                        description: The values for In and NotIn.
                                         items:
                                           type: string
                                         type: array
@@ -254,7 +280,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             operations:
-                              description: Ignored.
+                              description: A field of Kyverno's, which is ignored.
                               items:
                                 enum:
                                 - CREATE
@@ -266,18 +292,18 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         subjects:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
                         roles:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: string
                           type: array
                         clusterRoles:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: string
                           type: array
@@ -288,9 +314,10 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               exclude:
-                description: Filters, of which any or all must match.
+                description: The objects to spare.
                 properties:
                   any:
+                    description: Filters, of which one must match.
                     items:
                       description: One entry of `match` or `exclude`.
                       properties:
@@ -303,36 +330,44 @@ spec:
                                 type: string
                               type: array
                             name:
+                              description: The object's name. * and ? are wildcards.
                               type: string
                             names:
+                              description: Names, of which one must match.
                               items:
                                 type: string
                               type: array
                             namespaces:
+                              description: Namespaces, of which one must match.
                               items:
                                 type: string
                               type: array
                             annotations:
                               additionalProperties:
                                 type: string
+                              description: Annotations that the object must have.
                               type: object
                             selector:
-                              description: Selects by labels. All of its parts must match.
+                              description: Selects by the object's labels.
                               properties:
                                 matchLabels:
                                   additionalProperties:
                                     type: string
+                                  description: Labels that must have exactly these values.
                                   type: object
                                 matchExpressions:
+                                  description: Requirements that must all hold.
                                   items:
                                     description: A condition on one label.
                                     properties:
                                       key:
+                                        description: The key of a label.
                                         type: string
                                       operator:
                                         description: In, NotIn, Exists or DoesNotExist.
                                         type: string
                                       values:
+                                        description: The values for In and NotIn.
                                         items:
                                           type: string
                                         type: array
@@ -345,22 +380,26 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
-                              description: Selects by labels. All of its parts must match.
+                              description: Selects by the labels of the object's namespace.
                               properties:
                                 matchLabels:
                                   additionalProperties:
                                     type: string
+                                  description: Labels that must have exactly these values.
                                   type: object
                                 matchExpressions:
+                                  description: Requirements that must all hold.
                                   items:
                                     description: A condition on one label.
                                     properties:
                                       key:
+                                        description: The key of a label.
                                         type: string
                                       operator:
                                         description: In, NotIn, Exists or DoesNotExist.
                                         type: string
                                       values:
+                                        description: The values for In and NotIn.
                                         items:
                                           type: string
                                         type: array
@@ -373,7 +412,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             operations:
-                              description: Ignored.
+                              description: A field of Kyverno's, which is ignored.
                               items:
                                 enum:
                                 - CREATE
@@ -385,18 +424,18 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         subjects:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
                         roles:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: string
                           type: array
                         clusterRoles:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: string
                           type: array
@@ -405,6 +444,7 @@ spec:
                     maxItems: 64
                     type: array
                   all:
+                    description: Filters that must all match.
                     items:
                       description: One entry of `match` or `exclude`.
                       properties:
@@ -417,36 +457,44 @@ spec:
                                 type: string
                               type: array
                             name:
+                              description: The object's name. * and ? are wildcards.
                               type: string
                             names:
+                              description: Names, of which one must match.
                               items:
                                 type: string
                               type: array
                             namespaces:
+                              description: Namespaces, of which one must match.
                               items:
                                 type: string
                               type: array
                             annotations:
                               additionalProperties:
                                 type: string
+                              description: Annotations that the object must have.
                               type: object
                             selector:
-                              description: Selects by labels. All of its parts must match.
+                              description: Selects by the object's labels.
                               properties:
                                 matchLabels:
                                   additionalProperties:
                                     type: string
+                                  description: Labels that must have exactly these values.
                                   type: object
                                 matchExpressions:
+                                  description: Requirements that must all hold.
                                   items:
                                     description: A condition on one label.
                                     properties:
                                       key:
+                                        description: The key of a label.
                                         type: string
                                       operator:
                                         description: In, NotIn, Exists or DoesNotExist.
                                         type: string
                                       values:
+                                        description: The values for In and NotIn.
                                         items:
                                           type: string
                                         type: array
@@ -459,22 +507,26 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             namespaceSelector:
-                              description: Selects by labels. All of its parts must match.
+                              description: Selects by the labels of the object's namespace.
                               properties:
                                 matchLabels:
                                   additionalProperties:
                                     type: string
+                                  description: Labels that must have exactly these values.
                                   type: object
                                 matchExpressions:
+                                  description: Requirements that must all hold.
                                   items:
                                     description: A condition on one label.
                                     properties:
                                       key:
+                                        description: The key of a label.
                                         type: string
                                       operator:
                                         description: In, NotIn, Exists or DoesNotExist.
                                         type: string
                                       values:
+                                        description: The values for In and NotIn.
                                         items:
                                           type: string
                                         type: array
@@ -487,7 +539,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             operations:
-                              description: Ignored.
+                              description: A field of Kyverno's, which is ignored.
                               items:
                                 enum:
                                 - CREATE
@@ -499,18 +551,18 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         subjects:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
                         roles:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: string
                           type: array
                         clusterRoles:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           items:
                             type: string
                           type: array
@@ -524,12 +576,15 @@ spec:
                 description: Comparisons, of which all under `all` and one under `any` must hold.
                 properties:
                   any:
+                    description: Comparisons, of which one must hold.
                     items:
                       description: 'One condition: a key, an operator and a value.'
                       properties:
                         key:
+                          description: The left side, usually an expression in double braces.
                           x-kubernetes-preserve-unknown-fields: true
                         operator:
+                          description: How the sides are compared, such as Equals or GreaterThan.
                           enum:
                           - Equals
                           - NotEquals
@@ -547,8 +602,10 @@ spec:
                           - DurationLessThanOrEquals
                           type: string
                         value:
+                          description: The right side.
                           x-kubernetes-preserve-unknown-fields: true
                         message:
+                          description: A note for readers of the policy.
                           type: string
                       required:
                       - operator
@@ -556,12 +613,15 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   all:
+                    description: Comparisons that must all hold.
                     items:
                       description: 'One condition: a key, an operator and a value.'
                       properties:
                         key:
+                          description: The left side, usually an expression in double braces.
                           x-kubernetes-preserve-unknown-fields: true
                         operator:
+                          description: How the sides are compared, such as Equals or GreaterThan.
                           enum:
                           - Equals
                           - NotEquals
@@ -579,8 +639,10 @@ spec:
                           - DurationLessThanOrEquals
                           type: string
                         value:
+                          description: The right side.
                           x-kubernetes-preserve-unknown-fields: true
                         message:
+                          description: A note for readers of the policy.
                           type: string
                       required:
                       - operator
@@ -590,19 +652,24 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               context:
+                description: Named values that conditions can use.
                 items:
                   description: A named value that conditions can use.
                   properties:
                     name:
+                      description: The name by which expressions use the value.
                       type: string
                     variable:
                       description: A context entry that is computed from a value or an expression.
                       properties:
                         value:
+                          description: Any JSON.
                           x-kubernetes-preserve-unknown-fields: true
                         jmesPath:
+                          description: An expression over value, or else over the other names.
                           type: string
                         default:
+                          description: The result if the expression fails or gives null.
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -610,6 +677,7 @@ spec:
                       description: A context entry that is read from the cluster's API.
                       properties:
                         urlPath:
+                          description: The path to request from the API server.
                           type: string
                         method:
                           description: POST is only for access reviews.
@@ -618,12 +686,15 @@ spec:
                           - POST
                           type: string
                         data:
+                          description: The body of a POST.
                           items:
                             description: One field of the body of a POST.
                             properties:
                               key:
+                                description: A field of the request's body.
                                 type: string
                               value:
+                                description: Its value.
                                 x-kubernetes-preserve-unknown-fields: true
                             required:
                             - key
@@ -632,12 +703,13 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
                         jmesPath:
+                          description: An expression that picks from the answer.
                           type: string
                         default:
                           description: Stands in for an answer of 404. Any other failure spares the object.
                           x-kubernetes-preserve-unknown-fields: true
                         service:
-                          description: Refused.
+                          description: A field of Kyverno's, which is refused.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
@@ -649,17 +721,18 @@ spec:
                           description: A GlobalContextEntry on the host, or ENTRY.PROJECTION. Its call is made in each member.
                           type: string
                         jmesPath:
+                          description: An expression that picks from the answer.
                           type: string
                       required:
                       - name
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     configMap:
-                      description: Refused.
+                      description: A field of Kyverno's, which is refused.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     imageRegistry:
-                      description: Refused.
+                      description: A field of Kyverno's, which is refused.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   required:
@@ -684,6 +757,7 @@ spec:
                       description: A member, by the name of its KubeFedCluster.
                       properties:
                         name:
+                          description: The name of a KubeFedCluster.
                           type: string
                       required:
                       - name
@@ -696,17 +770,21 @@ spec:
                       matchLabels:
                         additionalProperties:
                           type: string
+                        description: Labels that must have exactly these values.
                         type: object
                       matchExpressions:
+                        description: Requirements that must all hold.
                         items:
                           description: A condition on one label.
                           properties:
                             key:
+                              description: The key of a label.
                               type: string
                             operator:
                               description: In, NotIn, Exists or DoesNotExist.
                               type: string
                             values:
+                              description: The values for In and NotIn.
                               items:
                                 type: string
                               type: array
@@ -719,23 +797,24 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   count:
-                    description: Only this many of those members. With no list or selector, it chooses among all.
+                    description: How many of the selected members get a copy. With no list or selector, any may be chosen.
                     format: int64
                     minimum: 1
                     type: integer
                   spreadBy:
-                    description: 'With count: a label of members, over whose values they are chosen as evenly as can be.'
+                    description: 'With count: a label of members. The chosen ones are spread evenly over its values.'
                     type: string
                   failoverAfter:
                     description: 'With count: replace a member that has been dead this long. The default is never.'
                     type: string
                   sameAs:
-                    description: 'Alone: the members that another object is placed on.'
+                    description: 'In place of all other fields: go wherever this federated object goes.'
                     properties:
                       kind:
                         description: A Federated* kind, such as FederatedDeployment.
                         type: string
                       name:
+                        description: The name of that object, in the same namespace.
                         type: string
                     required:
                     - kind
@@ -749,13 +828,15 @@ spec:
                 type: boolean
               serviceAccountName:
                 description: |-
-                  Whose rights on the host bound the policy. It is in the policy's namespace, or else in the
-                  control plane's.
+                  The account on the host whose rights limit the policy.
+
+                  It is in the policy's namespace, or else in the control plane's.
                 type: string
               dryRun:
                 description: Count, and delete nothing.
                 type: boolean
               suspend:
+                description: Do not run.
                 type: boolean
               maxDeletions:
                 description: If more objects match in a member, none is deleted there. The default is 1000.
@@ -773,27 +854,36 @@ spec:
             properties:
               observedGeneration:
                 default: -1
+                description: The generation that this status describes.
                 format: int64
                 type: integer
               conditions:
+                description: Ready, which says whether the policy can run and how it went.
                 items:
                   description: One aspect of an object's state.
                   properties:
                     type:
+                      description: What the condition is about, such as Ready.
                       type: string
                     status:
+                      description: True, False or Unknown.
                       type: string
                     reason:
+                      description: The cause, as one word for programs.
                       type: string
                     message:
+                      description: The cause, for people.
                       type: string
                     observedGeneration:
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     lastTransitionTime:
+                      description: When the status last changed.
                       format: date-time
                       type: string
                     lastUpdateTime:
+                      description: When the condition was last written.
                       format: date-time
                       type: string
                   required:
@@ -814,18 +904,22 @@ spec:
                 format: date-time
                 type: string
               nextExecutionTime:
+                description: When the next run is due.
                 format: date-time
                 type: string
               lastHandledRequest:
+                description: The last request of `kubefedctl cleanup run` that was served.
                 type: string
               clusters:
-                description: The latest run.
+                description: The result of the latest run in each cluster.
                 items:
                   description: The result of a run in one cluster.
                   properties:
                     name:
+                      description: The name of the cluster.
                       type: string
                     state:
+                      description: How far the run has come there.
                       enum:
                       - Pending
                       - Retrying
@@ -835,9 +929,11 @@ spec:
                       - Failed
                       type: string
                     matched:
+                      description: How many objects matched.
                       format: int64
                       type: integer
                     deleted:
+                      description: How many objects were deleted.
                       format: int64
                       type: integer
                     failed:
@@ -849,6 +945,7 @@ spec:
                       format: int64
                       type: integer
                     message:
+                      description: What went wrong, if anything.
                       type: string
                   required:
                   - name

@@ -67,7 +67,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               patches:
-                description: Applied after the source's own.
+                description: Patches to apply after the source's own.
                 items:
                   description: A kustomize patch, and the objects that it applies to.
                   properties:
@@ -78,18 +78,25 @@ spec:
                       description: Selects objects of the build.
                       properties:
                         group:
+                          description: The API group to match.
                           type: string
                         version:
+                          description: The API version to match.
                           type: string
                         kind:
+                          description: The kind to match.
                           type: string
                         name:
+                          description: The name to match.
                           type: string
                         namespace:
+                          description: The namespace to match.
                           type: string
                         labelSelector:
+                          description: A selector of labels, as text.
                           type: string
                         annotationSelector:
+                          description: A selector of annotations, as text.
                           type: string
                       type: object
                   required:
@@ -97,33 +104,38 @@ spec:
                   type: object
                 type: array
               images:
-                description: Each is merged by field into a kustomization's entry of that name.
+                description: Images to change. Each is merged by field into a kustomization's entry of that name.
                 items:
                   description: A new name, tag or digest for an image.
                   properties:
                     name:
+                      description: The image to change.
                       type: string
                     newName:
+                      description: Its new name.
                       type: string
                     newTag:
+                      description: Its new tag.
                       type: string
                     digest:
-                      description: Beats newTag.
+                      description: Its new digest, which wins over newTag.
                       type: string
                   required:
                   - name
                   type: object
                 type: array
               commonMetadata:
-                description: Set on every copy, but never on selectors or pod templates.
+                description: Metadata to set on every copy, but never on selectors or pod templates.
                 properties:
                   labels:
                     additionalProperties:
                       type: string
+                    description: The labels to set.
                     type: object
                   annotations:
                     additionalProperties:
                       type: string
+                    description: The annotations to set.
                     type: object
                 type: object
               placement:
@@ -135,6 +147,7 @@ spec:
                       description: A member, by the name of its KubeFedCluster.
                       properties:
                         name:
+                          description: The name of a KubeFedCluster.
                           type: string
                       required:
                       - name
@@ -146,17 +159,21 @@ spec:
                       matchLabels:
                         additionalProperties:
                           type: string
+                        description: Labels that must have exactly these values.
                         type: object
                       matchExpressions:
+                        description: Requirements that must all hold.
                         items:
                           description: A condition on one label.
                           properties:
                             key:
+                              description: The key of a label.
                               type: string
                             operator:
                               description: In, NotIn, Exists or DoesNotExist.
                               type: string
                             values:
+                              description: The values for In and NotIn.
                               items:
                                 type: string
                               type: array
@@ -167,23 +184,24 @@ spec:
                         type: array
                     type: object
                   count:
-                    description: Only this many of those members. With no list or selector, it chooses among all.
+                    description: How many of the selected members get a copy. With no list or selector, any may be chosen.
                     format: int64
                     minimum: 1
                     type: integer
                   spreadBy:
-                    description: 'With count: a label of members, over whose values they are chosen as evenly as can be.'
+                    description: 'With count: a label of members. The chosen ones are spread evenly over its values.'
                     type: string
                   failoverAfter:
                     description: 'With count: replace a member that has been dead this long. The default is never.'
                     type: string
                   sameAs:
-                    description: 'Alone: the members that another object is placed on.'
+                    description: 'In place of all other fields: go wherever this federated object goes.'
                     properties:
                       kind:
                         description: A Federated* kind, such as FederatedDeployment.
                         type: string
                       name:
+                        description: The name of that object, in the same namespace.
                         type: string
                     required:
                     - kind
@@ -197,11 +215,12 @@ spec:
                     description: How long a member may take to become healthy. The default is 10m.
                     type: string
                   waves:
-                    description: In order. Members that none selects go last.
+                    description: The waves, in order. Members that no wave selects go last.
                     items:
                       description: Members that get a change together.
                       properties:
                         name:
+                          description: The name by which status and commands refer to the wave.
                           maxLength: 63
                           pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                           type: string
@@ -211,17 +230,21 @@ spec:
                             matchLabels:
                               additionalProperties:
                                 type: string
+                              description: Labels that must have exactly these values.
                               type: object
                             matchExpressions:
+                              description: Requirements that must all hold.
                               items:
                                 description: A condition on one label.
                                 properties:
                                   key:
+                                    description: The key of a label.
                                     type: string
                                   operator:
                                     description: In, NotIn, Exists or DoesNotExist.
                                     type: string
                                   values:
+                                    description: The values for In and NotIn.
                                     items:
                                       type: string
                                     type: array
@@ -251,15 +274,18 @@ spec:
                     type: array
                 type: object
               interval:
-                description: The pause after a success.
+                description: The time between a successful run and the next.
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                 type: string
               retryInterval:
-                description: The pause after a failure. The default is interval.
+                description: The time between a failed run and the next. The default is interval.
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                 type: string
               timeout:
-                description: For a fetch, a build or a wait. The default is 30s less than interval. Never under 30s.
+                description: |-
+                  The limit for a fetch, a build or a wait.
+
+                  It is 30s at least, and by default interval less 30s.
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                 type: string
               dependsOn:
@@ -268,6 +294,7 @@ spec:
                   description: A delivery that must be ready first.
                   properties:
                     name:
+                      description: The name of the object.
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
@@ -296,7 +323,7 @@ spec:
                 description: Replace a copy when an immutable field changes.
                 type: boolean
               wait:
-                description: Be ready only when every object is healthy in every member. It beats healthChecks.
+                description: Be ready only when every object is healthy in every member. It replaces healthChecks.
                 type: boolean
               healthChecks:
                 description: Federated objects that must be healthy, each named by its own kind or that of its copies.
@@ -304,14 +331,18 @@ spec:
                   description: An object that must be healthy.
                   properties:
                     apiVersion:
+                      description: The object's API version.
                       type: string
                     kind:
+                      description: The object's kind, or that of its copies.
                       type: string
                     name:
+                      description: The object's name.
                       maxLength: 1000
                       minLength: 1
                       type: string
                     namespace:
+                      description: The object's namespace. The default is that of this object.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -326,16 +357,16 @@ spec:
                   description: CEL expressions that judge the health of one kind.
                   properties:
                     current:
-                      description: True if the copy is healthy.
+                      description: A CEL expression that is true if the copy is healthy.
                       type: string
                     inProgress:
-                      description: True if the copy is still progressing.
+                      description: A CEL expression that is true if the copy is still progressing.
                       type: string
                     failed:
-                      description: True if the copy has failed.
+                      description: A CEL expression that is true if the copy has failed.
                       type: string
                     apiVersion:
-                      description: Only its group counts.
+                      description: The API version of the copies. Only its group is compared.
                       type: string
                     kind:
                       description: The default is every kind of the group that has no entry of its own.
@@ -357,21 +388,28 @@ spec:
                       maxItems: 100
                       type: array
                     target:
-                      description: The default is every object.
+                      description: The objects that the rule applies to. The default is every object.
                       properties:
                         group:
+                          description: The API group to match.
                           type: string
                         version:
+                          description: The API version to match.
                           type: string
                         kind:
+                          description: The kind to match.
                           type: string
                         name:
+                          description: The name to match.
                           type: string
                         namespace:
+                          description: The namespace to match.
                           type: string
                         labelSelector:
+                          description: A selector of labels, as text.
                           type: string
                         annotationSelector:
+                          description: A selector of annotations, as text.
                           type: string
                       type: object
                   required:
@@ -383,15 +421,17 @@ spec:
                 description: The folder to build. The default is the source's root.
                 type: string
               namePrefix:
+                description: Text to put before each object's name.
                 maxLength: 200
                 minLength: 1
                 type: string
               nameSuffix:
+                description: Text to put after each object's name.
                 maxLength: 200
                 minLength: 1
                 type: string
               components:
-                description: Folders, relative to path.
+                description: Kustomize components to add, as folders relative to path.
                 items:
                   type: string
                 type: array
@@ -402,6 +442,7 @@ spec:
                 description: A Flux source.
                 properties:
                   name:
+                    description: The name of the object.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -411,6 +452,7 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   kind:
+                    description: The kind of Flux source.
                     enum:
                     - GitRepository
                     - OCIRepository
@@ -428,13 +470,17 @@ spec:
                 description: 'In place of sourceRef: a repository that is fetched without Flux.'
                 properties:
                   url:
+                    description: The URL of the repository.
                     pattern: ^(https?|ssh)://
                     type: string
                   ref:
                     description: Which commit to deliver.
                     properties:
                       commit:
-                        description: A full hash. It beats the fields below, each of which beats the next.
+                        description: |-
+                          A full hash.
+
+                          If several fields are set, the first of commit, name, semver, tag and branch wins.
                         pattern: ^[0-9a-f]{40}$
                         type: string
                       name:
@@ -444,6 +490,7 @@ spec:
                         description: The highest tag in this range, such as `>=1.2 <2`.
                         type: string
                       tag:
+                        description: The name of a tag.
                         type: string
                       branch:
                         description: The default is master, or else the repository's default branch.
@@ -453,6 +500,7 @@ spec:
                     description: Has the keys of a Flux GitRepository's Secret, such as username and password.
                     properties:
                       name:
+                        description: The name of the object.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -469,11 +517,12 @@ spec:
                     description: A key of a Secret in the same namespace.
                     properties:
                       name:
+                        description: The name of the object.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                       key:
-                        description: The default is value, or else value.yaml.
+                        description: The key that holds the kubeconfig. The default is value, or else value.yaml.
                         type: string
                     required:
                     - name
@@ -487,24 +536,26 @@ spec:
                   substitute:
                     additionalProperties:
                       type: string
-                    description: Values for ${name}. They beat those of substituteFrom.
+                    description: Values for ${name}. They win over those of substituteFrom.
                     type: object
                   substituteFrom:
-                    description: In this namespace. A later one beats an earlier one.
+                    description: ConfigMaps and Secrets in this namespace to read from. A later one wins.
                     items:
                       description: A ConfigMap or Secret whose keys are variables.
                       properties:
                         name:
+                          description: The name of the object.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                         kind:
+                          description: The kind of object that holds the variables.
                           enum:
                           - ConfigMap
                           - Secret
                           type: string
                         optional:
-                          description: Take a missing one for empty.
+                          description: Treat a missing object as empty.
                           type: boolean
                       required:
                       - name
@@ -522,6 +573,7 @@ spec:
                     description: 'Required: a Secret in this namespace, with age identities in entries named *.agekey.'
                     properties:
                       name:
+                        description: The name of the object.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -544,24 +596,32 @@ spec:
                 format: int64
                 type: integer
               conditions:
+                description: Whether the delivery is ready, at work or stalled.
                 items:
                   description: One aspect of an object's state.
                   properties:
                     type:
+                      description: What the condition is about, such as Ready.
                       type: string
                     status:
+                      description: True, False or Unknown.
                       type: string
                     reason:
+                      description: The cause, as one word for programs.
                       type: string
                     message:
+                      description: The cause, for people.
                       type: string
                     observedGeneration:
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     lastTransitionTime:
+                      description: When the status last changed.
                       format: date-time
                       type: string
                     lastUpdateTime:
+                      description: When the condition was last written.
                       format: date-time
                       type: string
                   required:
@@ -573,6 +633,7 @@ spec:
                 description: The objects that were delivered.
                 properties:
                   entries:
+                    description: One entry for each object.
                     items:
                       description: One delivered object.
                       properties:
@@ -580,6 +641,7 @@ spec:
                           description: <namespace>_<name>_<group>_<kind> of a Federated* object.
                           type: string
                         v:
+                          description: The object's API version.
                           type: string
                       required:
                       - id
@@ -590,10 +652,13 @@ spec:
                 - entries
                 type: object
               lastAttemptedRevision:
+                description: The source's revision in the latest run.
                 type: string
               lastAppliedRevision:
+                description: The source's revision in the latest run that succeeded.
                 type: string
               lastHandledReconcileAt:
+                description: The last request of `kubefedctl reconcile` that was served.
                 type: string
               warnings:
                 description: What the last build left out, or may have got wrong.
@@ -601,11 +666,12 @@ spec:
                   type: string
                 type: array
               memberReleases:
-                description: Of a FleetHelmRelease. They decide which hooks run, and when.
+                description: 'Only for a FleetHelmRelease: each member''s Helm release, which decides when hooks run.'
                 items:
                   description: The release of a chart that some members are given.
                   properties:
                     members:
+                      description: The members that are given this release.
                       items:
                         type: string
                       type: array
@@ -614,6 +680,7 @@ spec:
                       format: int64
                       type: integer
                     digest:
+                      description: A digest of its inputs, by which a change is noticed.
                       type: string
                     hooks:
                       description: A digest of its hook Jobs and Pods.
@@ -625,7 +692,7 @@ spec:
                   type: object
                 type: array
               releasedConfigDigest:
-                description: Of the chart, spec and values of a rollout's newest release. An undo lasts while they do.
+                description: A digest of the chart, spec and values. An undo lasts until it changes.
                 type: string
               pendingTypes:
                 description: The types that a run has begun to enable.

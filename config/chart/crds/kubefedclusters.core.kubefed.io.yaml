@@ -62,6 +62,7 @@ spec:
                 description: The Secret, in the system namespace, that holds the member's credentials.
                 properties:
                   name:
+                    description: The name of the Secret.
                     type: string
                 required:
                 - name
@@ -90,22 +91,28 @@ spec:
             description: What the controller's probes have found of a member.
             properties:
               conditions:
+                description: Whether the member is ready, and whether it may be written to.
                 items:
                   description: One aspect of a member's health.
                   properties:
                     type:
+                      description: What the condition is about, such as Ready.
                       type: string
                     status:
+                      description: True, False or Unknown.
                       type: string
                     reason:
+                      description: The cause, as one word for programs.
                       type: string
                     message:
+                      description: The cause, for people.
                       type: string
                     lastProbeTime:
                       description: When the probe ran that last changed this condition.
                       format: date-time
                       type: string
                     lastTransitionTime:
+                      description: When the status last changed.
                       format: date-time
                       type: string
                   required:
@@ -115,15 +122,18 @@ spec:
                   type: object
                 type: array
               kubernetesVersion:
+                description: The version of its API server.
                 type: string
               apiVersions:
-                description: Each group/version and group/version/Kind that it serves, as a Helm chart is told of them.
+                description: Each group/version and group/version/Kind that it serves, for rendering Helm charts.
                 items:
                   type: string
                 type: array
               region:
+                description: A field of KubeFed's, which the controller does not set.
                 type: string
               zones:
+                description: A field of KubeFed's, which the controller does not set.
                 items:
                   type: string
                 type: array

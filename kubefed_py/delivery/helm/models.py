@@ -67,10 +67,11 @@ class ValuesSource(LocalReference):
     """A key of a ConfigMap or Secret that holds values."""
 
     kind: Literal["ConfigMap", "Secret"]
+    """The kind of object that holds the values."""
     values_key: str = "values.yaml"
-    """The default is values.yaml."""
+    """The key that holds the values. The default is values.yaml."""
     target_path: Annotated[str, Field(max_length=250)] | None = None
-    """Put the key's text at this path, as `helm --set` would. It beats all other values."""
+    """Put the key's text at this path, as `helm --set` would. It overrides all other values."""
     literal: bool = False
     """With targetPath: take the text as it is."""
     optional: bool = False
@@ -89,9 +90,11 @@ class ValuesOverride(Model):
     """Values for some members."""
 
     cluster_selector: LabelSelector | None = None
+    """The members that this entry applies to."""
     cluster_name: str | None = None
     """In place of clusterSelector. Such an entry applies after those that have a selector."""
     values: dict[str, Any]
+    """The values to merge in for those members."""
 
 
 class HelmReleaseSpec(DeliverySpec):
@@ -101,15 +104,18 @@ class HelmReleaseSpec(DeliverySpec):
     placement: PlacementSpec
     """Which members receive the chart."""
     release_name: Annotated[Name, Field(max_length=LONGEST_RELEASE_NAME)] | None = None
-    """The default is this object's name."""
+    """The name of the Helm release. The default is this object's name."""
     storage_namespace: Namespace | None = None
-    """Where members have Helm's records of it. The default is its namespace, or this object's."""
+    """Where members keep Helm's records.
+
+    The default is the release's namespace, or this object's.
+    """
     already_installed: PlacementSpec | None = None
     """Members that run the release, but have no Secret of Helm's for it. They skip the install."""
     values_from: list[ValuesSource] | None = None
-    """In this namespace. A later one beats an earlier one."""
+    """ConfigMaps and Secrets in this namespace to read from. A later one wins."""
     values: dict[str, Any] | None = None
-    """They beat valuesFrom. A string may hold ${cluster...} variables, as a valueTemplate may."""
+    """The chart's values, merged over valuesFrom. A string may hold ${cluster...} variables."""
     overrides: Annotated[list[ValuesOverride], Field(max_length=MOST_OVERRIDES)] | None = None
     """Merged in order over values, for the members that each selects."""
 

@@ -19,17 +19,18 @@ class VariableSource(LocalReference):
     """A ConfigMap or Secret whose keys are variables."""
 
     kind: Literal["ConfigMap", "Secret"]
+    """The kind of object that holds the variables."""
     optional: bool = False
-    """Take a missing one for empty."""
+    """Treat a missing object as empty."""
 
 
 class PostBuild(Model):
     """Variables to fill into the built manifests."""
 
     substitute: dict[str, str] | None = None
-    """Values for ${name}. They beat those of substituteFrom."""
+    """Values for ${name}. They win over those of substituteFrom."""
     substitute_from: list[VariableSource] | None = None
-    """In this namespace. A later one beats an earlier one."""
+    """ConfigMaps and Secrets in this namespace to read from. A later one wins."""
 
     def variables(
         self, read: Iterable[tuple[VariableSource, Mapping[str, str]]]
@@ -48,7 +49,7 @@ class SecretKey(LocalReference):
     """A key of a Secret in the same namespace."""
 
     key: str | None = None
-    """The default is value, or else value.yaml."""
+    """The key that holds the kubeconfig. The default is value, or else value.yaml."""
 
 
 class KubeconfigReference(Model):
@@ -78,7 +79,7 @@ class KustomizationSpec(Recipe, DeliverySpec):
     prune: bool
     """Delete what has left the build."""
     interval: Interval
-    """The pause after a success."""
+    """The time between a successful run and the next."""
     post_build: PostBuild | None = None
     decryption: Decryption | None = None
     """Decrypt the values of Secrets. They go into Secrets on the host, and no Federated* object."""
