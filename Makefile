@@ -7,7 +7,7 @@ PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PINNED := --no-deps --requirement requirements.lock --editable .
 
 # e2e tests often wait, so files run side by side, each worker on a sandbox of its own.
-E2E := e2e --ignore=e2e/addons --ignore=e2e/image --ignore=e2e/upgrade --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=15
+E2E := e2e --ignore=e2e/addons --ignore=e2e/guides --ignore=e2e/image --ignore=e2e/upgrade --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=15
 ARGS ?= $(E2E) tests
 SEED ?= 1
 CORE := life_cycle copies deletion orphaning outages remote_status equality runs
@@ -26,7 +26,7 @@ SAVE = $(if $(filter buildah,$(ENGINE)),buildah push $(IMAGE) docker-archive:$(1
 # With it, pytest would rewrite every test file and plugin anew in each worker and each run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-fast test-e2e test-core test-versions test-addons test-upgrade coverage soak edits bench bench-dashboard screenshot lint format crds lock
+.PHONY: help install demo test test-fast test-e2e test-core test-versions test-addons test-guides test-upgrade coverage soak edits bench bench-dashboard screenshot lint format crds lock
 .PHONY: image image-base test-image test-argocd new-python
 
 help: ## List these targets
@@ -57,6 +57,9 @@ test-versions: $(READY) ## Run the main e2e tests on old and mixed Kubernetes; V
 
 test-addons: $(READY) ## Compare real add-ons with Helm's and kubectl's result; needs UPSTREAM=DIR
 	$(BIN)/pytest e2e/addons --upstream="$(UPSTREAM)" --timeout=0 --capture=no
+
+test-guides: $(READY) ## Run the commands in docs/guides/ on a sandbox; GUIDE=on-call runs one
+	$(BIN)/pytest e2e/guides $(if $(GUIDE),-k $(GUIDE))
 
 test-upgrade: $(READY) ## Install an earlier release from Git, store state with it, and upgrade
 	$(BIN)/pytest e2e/upgrade --timeout=900
@@ -108,7 +111,7 @@ format: $(READY) ## Reformat the code
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-crds: $(READY) ## Regenerate crds/, and the chart's CRDs and types, from the models
+crds: $(READY) ## Regenerate crds/, the chart's CRDs and types, and docs/fields.md from the models
 	$(BIN)/python -m kubefed_py.cli.crds .
 
 lock: $(READY) ## Pin the dependencies of pyproject.toml in requirements.lock

@@ -36,6 +36,7 @@ jobs:
           key: programs-${{ hashFiles('kubefed_py/sandbox/binaries.py', 'e2e/harness/helm.py') }}
       - run: .ci/run
       - run: make test-argocd
+      - run: make test-guides
 
   image:
     strategy:

@@ -24,6 +24,6 @@ The clusters are still running. To explore them, and to stop them:
   kubefedctl dashboard
   kubefedctl sandbox down
 
-To watch a bad release stop at its canary, see docs/rollouts.md.
-To put a Helm chart on the fleet, see docs/helm.md.
+To watch a bad release stop at its canary, see docs/guides/release-in-waves.md.
+To put a Helm chart on the fleet, see docs/guides/add-ons.md.
 END

@@ -1,4 +1,4 @@
-# Installs a chart in the sandbox's members. docs/helm.md says how to serve it.
+# Installs a chart in the sandbox's members. docs/guides/add-ons.md says how to serve it.
 apiVersion: fleet.kubefed.io/v1alpha1
 kind: FleetHelmRelease
 metadata: {name: hello, namespace: demo}

@@ -1,4 +1,4 @@
-# A Deployment whose changes go to a canary first. See docs/rollouts.md#try-it.
+# A Deployment whose changes go to a canary first. See docs/guides/release-in-waves.md.
 apiVersion: types.kubefed.io/v1beta1
 kind: FederatedDeployment
 metadata:

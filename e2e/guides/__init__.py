@@ -1,0 +1,1 @@
+"""The commands in docs/guides/, run as a reader types them. See docs/testing.md."""
