@@ -186,14 +186,14 @@ class NamespacedReference(LocalReference):
     """An object, by name and namespace."""
 
     namespace: Namespace | None = None
-    """The default is this object's own."""
+    """The namespace of the object. The default is this object's own."""
 
 
 class DependencyReference(NamespacedReference):
     """A delivery that must be ready first."""
 
     kind: Literal["FleetKustomization", "FleetHelmRelease"] | None = None
-    """The default is this object's own."""
+    """The kind of the delivery. The default is this object's own."""
     ready_expr: str | None = None
     """CEL over dep and self that says when it is ready, in place of the usual check."""
 

@@ -299,12 +299,12 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     namespace:
-                      description: The default is this object's own.
+                      description: The namespace of the object. The default is this object's own.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     kind:
-                      description: The default is this object's own.
+                      description: The kind of the delivery. The default is this object's own.
                       enum:
                       - FleetKustomization
                       - FleetHelmRelease
@@ -498,7 +498,7 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                       namespace:
-                        description: The default is this object's own.
+                        description: The namespace of the object. The default is this object's own.
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
