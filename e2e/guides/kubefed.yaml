@@ -30,3 +30,18 @@ webhooks:
     sideEffects: None
     clientConfig:
       service: {name: kubefed-admission-webhook, namespace: kube-federation-system}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: propagatedversions.core.kubefed.io}
+spec:
+  group: core.kubefed.io
+  names: {kind: PropagatedVersion, plural: propagatedversions}
+  scope: Namespaced
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
