@@ -205,7 +205,9 @@ class OlderRevisionStatus(Model):
     health: str | None = None
     """Healthy, Progressing or Failed."""
     reason: str | None = None
+    """Why that copy is not healthy, as one word for programs."""
     message: str | None = None
+    """Why that copy is not healthy, for people."""
 
 
 class MemberStatus(Model):

@@ -469,8 +469,10 @@ spec:
                           description: Healthy, Progressing or Failed.
                           type: string
                         reason:
+                          description: Why that copy is not healthy, as one word for programs.
                           type: string
                         message:
+                          description: Why that copy is not healthy, for people.
                           type: string
                       type: object
                     readyReplicas:
