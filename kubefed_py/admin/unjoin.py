@@ -25,7 +25,7 @@ from kubefed_py.kube.tasks import for_each
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.plan.data import CopyId, containers, is_container
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import Remove
+from kubefed_py.plan.intents import Remove
 from kubefed_py.status.stamps import Stamp, stamp_key
 
 

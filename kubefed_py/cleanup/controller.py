@@ -26,7 +26,7 @@ from kubefed_py.kube.store import Store
 from kubefed_py.kube.workqueue import RequeueAfter, UnfinishedError, WorkQueue
 from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.objects import Key, Resource
-from kubefed_py.plan.planner import NamespacePlacement
+from kubefed_py.plan.namespaces import NamespacePlacement
 from kubefed_py.telemetry import metrics
 
 _RECHECK = 15.0

@@ -21,8 +21,8 @@ from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.objects import Key, Resource, dig
 from kubefed_py.plan.federated import NO_PLACEMENT
+from kubefed_py.plan.namespaces import NamespacePlacement, read_namespace_placement
 from kubefed_py.plan.placement import Placement
-from kubefed_py.plan.planner import NamespacePlacement, read_namespace_placement
 
 _GROUP = "authorization.k8s.io"
 _REVIEWS = Resource(_GROUP, "v1", "subjectaccessreviews", "SubjectAccessReview", False)

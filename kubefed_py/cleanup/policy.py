@@ -20,8 +20,8 @@ from kubefed_py.cleanup.schedule import CronSchedule
 from kubefed_py.federate.offline_types import is_cluster_scoped
 from kubefed_py.fields.schema import Schema, Violation, ViolationType
 from kubefed_py.objects import Json, Key, nests_deeper
+from kubefed_py.plan.namespaces import NamespacePlacement
 from kubefed_py.plan.placement import Fleet, Placement, refuse_choice
-from kubefed_py.plan.planner import NamespacePlacement
 
 ROOTS = ("target", "request", "images")
 """The built-in variables."""

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from kubefed_py.api.codes import member_cause
 from kubefed_py.cli import files, options, output, problems, statuses
 from kubefed_py.cli.options import Commands, HostOptions
 from kubefed_py.errors import KubeFedError
@@ -44,8 +45,8 @@ def clusters(
             if not member["ready"]:
                 output.say(f"\n{member['name']}: {member['reason']}: {member['message']}")
             if member["restriction"]:
-                why = f"{member['restriction']}: {member['restrictionMessage']}"
-                output.say(f"\n{member['name']}: {why}")
+                why = member_cause(member["name"], member["restrictionMessage"])
+                output.say(f"\n{member['name']}: {member['restriction']}: {why}")
 
 
 def _state(member: Json) -> str:

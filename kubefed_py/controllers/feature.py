@@ -13,7 +13,8 @@ from kubefed_py.kube.informer import Sink
 from kubefed_py.members.session import Session
 from kubefed_py.objects import Key, Resource
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import Adjustment, Apply
+from kubefed_py.plan.intents import Apply
+from kubefed_py.plan.planner import Adjustment
 from kubefed_py.status.observed import Observed
 from kubefed_py.status.outcome import Outcome
 

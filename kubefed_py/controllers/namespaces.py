@@ -15,12 +15,12 @@ from kubefed_py.kube.store import Store
 from kubefed_py.kube.workqueue import WorkQueue
 from kubefed_py.objects import Json, Key, Resource, dig
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import (
+from kubefed_py.plan.namespaces import (
     NamespacePlacement,
     gives_only_placement,
-    placement_only_plan,
     read_namespace_placement,
 )
+from kubefed_py.plan.planner import placement_only_plan
 from kubefed_py.status import summary
 
 

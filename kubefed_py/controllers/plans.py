@@ -23,18 +23,10 @@ from kubefed_py.objects import Key
 from kubefed_py.plan import kinds, moves
 from kubefed_py.plan.affects import MemberChange
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Apply, Hold, Intent, Orphan, Plan, Remove
+from kubefed_py.plan.namespaces import NamespacePlacement
 from kubefed_py.plan.placement import Fleet
-from kubefed_py.plan.planner import (
-    Adjustment,
-    Apply,
-    Hold,
-    Intent,
-    NamespacePlacement,
-    Orphan,
-    Plan,
-    Remove,
-    plan,
-)
+from kubefed_py.plan.planner import Adjustment, plan
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.status.outcome import Awaiting, Outcome
 from kubefed_py.status.summary import in_rollout

@@ -26,8 +26,8 @@ from kubefed_py.members.writer import is_hosts_namespace
 from kubefed_py.objects import Key
 from kubefed_py.plan.affects import MemberChange
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Apply, Intent
 from kubefed_py.plan.kinds import may_finish
-from kubefed_py.plan.planner import Apply, Intent
 from kubefed_py.redact import publishable
 from kubefed_py.status.observed import Observed
 from kubefed_py.status.outcome import SUSPENDED, WAITING, Outcome

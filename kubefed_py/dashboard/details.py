@@ -11,7 +11,7 @@ from kubefed_py.kube.builtin import EVENTS
 from kubefed_py.kube.errors import ForbiddenError
 from kubefed_py.manifests.writer import to_yaml
 from kubefed_py.objects import Json, Key, dig
-from kubefed_py.plan.planner import Apply
+from kubefed_py.plan.intents import Apply
 from kubefed_py.plan.render import LAST_APPLIED
 from kubefed_py.preview import explanation, stored
 from kubefed_py.preview.choices import chooses

@@ -38,8 +38,8 @@ from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan import choices
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.namespaces import NamespacePlacement, read_namespace_placement
 from kubefed_py.plan.placement import Fleet, Member
-from kubefed_py.plan.planner import NamespacePlacement, read_namespace_placement
 
 FIELD = "spec.placement.count: "
 _PREFIXES = (FIELD, cannot_leave("").removesuffix(": "))

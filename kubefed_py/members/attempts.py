@@ -8,7 +8,7 @@ from kubefed_py.api.runs import Run
 from kubefed_py.fields.fieldsets import FieldPath
 from kubefed_py.members.conflicts import ConflictBackoff
 from kubefed_py.objects import Key
-from kubefed_py.plan.planner import Intent
+from kubefed_py.plan.intents import Intent
 from kubefed_py.status.outcome import Outcome
 
 _GRACE = 3.0

@@ -19,7 +19,7 @@ from kubefed_py.kube.workqueue import RequeueAfter
 from kubefed_py.members.writer import BlockedError
 from kubefed_py.objects import Resource
 from kubefed_py.plan.data import is_container, is_data
-from kubefed_py.plan.planner import Apply, Intent, Remove
+from kubefed_py.plan.intents import Apply, Intent, Remove
 from kubefed_py.redact import publishable
 from kubefed_py.status.health.expectation import is_built_in
 from kubefed_py.status.outcome import Outcome

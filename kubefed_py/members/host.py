@@ -9,7 +9,7 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.objects import Key
 from kubefed_py.plan.affects import MemberChange
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import Intent
+from kubefed_py.plan.intents import Intent
 from kubefed_py.status.observed import Observed
 from kubefed_py.status.outcome import Outcome
 

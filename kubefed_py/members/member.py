@@ -20,7 +20,7 @@ from kubefed_py.members.probe import probe, settle_stamp
 from kubefed_py.members.reconciler import CopyReconciler
 from kubefed_py.members.session import FleetLimits, Session
 from kubefed_py.members.unwatched import Listed
-from kubefed_py.plan.planner import Intent, Remove
+from kubefed_py.plan.intents import Intent, Remove
 from kubefed_py.status import stamps
 from kubefed_py.status.apis import ServedApis
 from kubefed_py.status.cluster import Probe, ProbeHistory, Topology

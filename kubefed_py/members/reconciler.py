@@ -34,7 +34,7 @@ from kubefed_py.members.runs import Runs
 from kubefed_py.members.writer import BlockedError, CopyWriter, Put
 from kubefed_py.objects import Json, Key
 from kubefed_py.plan import kinds
-from kubefed_py.plan.planner import Apply, Hold, Intent, Orphan, Remove
+from kubefed_py.plan.intents import Apply, Hold, Intent, Orphan, Remove
 from kubefed_py.status import causes
 from kubefed_py.status.health import Health, progressing
 from kubefed_py.status.health.checker import HealthChecker

@@ -15,7 +15,7 @@ from kubefed_py.members.attempts import Attempt, FailedRecreation
 from kubefed_py.members.writer import BlockedError, CopyWriter
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan import kinds
-from kubefed_py.plan.planner import Apply
+from kubefed_py.plan.intents import Apply
 from kubefed_py.plan.render import SERVER_METADATA, Copy
 from kubefed_py.redact import publishable
 from kubefed_py.status.observed import observe

@@ -14,8 +14,8 @@ from kubefed_py.members.reconciler import CopyReconciler
 from kubefed_py.members.session import FleetLimits
 from kubefed_py.objects import Key
 from kubefed_py.plan.affects import MemberChange, changes
+from kubefed_py.plan.intents import Intent
 from kubefed_py.plan.placement import Fleet, Member
-from kubefed_py.plan.planner import Intent
 from kubefed_py.status.availability import AvailabilityTracker
 from kubefed_py.status.cluster import Probe
 from kubefed_py.status.outcome import Outcome

@@ -12,7 +12,7 @@ from kubefed_py.members.attempts import Attempt, Attempts
 from kubefed_py.members.cache import CopyCache
 from kubefed_py.members.host import DesiredState
 from kubefed_py.objects import Key
-from kubefed_py.plan.planner import Apply, Intent
+from kubefed_py.plan.intents import Apply, Intent
 from kubefed_py.plan.render import Copy
 from kubefed_py.status import runs
 from kubefed_py.status.observed import Observed

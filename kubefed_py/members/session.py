@@ -28,7 +28,7 @@ from kubefed_py.members.unwatched import Listed, UnwatchedTypes, in_shard
 from kubefed_py.members.writer import CopyWriter
 from kubefed_py.objects import Json, Key, Resource, maps_in
 from kubefed_py.plan.data import CopyId, is_definition
-from kubefed_py.plan.planner import Apply, Hold
+from kubefed_py.plan.intents import Apply, Hold
 from kubefed_py.status.outcome import Awaiting, Outcome
 
 CONCURRENT_WRITES = 24

@@ -17,10 +17,10 @@ from kubefed_py.migration import kubefed
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan import interpolation, pointers
 from kubefed_py.plan.federated import NO_PLACEMENT, read_placement
+from kubefed_py.plan.intents import Apply, Hold
 from kubefed_py.plan.overrides import Overrides
 from kubefed_py.plan.patching import SET, Operation, has_keyed_step
 from kubefed_py.plan.placement import Member, Placement
-from kubefed_py.plan.planner import Apply, Hold
 from kubefed_py.plan.render import SERVER_METADATA, resolve
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.preview.snapshot import HostSnapshot, Planned

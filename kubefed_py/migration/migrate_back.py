@@ -29,8 +29,9 @@ from kubefed_py.kube.tasks import for_each
 from kubefed_py.migration import downgrade, kubefed
 from kubefed_py.migration.downgrade import DowngradeError
 from kubefed_py.objects import Json, Key, Resource, dig, version_of
+from kubefed_py.plan.intents import Apply
+from kubefed_py.plan.namespaces import gives_only_placement
 from kubefed_py.plan.patching import Operation
-from kubefed_py.plan.planner import Apply, gives_only_placement
 from kubefed_py.preview import stored
 from kubefed_py.preview.difference import differences
 from kubefed_py.preview.member_access import MemberAccess

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.namespaces import NamespacePlacement
 from kubefed_py.plan.placement import Fleet, Member, Placement
-from kubefed_py.plan.planner import NamespacePlacement
 from kubefed_py.plan.revisions import Revision
 
 

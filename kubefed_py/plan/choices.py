@@ -2,15 +2,68 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from kubefed_py.api.codes import CHOOSING, TOO_FEW_MEMBERS
+from kubefed_py.api.codes import CHOOSING, TOO_FEW_MEMBERS, Code, Reason
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import Problem
 from kubefed_py.api.names import CHOICE_ANNOTATION, CHOSEN_BY_ANNOTATION
 from kubefed_py.errors import some_of
+from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Hold, Plan, spared
+from kubefed_py.plan.namespaces import (
+    NamespacePlacement,
+    in_namespace,
+)
 from kubefed_py.plan.placement import Fleet, Member, Placement
 
 UNCHOSEN = Condition(CHOOSING, "spec.placement.count: waits for its members to be chosen")
+
+
+def with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) -> Plan:
+    """Return the plan with what the object's choice of members, and its namespace's, add to it."""
+    own = obj.placement if isinstance(obj.placement, Placement) else Placement()
+    limit = limit if isinstance(limit, Placement) else None
+    stored = [each.choice for each in (own, limit) if each and each.choice]
+    if not stored or (limit and limit.is_unchosen):
+        return made
+    fleet, placed, staying = made.fleet, made.placed, dict[str, Hold]()
+    for placement in (limit, own):
+        if placement and (choice := placement.choice):
+            # Until the next choice, nothing has taken the place of one that is no longer allowed.
+            kept = (fleet[m] for m in (*choice.members, *choice.leaving) if m in fleet)
+            waits = spared(why_staying(placement))
+            staying |= {
+                member.name: waits
+                for member in kept
+                if member.name not in placed and (placement is own or not placement.allows(member))
+            }
+    return replace(
+        made,
+        staying=staying,
+        choices=tuple(stored),
+        unplaced=why_unsettled(own, limit, fleet) or made.unplaced,
+        warnings=(*made.warnings, *spread_warnings(own, limit, fleet)),
+    )
+
+
+def unchosen_plan(obj: FederatedObject, limit: NamespacePlacement, fleet: Fleet) -> Plan | None:
+    """Return the plan while a `count` has no members. Not even a preference overrules that."""
+    own = obj.placement
+    if isinstance(own, Condition) and own.reason == Reason.CHOOSE_MEMBERS_FAILED:
+        return Plan(fleet, failure=own)
+    if isinstance(limit, Condition) or (limit and limit.is_blank):
+        return None
+    if limit and limit.is_unchosen:
+        return awaiting_choice(fleet, in_namespace(UNCHOSEN, obj.key.namespace))
+    if isinstance(own, Placement) and own.count and own.is_unchosen:
+        return awaiting_choice(fleet, why_unchosen(obj.chosen_by))
+    return None
+
+
+def awaiting_choice(fleet: Fleet, why: Condition) -> Plan:
+    """Return the plan that leaves every copy as it is until members have been chosen."""
+    return Plan(fleet, others=Hold(Condition(Code.PENDING, why.message)), unplaced=why)
 
 
 def why_unchosen(chosen_by: str | None) -> Condition:

@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import Plan
+from kubefed_py.plan.intents import Plan
 
 NOBODY: frozenset[str] = frozenset()
 

@@ -1,65 +1,27 @@
-"""The plan: one intent for each member. Whatever is unknown or invalid means Hold."""
+"""Makes the plan: one intent for each member. Whatever is unknown or invalid means Hold."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import orjson
 
 from kubefed_py.api import names
-from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import NO_MEMBER_SELECTED, Code, Reason
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.federated import DeleteOptions
 from kubefed_py.api.model import InvalidError, Problem
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.errors import some_of
-from kubefed_py.objects import Json, Key
 from kubefed_py.plan import choices
 from kubefed_py.plan.data import SCALES_DATA
-from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, read_placement, spec_failure
+from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, spec_failure
+from kubefed_py.plan.intents import Apply, Hold, Orphan, Plan, Remove, spared
+from kubefed_py.plan.namespaces import NamespacePlacement, gives_only_placement, in_namespace
 from kubefed_py.plan.placement import Fleet, Member, Placement
-from kubefed_py.plan.render import Copy, render
+from kubefed_py.plan.render import render
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.plan.sources import FIELD, SOURCE_CODES
-
-
-@dataclass(frozen=True, slots=True)
-class Apply:
-    """Make the member hold this copy."""
-
-    owner: str
-    copy: Copy
-    recreates: bool = False
-    """Replace the copy if it cannot be changed in place."""
-
-
-@dataclass(frozen=True, slots=True)
-class Remove:
-    """Delete the member's copy, because the member is not selected or the owner is deleted."""
-
-    owner: str
-    owner_deleted: bool = False
-    options: Json | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Orphan:
-    """Leave the copy in the member, without our label, since nothing owns it any more."""
-
-
-@dataclass(frozen=True, slots=True)
-class Hold:
-    """Touch nothing in the member."""
-
-    condition: Condition | None = None
-    """What status reports for the member, if anything."""
-
-
-Intent = Apply | Remove | Orphan | Hold
-
-NamespacePlacement = Placement | Condition | None
-"""The members that a namespace allows, or why that is not known. None allows all."""
 
 Fill = Callable[[Revision], Revision | Condition]
 """Returns a revision with all that it refers to filled in, or why that cannot be done."""
@@ -80,78 +42,6 @@ _AWAITS_PRUNING = Hold(
 )
 _NO_MISTAKES = (*SOURCE_CODES, Code.WAITING_FOR_RENDER)
 _UNFILLED = Condition.of(Code.WAITING_FOR_SOURCE, Problem.at(FIELD, "its source was not read"))
-
-
-@dataclass(frozen=True, slots=True)
-class Plan:
-    """What each member is to do about one object, and what status is to say of that."""
-
-    fleet: Fleet
-    """The members that were considered. The plan says nothing of any other."""
-    selected: Mapping[str, Apply | Hold] = field(default_factory=dict)
-    others: Remove | Orphan | Hold = Hold()
-    """The intent for members that are not selected."""
-    failure: Condition | None = None
-    """Why the object is not propagated at all."""
-    warnings: tuple[Problem, ...] = ()
-    reports: bool = True
-    """Whether propagation writes the object's status."""
-    unplaced: Condition | None = None
-    """Why no member is selected, unless `clusters: []` asks for that, or not those of `count`."""
-    staying: Mapping[str, Hold] = field(default_factory=dict)
-    """The members that are no longer selected, but that a choice of members has yet to let go."""
-    choices: tuple[Choice, ...] = ()
-    """The choices of members that it goes by: the object's own, and its namespace's."""
-    placement_only: bool = False
-    """It is a FederatedNamespace whose Namespace is never written or deleted."""
-    replicas: Mapping[str, int] | None = None
-    """The members' shares, if a preference drives the object."""
-    behind: Mapping[str, str] = field(default_factory=dict)
-    """The members that a rollout keeps on an older revision, and why."""
-    unproven: frozenset[str] = frozenset()
-    """Those of them whose older revision has not passed every wave."""
-    dropped: Mapping[str, Remove | Orphan | Hold] = field(default_factory=dict)
-    """The members that placement takes, but whose release or render lacks the object."""
-    kept: frozenset[str] = frozenset()
-    """The members whose copy is orphaned, unless they are selected."""
-    overdue: frozenset[str] = frozenset()
-    """The members that a rollout has given up waiting for."""
-    rollout: Condition | None = None
-    """Why the object is not Ready until its rollout goes on."""
-    has_copies: bool = True
-    """False for a FederatedNamespace that is misnamed or only gives placement."""
-    source_version: str | None = None
-    """The resourceVersion of the source that the newest revision has its values from."""
-    eventual: "Plan | None" = None
-    """The plan before a feature held it back, if one did."""
-
-    @property
-    def wanted(self) -> "Plan":
-        """The plan that gives every selected member the newest revision."""
-        return self.eventual or self
-
-    @property
-    def placed(self) -> set[str]:
-        """The members that placement takes, whether or not they get a copy."""
-        return self.selected.keys() | self.dropped.keys()
-
-    @property
-    def replaced(self) -> frozenset[str]:
-        """The members that a drain or a failover has left for healthy ones."""
-        return frozenset[str]().union(*(choice.replaced for choice in self.choices))
-
-    def awaits_share(self, member: str) -> bool:
-        """Whether a preference drives the object, and has not given the member a share yet."""
-        return self.replicas is not None and member not in self.replicas
-
-    def intent(self, member: str) -> Intent:
-        """Return what one member is to do."""
-        if member not in self.fleet:
-            return Hold()
-        if member in self.kept and member not in self.selected:
-            return Orphan()
-        own = self.selected.get(member) or self.dropped.get(member) or self.staying.get(member)
-        return own or self.others
 
 
 class Adjustment:
@@ -197,26 +87,6 @@ class Adjustment:
         return None
 
 
-def read_namespace_placement(
-    name: str, federated_namespace: Json | None, *, required: bool
-) -> NamespacePlacement:
-    """Return what a namespace allows. If `required`, it must have a FederatedNamespace."""
-    if federated_namespace is None or "deletionTimestamp" in federated_namespace["metadata"]:
-        message = (
-            f"namespace {name} is not federated, so this object is not propagated; "
-            f"create a FederatedNamespace named {name} in it"
-        )
-        return Condition(Reason.NAMESPACE_NOT_FEDERATED, message) if required else None
-    placement = read_placement(federated_namespace)
-    return _in_namespace(placement, name) if isinstance(placement, Condition) else placement
-
-
-def gives_only_placement(kind: FederatedType, key: Key, system_namespace: str) -> bool:
-    """Whether this is a FederatedNamespace whose Namespace is never written or deleted."""
-    reserved = (*names.BUILT_IN_NAMESPACES, system_namespace)
-    return kind.is_namespace and key.name == key.namespace and key.name in reserved
-
-
 def placement_only_plan(obj: FederatedObject) -> Plan:
     """Return the plan of a FederatedNamespace that only gives placement."""
     made = Plan({}, reports=False, placement_only=True, has_copies=False)
@@ -253,7 +123,7 @@ def plan(
     obj = selecting(adjustments, obj)
     wanted = _place(obj, namespace_placement, fleet, adjustments, previous and previous.wanted)
     if wanted.reports and not (obj.terminating or wanted.failure):
-        wanted = _with_choices(wanted, obj, namespace_placement)
+        wanted = choices.with_choices(wanted, obj, namespace_placement)
     if isinstance(obj.revision, Revision) and obj.revision.source:
         wanted = replace(wanted, source_version=obj.revision.source.version)
     if obj.kept:
@@ -271,33 +141,6 @@ def selecting(adjustments: Sequence[Adjustment], obj: FederatedObject) -> Federa
         if placement := adjustment.select(obj):
             obj = replace(obj, placement=placement)
     return obj
-
-
-def _with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) -> Plan:
-    """Return the plan with what the object's choice of members, and its namespace's, add to it."""
-    own = obj.placement if isinstance(obj.placement, Placement) else Placement()
-    limit = limit if isinstance(limit, Placement) else None
-    stored = [each.choice for each in (own, limit) if each and each.choice]
-    if not stored or (limit and limit.is_unchosen):
-        return made
-    fleet, placed, staying = made.fleet, made.placed, dict[str, Hold]()
-    for placement in (limit, own):
-        if placement and (choice := placement.choice):
-            # Until the next choice, nothing has taken the place of one that is no longer allowed.
-            kept = (fleet[m] for m in (*choice.members, *choice.leaving) if m in fleet)
-            waits = spared(choices.why_staying(placement))
-            staying |= {
-                member.name: waits
-                for member in kept
-                if member.name not in placed and (placement is own or not placement.allows(member))
-            }
-    return replace(
-        made,
-        staying=staying,
-        choices=tuple(stored),
-        unplaced=choices.why_unsettled(own, limit, fleet) or made.unplaced,
-        warnings=(*made.warnings, *choices.spread_warnings(own, limit, fleet)),
-    )
 
 
 def _orphaning(made: Plan, obj: FederatedObject) -> Plan:
@@ -333,7 +176,7 @@ def _place(
         return _deletion(obj, fleet)
     if obj.name_failure:
         return Plan(fleet, failure=obj.name_failure)
-    if made := _unchosen(obj, namespace_placement, fleet):
+    if made := choices.unchosen_plan(obj, namespace_placement, fleet):
         return made
     for adjustment in adjustments:
         if made := adjustment.place(obj, namespace_placement, fleet, previous):
@@ -347,7 +190,7 @@ def _place(
             return Plan(fleet, failure=obj.placement)
         return Plan(fleet, failure=namespace_placement)
     if namespace_placement and namespace_placement.is_blank:
-        return _blank(obj, fleet, _in_namespace(NO_PLACEMENT, obj.key.namespace))
+        return _blank(obj, fleet, in_namespace(NO_PLACEMENT, obj.key.namespace))
     placement = obj.placement
     if isinstance(placement, Condition):
         return Plan(fleet, failure=placement)
@@ -365,25 +208,6 @@ def _place(
         return replace(made, dropped=omitted(obj, revision, members))
     unplaced = _why_unplaced(placement, namespace_placement, fleet, obj.key.namespace)
     return replace(made, unplaced=unplaced)
-
-
-def _unchosen(obj: FederatedObject, limit: NamespacePlacement, fleet: Fleet) -> Plan | None:
-    """Return the plan while a `count` has no members. Not even a preference overrules that."""
-    own = obj.placement
-    if isinstance(own, Condition) and own.reason == Reason.CHOOSE_MEMBERS_FAILED:
-        return Plan(fleet, failure=own)
-    if isinstance(limit, Condition) or (limit and limit.is_blank):
-        return None
-    if limit and limit.is_unchosen:
-        return awaiting_choice(fleet, _in_namespace(choices.UNCHOSEN, obj.key.namespace))
-    if isinstance(own, Placement) and own.count and own.is_unchosen:
-        return awaiting_choice(fleet, choices.why_unchosen(obj.chosen_by))
-    return None
-
-
-def awaiting_choice(fleet: Fleet, why: Condition) -> Plan:
-    """Return the plan that leaves every copy as it is until members have been chosen."""
-    return Plan(fleet, others=Hold(Condition(Code.PENDING, why.message)), unplaced=why)
 
 
 def _taken(fleet: Fleet, *placements: NamespacePlacement) -> list[Member]:
@@ -510,15 +334,6 @@ def holds_up_removals(selected: Iterable[Apply | Hold]) -> bool:
     """
     held = (each.condition for each in selected if isinstance(each, Hold))
     return any(why is None or why.reason not in _NO_MISTAKES for why in held)
-
-
-def spared(why: str) -> Hold:
-    """Return the intent for a member that is not selected, but keeps its copy for now."""
-    return Hold(Condition(Code.WAITING_FOR_REMOVAL, why))
-
-
-def _in_namespace(problem: Condition, name: str) -> Condition:
-    return Condition(problem.reason, f"FederatedNamespace {name}: {problem.message}")
 
 
 def _deletion(obj: FederatedObject, fleet: Fleet) -> Plan:

@@ -19,9 +19,9 @@ from kubefed_py.fields.schema import suggestion
 from kubefed_py.objects import Json, dig, packed
 from kubefed_py.plan import pointers
 from kubefed_py.plan.federated import NO_PLACEMENT, FederatedObject, Order
+from kubefed_py.plan.intents import Apply
 from kubefed_py.plan.overrides import Overrides
 from kubefed_py.plan.placement import Fleet, Member, Placement
-from kubefed_py.plan.planner import Apply
 from kubefed_py.plan.render import Copy, render, resolve
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.plan.sources import Source

@@ -13,8 +13,8 @@ from kubefed_py.features.choice.group import Group, Part
 from kubefed_py.features.scheduling.preference import schedule_of, shares_of
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.namespaces import NamespacePlacement
 from kubefed_py.plan.placement import CHOICE_FIELDS, Fleet, Leader
-from kubefed_py.plan.planner import NamespacePlacement
 from kubefed_py.status.availability import Availability
 
 

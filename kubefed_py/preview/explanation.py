@@ -11,8 +11,10 @@ from kubefed_py.api.names import CHOSEN_BY_NOBODY
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, dig
 from kubefed_py.plan import choices
+from kubefed_py.plan.intents import Apply, Hold, Orphan, Remove
+from kubefed_py.plan.namespaces import gives_only_placement
 from kubefed_py.plan.placement import Member, Placement
-from kubefed_py.plan.planner import Apply, Hold, Orphan, Remove, gives_only_placement, selecting
+from kubefed_py.plan.planner import selecting
 from kubefed_py.plan.render import trace
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.preview.difference import differences

@@ -40,7 +40,7 @@ from kubefed_py.objects import Json, Key, Resource, dig, version_of
 from kubefed_py.plan import moves
 from kubefed_py.plan.data import CopyId, is_data
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import Apply, Hold, Intent, Orphan, Remove
+from kubefed_py.plan.intents import Apply, Hold, Intent, Orphan, Remove
 from kubefed_py.plan.render import Copy
 from kubefed_py.preview import decrypted
 from kubefed_py.preview.difference import differences

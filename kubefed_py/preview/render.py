@@ -11,7 +11,7 @@ from kubefed_py.api.model import Problem
 from kubefed_py.errors import some_of
 from kubefed_py.manifests.reader import Document, Manifests
 from kubefed_py.objects import Json
-from kubefed_py.plan.planner import Apply, Hold
+from kubefed_py.plan.intents import Apply, Hold
 from kubefed_py.plan.render import Copy
 from kubefed_py.preview import decrypted
 from kubefed_py.preview.difference import differences

@@ -24,8 +24,8 @@ from kubefed_py.fields.ownership import is_source
 from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.manifests.reader import Document, Manifests
 from kubefed_py.objects import Json, Key, Resource, dig, group_of
+from kubefed_py.plan.intents import Plan
 from kubefed_py.plan.kinds import normalize
-from kubefed_py.plan.planner import Plan
 from kubefed_py.plan.render import LAST_APPLIED
 from kubefed_py.plan.sources import SOURCE_TYPES, Source, source_name
 from kubefed_py.preview import decrypted

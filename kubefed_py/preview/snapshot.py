@@ -24,17 +24,10 @@ from kubefed_py.features.sources.adjustment import SourceAdjustment
 from kubefed_py.kube.builtin import SECRETS
 from kubefed_py.objects import Json, Key
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Apply, Plan
+from kubefed_py.plan.namespaces import NamespacePlacement, read_namespace_placement
 from kubefed_py.plan.placement import Fleet, Leader, Member, Placement
-from kubefed_py.plan.planner import (
-    Adjustment,
-    Apply,
-    NamespacePlacement,
-    Plan,
-    filled,
-    plan,
-    read_namespace_placement,
-    selecting,
-)
+from kubefed_py.plan.planner import Adjustment, filled, plan, selecting
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.plan.sources import SOURCE_TYPES, Source
 from kubefed_py.preview.choices import StoredGroups

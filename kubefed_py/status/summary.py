@@ -15,7 +15,7 @@ from kubefed_py.api.target_names import may_be_derived
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, timestamp
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import Plan
+from kubefed_py.plan.intents import Plan
 from kubefed_py.redact import publishable
 from kubefed_py.status import causes
 from kubefed_py.status.outcome import FAILURE_CODES, Awaiting, Outcome

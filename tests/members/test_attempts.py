@@ -1,7 +1,7 @@
 import pytest
 
 from kubefed_py.members.attempts import Attempt
-from kubefed_py.plan.planner import Remove
+from kubefed_py.plan.intents import Remove
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from kubefed_py.kube.tasks import Tasks
 from kubefed_py.kube.workqueue import WorkerBudget
 from kubefed_py.members.session import LINGER, FleetLimits, Session
 from kubefed_py.members.unwatched import PERIOD
-from kubefed_py.plan.planner import Hold
+from kubefed_py.plan.intents import Hold
 from tests.builders import TYPES
 from tests.clock import on_paused_clock
 

@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubefed_py.plan.affects import MemberChange, changes
+from kubefed_py.plan.namespaces import read_namespace_placement
 from kubefed_py.plan.placement import Member
-from kubefed_py.plan.planner import plan, read_namespace_placement
+from kubefed_py.plan.planner import plan
 from tests.builders import TYPES, federated, on, override, snapshot
 
 PLAIN, EDGE, CORE = Member("a"), Member("a", {"tier": "edge"}), Member("a", {"tier": "core"})

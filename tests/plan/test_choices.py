@@ -7,7 +7,8 @@ import pytest
 from kubefed_py.api.choice import Choice
 from kubefed_py.objects import Resource
 from kubefed_py.plan.data import holds_data
-from kubefed_py.plan.planner import Apply, Hold, Remove, read_namespace_placement
+from kubefed_py.plan.intents import Apply, Hold, Remove
+from kubefed_py.plan.namespaces import read_namespace_placement
 from kubefed_py.status import events, summary
 from tests.builders import TYPES, federated, on, planned, snapshot
 

@@ -1,7 +1,8 @@
 import pytest
 
+from kubefed_py.plan.intents import Apply
 from kubefed_py.plan.placement import Member
-from kubefed_py.plan.planner import Apply, plan
+from kubefed_py.plan.planner import plan
 from tests.builders import TYPES, override, snapshot
 
 FLEET = {

@@ -9,7 +9,8 @@ from kubefed_py.api.target_names import federated_name, real_name
 from kubefed_py.features.dependencies import order
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject, Needed, Order
-from kubefed_py.plan.planner import Apply, Hold, Remove, plan
+from kubefed_py.plan.intents import Apply, Hold, Remove
+from kubefed_py.plan.planner import plan
 from kubefed_py.status import summary
 from tests.builders import FINALIZED, FLEET, TYPES, federated, on, override
 

@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubefed_py.plan.planner import Apply, Hold, Orphan, Remove, plan, read_namespace_placement
+from kubefed_py.plan.intents import Apply, Hold, Orphan, Remove
+from kubefed_py.plan.namespaces import read_namespace_placement
+from kubefed_py.plan.planner import plan
 from tests.builders import FINALIZED, FLEET, TYPES, federated, on, override, planned, snapshot
 
 DEPLOYMENT = TYPES["Deployment"]

@@ -10,7 +10,8 @@ from kubefed_py.features.rollout.amending import Edit, changes_no_copy
 from kubefed_py.features.rollout.holdback import RolloutAdjustment, RolloutSnapshot
 from kubefed_py.features.scheduling.preference import candidates
 from kubefed_py.objects import Key
-from kubefed_py.plan.planner import Adjustment, Hold, plan, plan_for, render_copies
+from kubefed_py.plan.intents import Hold
+from kubefed_py.plan.planner import Adjustment, plan, plan_for, render_copies
 from kubefed_py.plan.revisions import digest_of, revision_content
 from tests.builders import FLEET, TYPES, on, override, planned, snapshot
 

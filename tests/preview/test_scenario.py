@@ -8,7 +8,7 @@ import pytest
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Key, Resource
-from kubefed_py.plan.planner import Apply, Hold
+from kubefed_py.plan.intents import Apply, Hold
 from kubefed_py.preview.scenario import Edits, Scenario, offline_snapshot
 
 EVERYWHERE = {"clusterSelector": {}}

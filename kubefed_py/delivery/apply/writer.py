@@ -38,7 +38,7 @@ from kubefed_py.kube.redaction import redacted
 from kubefed_py.kube.tasks import for_each
 from kubefed_py.objects import Json, Key
 from kubefed_py.plan.data import is_container
-from kubefed_py.plan.planner import gives_only_placement
+from kubefed_py.plan.namespaces import gives_only_placement
 from kubefed_py.plan.sources import source_name
 
 # The core writes status and finalizers meanwhile, so a lost race is to be expected.

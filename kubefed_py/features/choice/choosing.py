@@ -19,8 +19,8 @@ from kubefed_py.errors import some_of
 from kubefed_py.features.choice.group import Group
 from kubefed_py.plan import choices
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.namespaces import NamespacePlacement
 from kubefed_py.plan.placement import Fleet, Placement
-from kubefed_py.plan.planner import NamespacePlacement
 from kubefed_py.status.availability import Availability
 
 NO_OTHER_MEMBER = "no other member can take it; allow, uncordon or join one"

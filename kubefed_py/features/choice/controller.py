@@ -25,8 +25,8 @@ from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Plan
 from kubefed_py.plan.placement import Fleet, Leader, Placement
-from kubefed_py.plan.planner import Plan
 from kubefed_py.status.health import Health
 
 # A namespace that moves changes with each of its copies, and is looked at as a whole.

@@ -16,8 +16,8 @@ from kubefed_py.features.choice.following import LONGEST_CHAIN
 from kubefed_py.features.choice.group import Group, Part
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.namespaces import NamespacePlacement, gives_only_placement
 from kubefed_py.plan.placement import Fleet, Placement
-from kubefed_py.plan.planner import NamespacePlacement, gives_only_placement
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.status.availability import Availability
 

@@ -7,9 +7,12 @@ from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import CHOOSING, Reason
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.model import Problem
+from kubefed_py.plan.choices import awaiting_choice
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Plan, Remove
+from kubefed_py.plan.namespaces import NamespacePlacement
 from kubefed_py.plan.placement import Fleet, Leader, Placement
-from kubefed_py.plan.planner import Adjustment, NamespacePlacement, Plan, Remove, awaiting_choice
+from kubefed_py.plan.planner import Adjustment
 
 LONGEST_CHAIN = 10
 _FIELD = ("spec", "placement", "sameAs")

@@ -14,7 +14,7 @@ from kubefed_py.features.dependencies import order
 from kubefed_py.features.dependencies.order import Node
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject, Order
-from kubefed_py.plan.planner import Apply
+from kubefed_py.plan.intents import Apply
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.status.observed import Observed
 from kubefed_py.status.outcome import DONE, NOT_SYNCED, Outcome

@@ -30,7 +30,7 @@ from kubefed_py.members.writer import BlockedError
 from kubefed_py.objects import Json, Key, Resource
 from kubefed_py.plan.data import CopyId
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import Intent, Remove
+from kubefed_py.plan.intents import Intent, Remove
 from kubefed_py.plan.sources import SOURCE_CODES
 from kubefed_py.status.observed import Observed
 from kubefed_py.status.outcome import Outcome

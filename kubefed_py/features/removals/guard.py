@@ -26,8 +26,9 @@ from kubefed_py.plan.data import (
     is_namespace,
 )
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Apply, Intent, Orphan, Plan, Remove
+from kubefed_py.plan.namespaces import NamespacePlacement
 from kubefed_py.plan.placement import Placement
-from kubefed_py.plan.planner import Apply, Intent, NamespacePlacement, Orphan, Plan, Remove
 from kubefed_py.status.outcome import Outcome
 
 _MOST_UIDS = 1000

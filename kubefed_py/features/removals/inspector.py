@@ -25,7 +25,7 @@ from kubefed_py.plan.data import (
     may_own_data,
     ownable_data,
 )
-from kubefed_py.plan.planner import Intent, Remove
+from kubefed_py.plan.intents import Intent, Remove
 
 T = TypeVar("T")
 

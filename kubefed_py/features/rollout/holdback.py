@@ -17,19 +17,8 @@ from kubefed_py.features.rollout import releases
 from kubefed_py.features.rollout.waves import Strategy
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject, RolloutRevision, read_revision
-from kubefed_py.plan.planner import (
-    Adjustment,
-    Apply,
-    Fill,
-    Hold,
-    Orphan,
-    Plan,
-    Remove,
-    holds_up_removals,
-    omitted,
-    render_copies,
-    spared,
-)
+from kubefed_py.plan.intents import Apply, Hold, Orphan, Plan, Remove, spared
+from kubefed_py.plan.planner import Adjustment, Fill, holds_up_removals, omitted, render_copies
 from kubefed_py.plan.revisions import Revision, digest_of
 
 LEAVE_ROLLOUT = (

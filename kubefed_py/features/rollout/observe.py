@@ -12,7 +12,8 @@ from kubefed_py.features.rollout.holdback import AWAITS_PRUNING, RolloutSnapshot
 from kubefed_py.features.rollout.member_state import ObjectOutcome, Observation, ObservedMember
 from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import UNRENDERED, Apply, Hold
+from kubefed_py.plan.intents import Apply, Hold
+from kubefed_py.plan.planner import UNRENDERED
 from kubefed_py.status.outcome import Outcome
 
 

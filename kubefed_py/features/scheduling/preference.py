@@ -12,17 +12,10 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Hold, Plan, Remove, spared
+from kubefed_py.plan.namespaces import NamespacePlacement
 from kubefed_py.plan.placement import Fleet, Member, Placement
-from kubefed_py.plan.planner import (
-    Adjustment,
-    Hold,
-    NamespacePlacement,
-    Plan,
-    Remove,
-    plan_for,
-    render_copies,
-    spared,
-)
+from kubefed_py.plan.planner import Adjustment, plan_for, render_copies
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.redact import publishable
 

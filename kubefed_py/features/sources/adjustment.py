@@ -9,7 +9,8 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.features.sources import eligibility
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.planner import Adjustment, Fill, Hold, Plan
+from kubefed_py.plan.intents import Hold, Plan
+from kubefed_py.plan.planner import Adjustment, Fill
 from kubefed_py.plan.revisions import Revision
 from kubefed_py.plan.sources import Source
 

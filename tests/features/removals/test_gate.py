@@ -12,7 +12,7 @@ from kubefed_py.features.removals import gate
 from kubefed_py.features.removals.contents import Contents
 from kubefed_py.features.removals.guard import RemovalLimit
 from kubefed_py.objects import Key
-from kubefed_py.plan.planner import Remove
+from kubefed_py.plan.intents import Remove
 from tests.builders import TYPES
 
 KIND, KEY = TYPES["Deployment"], Key("shop", "web")

@@ -18,7 +18,8 @@ from kubefed_py.features.removals.guard import (
 )
 from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, NAMESPACES, SECRETS
 from kubefed_py.objects import Key
-from kubefed_py.plan.planner import plan, read_namespace_placement
+from kubefed_py.plan.namespaces import read_namespace_placement
+from kubefed_py.plan.planner import plan
 from tests.builders import FINALIZED, FLEET, TYPES, federated, on, snapshot
 
 DATA = Contents(Loss(("PersistentVolumeClaim c",), 1, 1, "2030"))

@@ -8,7 +8,8 @@ from kubefed_py.features.rollout import releases
 from kubefed_py.features.rollout.holdback import RolloutAdjustment, RolloutSnapshot
 from kubefed_py.features.scheduling.preference import ReplicaSchedule
 from kubefed_py.objects import Key
-from kubefed_py.plan.planner import Apply, Hold, Remove, plan
+from kubefed_py.plan.intents import Apply, Hold, Remove
+from kubefed_py.plan.planner import plan
 from kubefed_py.plan.revisions import digest_of, revision_content
 from tests.builders import FLEET, TYPES, on, snapshot
 

@@ -9,8 +9,9 @@ from kubefed_py.features.scheduling.allotment import MemberReplicas, allot
 from kubefed_py.features.scheduling.capacity import capacity
 from kubefed_py.features.scheduling.preference import Preference, ReplicaSchedule
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Apply, Remove
 from kubefed_py.plan.placement import Placement
-from kubefed_py.plan.planner import Apply, Remove, plan
+from kubefed_py.plan.planner import plan
 from kubefed_py.status.pods import pod_query
 from tests.builders import FLEET, TYPES, federated, on, override, snapshot
 

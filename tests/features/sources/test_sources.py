@@ -14,7 +14,8 @@ from kubefed_py.features.sources.controller import Sources
 from kubefed_py.fields.ownership import is_ours
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.objects import Key
-from kubefed_py.plan.planner import Apply, plan
+from kubefed_py.plan.intents import Apply
+from kubefed_py.plan.planner import plan
 from kubefed_py.plan.revisions import digest_of, revision_content
 from kubefed_py.status import summary
 from kubefed_py.status.outcome import DONE, NOT_SYNCED
