@@ -158,6 +158,6 @@ async def _finder(plane: "ControlPlane", query: ProblemQuery) -> _Finder:
         named = {ref for ref, obj in view.of(resource).items() if not name or answers_to(obj, name)}
         if name and not named:
             raise HostObjectRef.at(resource, view.namespace, name).not_found()
-        return [each for each in find_problems(view, query.flags) if each.objects & named]
+        return [each for each in find_problems(view, query.flags, named) if each.objects & named]
 
     return find

@@ -6,7 +6,7 @@ rollouts and deliveries that those hold up. An effect joins the problem of its c
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -73,9 +73,14 @@ _PARTICULARS = re.compile(r"\b\d+ of \d+\b|(?<==)\d+\w*|; it has failed with \w+
 _DENIED = re.compile(r"is forbidden: User .* cannot ")
 
 
-def find_problems(view: HostOverview, flags: Sequence[str] = ()) -> list[FleetProblem]:
-    """Return the problems, worst first. `flags` are added to each command, to name the host."""
-    found = _Finder(view, CommandLines(view.system_namespace, flags)).find()
+def find_problems(
+    view: HostOverview, flags: Sequence[str] = (), named: Container[Ref] = ()
+) -> list[FleetProblem]:
+    """Return the problems, worst first. `flags` are added to each command, to name the host.
+
+    A problem that objects share has the words and commands of one that is `named`, if any is.
+    """
+    found = _Finder(view, CommandLines(view.system_namespace, flags), named).find()
     order = list(Severity)
     return sorted(
         found, key=lambda p: (order.index(p.severity), p.reason != NO_CONTROLLER, -p.count)
@@ -85,8 +90,8 @@ def find_problems(view: HostOverview, flags: Sequence[str] = ()) -> list[FleetPr
 class _Finder:
     """One pass over a view."""
 
-    def __init__(self, view: HostOverview, lines: CommandLines) -> None:
-        self._view, self._lines = view, lines
+    def __init__(self, view: HostOverview, lines: CommandLines, named: Container[Ref]) -> None:
+        self._view, self._lines, self._named = view, lines, named
         self._problems: dict[Hashable, FleetProblem] = {}
         self._of_member: dict[str, FleetProblem] = {}
         self._of_object: dict[Ref, list[FleetProblem]] = defaultdict(list)
@@ -103,19 +108,21 @@ class _Finder:
                 self._drain(name)
         for ref, config in view.type_configs.items():
             self._type(ref, config)
-        waiting = [
-            (ref, entry) for ref, obj in view.federated.items() for entry in self._object(ref, obj)
-        ]
+        federated = self._named_first(view.federated)
+        waiting = [(ref, entry) for ref, obj in federated for entry in self._object(ref, obj)]
         self._dependants(waiting)
         self._rollouts()
         self._deliveries()
-        for ref, policy in view.policies.items():
+        for ref, policy in self._named_first(view.policies):
             self._policy(ref, policy)
-        for ref, preference in view.preferences.items():
+        for ref, preference in self._named_first(view.preferences):
             self._preference(ref, preference)
         is_narrowed = view.selector or (view.namespace and view.config.scope == "Cluster")
         found = self._problems.values()
         return [p for p in found if p.objects or p.reason == NO_CONTROLLER or not is_narrowed]
+
+    def _named_first(self, objects: dict[Ref, Json]) -> list[tuple[Ref, Json]]:
+        return sorted(objects.items(), key=lambda item: item[0] not in self._named)
 
     def _controllers(self) -> None:
         view, home = self._view, ("-n", self._view.system_namespace)
@@ -324,7 +331,7 @@ class _Finder:
         released = defaultdict(list)
         for ref, obj in view.federated.items():
             released[rollout_of(obj)].append(ref)
-        for owner in (*view.federated, *view.deliveries):
+        for owner, _ in self._named_first(view.federated | view.deliveries):
             shown = ROLLOUTS, rollout_key(*owner, view.system_namespace)
             if shown in view.objects:
                 self._rollout(owner, view.objects[shown]["status"], released[shown])
@@ -392,7 +399,7 @@ class _Finder:
                 self._delivery(ref, obj, [*self._of_object[ref], *below[ref]], above)
             return self._of_object[ref]
 
-        for ref in deliveries:
+        for ref, _ in self._named_first(deliveries):
             with suppress(RecursionError):  # so long a chain must not hide the other problems
                 visit(ref)
 

@@ -329,3 +329,9 @@ def test_what_cannot_leave_is_a_problem_during_a_drain(draining, count):
 def test_pods_that_cannot_run_lead_to_their_members_events():
     [problem] = find_problems(view_of([app("x", copy("a", "exits", reason="CrashLoopBackOff"))]))
     assert problem.commands[1:] == ["kubefedctl get events -n shop --cluster a"]
+
+
+def test_a_shared_problem_has_the_commands_of_the_object_that_was_named():
+    view = view_of([app(name, copy("a", "no", health="Failed")) for name in "xy"])
+    [problem] = find_problems(view, named={(DEPLOYMENTS, Key("shop", "y"))})
+    assert problem.commands == ["kubefedctl status federateddeployment/y -n shop"]
