@@ -142,7 +142,7 @@ async def test_a_dead_member_is_replaced_and_cleaned_but_data_stays_put(fleet, n
     claiming["spec"]["template"]["spec"]["volumes"] = [claim]
     key = Key(namespace, "web")
     async with cordoned(fleet, second, third):
-        rollout = {"waves": [{"name": "all", "clusterSelector": {}}]}
+        rollout = {"waves": [{"name": "all", "clusterSelector": {}}], "progressDeadline": "2s"}
         web = await fleet.create(
             "Deployment", key, template=workload(1), placement=placement, rollout=rollout
         )
@@ -157,7 +157,7 @@ async def test_a_dead_member_is_replaced_and_cleaned_but_data_stays_put(fleet, n
     broken = workload(1)
     broken["spec"]["template"]["spec"]["nodeSelector"] = {"no": "such"}
     await web.edit(template=broken)
-    await dying.has(*web.copy, {"spec/template/spec/nodeSelector": {"no": "such"}})
+    await web.stalled("RolloutStopped")
 
     async with cordoned(fleet, third), fleet.frozen(dying):
         await second.has(*web.copy, {"spec/template": healthy["spec"]["template"]})

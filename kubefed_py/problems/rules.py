@@ -81,10 +81,13 @@ def find_problems(
     A problem that objects share has the words and commands of one that is `named`, if any is.
     """
     found = _Finder(view, CommandLines(view.system_namespace, flags), named).find()
-    order = list(Severity)
-    return sorted(
-        found, key=lambda p: (order.index(p.severity), p.reason != NO_CONTROLLER, -p.count)
-    )
+    return sorted(found, key=_rank)
+
+
+def _rank(problem: FleetProblem) -> tuple[int, bool, bool, int]:
+    """Within a severity, a problem that holds up a rollout outranks one with more copies."""
+    severity = list(Severity).index(problem.severity)
+    return severity, problem.reason != NO_CONTROLLER, not problem.effects, -problem.count
 
 
 class _Finder:

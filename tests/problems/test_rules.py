@@ -335,3 +335,9 @@ def test_a_shared_problem_has_the_commands_of_the_object_that_was_named():
     view = view_of([app(name, copy("a", "no", health="Failed")) for name in "xy"])
     [problem] = find_problems(view, named={(DEPLOYMENTS, Key("shop", "y"))})
     assert problem.commands == ["kubefedctl status federateddeployment/y -n shop"]
+
+
+def test_what_stops_a_rollout_outranks_what_has_more_copies():
+    others = [app(name, unpullable("b", "y:1")) for name in "def"]
+    first, second = find_problems(view_of([*others, *CANARY, STOPPED]))
+    assert (bool(first.effects), first.count, second.count) == (True, 1, 3)
