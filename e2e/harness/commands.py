@@ -23,6 +23,7 @@ import typer
 from pydantic import BaseModel
 
 from e2e.harness import features, handshakes
+from kubefed_py.admin.crds import default_crds, feature_crds
 
 # Forks share their server's hash seed. Servers take turns, so that a restart still changes the
 # order of every set, as a real one does.
@@ -159,6 +160,8 @@ def _serve():
     # What the programs put off until they need it.
     importlib.import_module("kubernetes_asyncio.client")
     _build_models(BaseModel)
+    default_crds()
+    feature_crds()
     typer.main.get_command = functools.cache(typer.main.get_command)
     typer.main.get_command(importlib.import_module("kubefed_py.cli.main").app)
     gc.freeze()  # or each child's collector would copy every page
