@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import signal
 import sys
 from contextlib import asynccontextmanager
 
@@ -53,7 +52,7 @@ async def tab(browser, **options):
 
 @asynccontextmanager
 async def dashboard(*flags):
-    """Run `kubefedctl dashboard`, and yield the address that it prints. Ctrl-C ends it."""
+    """Run `kubefedctl dashboard`, and yield the address that it prints."""
     command = ("-m", "kubefed_py.cli.main", "dashboard", "--no-browser", *flags)
     process = await asyncio.create_subprocess_exec(
         sys.executable, *command, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.PIPE
@@ -64,7 +63,7 @@ async def dashboard(*flags):
         yield address
     finally:
         if process.returncode is None:
-            process.send_signal(signal.SIGINT)
+            process.terminate()  # a job in the background of a shell ignores SIGINT
         _, errors = await process.communicate()
         print(errors.decode())
     assert b"Traceback" not in errors
