@@ -177,9 +177,7 @@ async def test_wait_heeds_only_the_current_generation(fleet, namespace):
         async with fleet.controller.stopped():
             await obj.edit(overrides=None)
             mended = waiting()
-            with pytest.raises(
-                KubeFedError, match=r"not ready after 1s:\n.*not (reported|answered)"
-            ):
+            with pytest.raises(KubeFedError, match=r"not ready after 1s:\n.*no controller"):
                 await waiting(1)
             assert not mended.done()
         assert await mended == [(obj.kind.federated, obj.key)]
