@@ -83,12 +83,12 @@ async def test_each_fault_is_named_once_with_a_command_that_works(fleet, namespa
             await precious.edit(placement=on())
             await held_for(precious, first, "Data")
 
-            words = ("stopped the rollout", "code 42", "mian")
+            words = ("stopped the rollout", "CrashLoopBackOff (2 copies in 2 members)", "mian")
             image, crash, branch = await problems(fleet, *here, naming=words)
             (quota,) = await problems(fleet, "-n", home, naming=["exceeded quota"])
             (held,) = await problems(fleet, f"ns/{precious.key.name}", naming=["RemovalHeld"])
             assert "nginx:broken" in image[1]
-            assert "(2 copies in 2 members)" in crash[0]
+            assert "code 42" in crash[1]
             assert "code 42" in await type_next(fleet, crash)
             assert "mian" in await type_next(fleet, branch)
             assert "exceeded quota" in await type_next(fleet, quota)
