@@ -156,6 +156,8 @@ async def test_a_valid_object_of_every_kind_has_no_finding(fleet, namespace):
             documents.append(kind.federated.manifest(Key(namespace, "web"), spec=spec))
     assert len(documents) > 60
     report = await validate(fleet, json.dumps(documents))
+    if await member.minor_version() in (24, 25):  # their OpenAPI v3 lacks the aggregator's group
+        assert "publishes no schema for apiservices" in report["notes"].pop()
     assert report == {"findings": [], "unreachable": {}, "notes": []}, report
 
 
