@@ -13,6 +13,7 @@ _PAIRS = (pairs.configmaps, pairs.deployments, pairs.delay)
 _GROWTH = (growth.health, growth.tenfold, growth.fleet)
 _SIMULATED = (simulation.simulated, simulation.thousand, simulation.churn)
 CASES = {case.__name__: case for case in (*_PAIRS, *_GROWTH, *_SIMULATED)}
+_ONLY_BY_NAME = ("thousand", "churn")
 
 
 def main():
@@ -28,7 +29,8 @@ def main():
         flag = f"--{name.replace('_', '-')}"
         parser.add_argument(flag, type=type(usual), default=usual, metavar="N", help=str(usual))
     given = vars(parser.parse_args())
-    cases, out = given.pop("cases") or list(CASES), given.pop("out")
+    cases = given.pop("cases") or [name for name in CASES if name not in _ONLY_BY_NAME]
+    out = given.pop("out")
     if unknown := set(cases) - CASES.keys():
         parser.error(f"no case is named {min(unknown)}; use {', '.join(CASES)}")
     sizes = Sizes(**given)
