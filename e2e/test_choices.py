@@ -1,18 +1,16 @@
 """`count`, `spreadBy`, `failoverAfter` and `sameAs`."""
 
 import json
-from contextlib import asynccontextmanager
 from signal import Signals
 
 import pytest
 
 from e2e.harness.federated import on
-from e2e.harness.fleet import EVERYWHERE, system
+from e2e.harness.fleet import EVERYWHERE
 from e2e.harness.templates import workload
 from e2e.harness.waiting import eventually
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
-from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.kube.errors import ApiError
 from kubefed_py.objects import Key, dig
@@ -40,18 +38,8 @@ async def holders(fleet, obj):
     return [m for m, copy in copies if copy and not dig(copy, "metadata", "deletionTimestamp")]
 
 
-@asynccontextmanager
-async def cordoned(fleet, *members):
-    async def mark(value):
-        patch = {"metadata": {"annotations": {names.CORDONED_ANNOTATION: value}}}
-        for member in members:
-            await fleet.host.patch(CLUSTERS, system(member.name), patch)
-
-    await mark("true")
-    try:
-        yield
-    finally:
-        await mark(None)
+def cordoned(fleet, *members):
+    return fleet.annotated(names.CORDONED_ANNOTATION, *members)
 
 
 async def test_a_choice_is_previewed_stored_and_changed_as_little_as_can_be(

@@ -1,20 +1,18 @@
 """A `count` on a FleetKustomization or a FleetHelmRelease is chosen once for all in it."""
 
 import json
-from contextlib import asynccontextmanager
 
 import pytest
 
 from e2e.harness.chartservers import chart_server
 from e2e.harness.delivery import ACCOUNT, binding, config_map, deployment, tenant_in
 from e2e.harness.federated import KINDS, Federated, on
-from e2e.harness.fleet import system, unique
+from e2e.harness.fleet import unique
 from e2e.harness.waiting import eventually
 from e2e.test_check import diff, effects
 from e2e.test_hooks import chart, hook, ran
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
-from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.delivery.models import HELM_RELEASES
 from kubefed_py.kube.builtin import (
@@ -40,18 +38,8 @@ async def tenant(fleet, namespace, tmp_path):
         yield made
 
 
-@asynccontextmanager
-async def draining(fleet, *members):
-    async def mark(value):
-        patch = {"metadata": {"annotations": {names.DRAINING_ANNOTATION: value}}}
-        for member in members:
-            await fleet.host.patch(CLUSTERS, system(member.name), patch)
-
-    await mark("true")
-    try:
-        yield
-    finally:
-        await mark(None)
+def draining(fleet, *members):
+    return fleet.annotated(names.DRAINING_ANNOTATION, *members)
 
 
 async def chose(delivery, *members, leaving=None):

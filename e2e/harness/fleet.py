@@ -220,6 +220,21 @@ class Fleet:
             for member, given in before.items():
                 await self.label(member, given)
 
+    @asynccontextmanager
+    async def annotated(self, name, *members):
+        """This annotation of each member is "true", and afterwards gone."""
+
+        async def mark(value):
+            patch = {"metadata": {"annotations": {name: value}}}
+            for member in members:
+                await self.host.patch(CLUSTERS, system(member.name), patch)
+
+        await mark("true")
+        try:
+            yield
+        finally:
+            await mark(None)
+
     async def readiness(self, member, ready=True):
         async def check():
             cluster = await self.host.get(CLUSTERS, system(getattr(member, "name", member)))
