@@ -7,8 +7,10 @@ from random import Random
 import pytest
 
 from e2e.harness.changes import NEW, OLD, Changes
-from e2e.harness.faults import as_backed_up, compact_etcd, emptied, proxied, with_token
+from e2e.harness.faults import as_backed_up, compact_etcd, emptied, proxied, rolled_back, with_token
+from e2e.harness.federated import message, on
 from e2e.harness.fleet import system
+from e2e.harness.templates import data
 from kubefed_py.admin.crds import default_crds
 from kubefed_py.admin.install import install_crd
 from kubefed_py.admin.plane import connect
@@ -60,6 +62,24 @@ async def test_a_restored_host_only_reads_until_it_claims_and_replaces_no_copy(f
         await fleet.controller.restart()
         await fleet.kubefedctl("claim", "--all")
     await member.has(*changes.edited.copy, OLD)
+
+
+async def test_a_snapshot_of_the_host_takes_no_copy_back_in_time(fleet, namespace):
+    member = fleet.members[0]
+    obj = await fleet.create(
+        "ConfigMap", Key(namespace, "x"), template=data(a="1"), placement=on(member)
+    )
+    await obj.propagated(member)
+    async with rolled_back(fleet, obj):
+        await asyncio.sleep(1)  # the host notes the time of an edit to the second
+        for value in "234":
+            await obj.edit(template=data(a=value))
+        await obj.propagated(member)
+    assert "later edit" in message(await obj.reports({member: "UpdateFailed"}), member)
+    assert (await member.get(*obj.copy))["data"] == {"a": "4"}
+
+    await obj.edit(template=data(a="5"))  # its generation is still below the copy's
+    await member.has(*obj.copy, data(a="5"))
 
 
 async def test_a_member_rebuilt_empty_is_filled_again(fleet, namespace):

@@ -22,7 +22,7 @@ _SETTLING_SECONDS = 30
 # Patterns for "KIND NAME: PATH". Every add-on may differ in these.
 USUAL = (
     r".*: metadata\.labels\.kubefed\.io/managed",
-    r".*: metadata\.annotations\.kubefed\.io/(hash|tracking-id)",
+    r".*: metadata\.annotations\.kubefed\.io/(hash|tracking-id|written-for)",
     r".*: metadata\.ownerReferences\.\d+\.uid",
     r"Service .*: spec\.(clusterIP|clusterIPs\.0|ports\.\d+\.nodePort)",
     r"Secret .*/sh\.helm\.release\.v1\..*: \(the object\)",

@@ -131,6 +131,26 @@ def as_backed_up(obj):
     return {name: value for name, value in obj.items() if name != "status"} | {"metadata": metadata}
 
 
+@asynccontextmanager
+async def rolled_back(fleet, *objects):
+    """Afterwards the host has these federated objects as they are now, as from a snapshot."""
+    etcd = Etcd(_sandbox(fleet))
+    flags = _sandbox(fleet).commands[api_server(fleet.host.name)]
+    prefix = next(flag.partition("=")[2] for flag in flags if flag.startswith("--etcd-prefix="))
+    try:
+        stored = []
+        for obj in objects:
+            resource = obj.kind.federated
+            key = encoded(f"{prefix}/{resource.group}/{resource.plural}/{obj.key}")
+            stored += (await etcd.call("range", key=key))["kvs"]
+        yield
+        async with fleet.controller.stopped():
+            for each in stored:
+                await etcd.call("put", key=each["key"], value=each["value"])
+    finally:
+        await etcd.close()
+
+
 async def compact_etcd(fleet):
     """Drop all history, for every cluster of the sandbox."""
     etcd = Etcd(_sandbox(fleet))

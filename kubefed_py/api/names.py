@@ -107,12 +107,14 @@ STAMP_NAME = "kubefed-member"
 MANAGED_LABEL = "kubefed.io/managed"
 MANAGED_SELECTOR = f"{MANAGED_LABEL}=true"
 HASH_ANNOTATION = "kubefed.io/hash"
+EDIT_ANNOTATION = "kubefed.io/written-for"
 IGNORED_FIELDS_ANNOTATION = "kubefed.io/ignored-fields"
 NO_TEMPLATE_ANNOTATION = "kubefed.io/no-template"
 TRACKING_ANNOTATION = "kubefed.io/tracking-id"
 PULL_SECRETS_ANNOTATION = "kubefed.io/image-pull-secrets"
 COPY_ANNOTATIONS = (
     HASH_ANNOTATION,
+    EDIT_ANNOTATION,
     IGNORED_FIELDS_ANNOTATION,
     NO_TEMPLATE_ANNOTATION,
     TRACKING_ANNOTATION,

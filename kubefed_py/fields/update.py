@@ -41,6 +41,9 @@ class Update:
         retained = retention.retain(copy, live, unknown)
         self._ours = marked(copy, retained.ours)
         self._whole = marked(copy, retained.whole)
+        if not copy.edit and (edit := dig(live, "metadata", "annotations", names.EDIT_ANNOTATION)):
+            for manifest in (self._ours, self._whole):  # so that a preview takes nothing more away
+                manifest["metadata"]["annotations"][names.EDIT_ANNOTATION] = edit
         self._deployers = ownership.deployers(live, self._ours)
 
     @property
@@ -115,6 +118,8 @@ def marked(copy: Copy, manifest: Json) -> Json:
     """Add to `manifest` what later writes must know. It is no part of the hash, and never drift."""
     annotations = manifest["metadata"]["annotations"]
     annotations[names.TRACKING_ANNOTATION] = ownership.tracking_id(manifest)
+    if copy.edit:
+        annotations[names.EDIT_ANNOTATION] = str(copy.edit)
     if not copy.revision.has_template and any(copy.revision.overrides.operations(copy.member)):
         annotations[names.NO_TEMPLATE_ANNOTATION] = "true"
     if kinds.shares_pull_secrets(copy.revision.target) and kinds.PULL_SECRETS in manifest:

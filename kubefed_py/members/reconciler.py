@@ -406,6 +406,8 @@ class CopyReconciler:
     async def _put(self, key: Key, intent: Apply, attempt: Attempt) -> Put:
         """Write the copy, recreating it if the member refuses the change and the intent allows."""
         seen, recreator = self._seen.get(key), self._recreator
+        if owner := self.desired.owner(key):
+            intent = replace(intent, copy=replace(intent.copy, edit=owner.edit))
         if not await recreator.create(key, intent, attempt):
             read_first = seen.terminating if seen else self._may_exist(key, attempt)
             try:

@@ -45,6 +45,10 @@ _ROUNDS = 4
 _SCHEMA_LIFE = 300
 # No object has this version, so an apply that asks for it can only create.
 _CREATE_ONLY = {"resourceVersion": "1"}
+_LOST_EDIT = (
+    "the copy is from a later edit than the host has, as after restoring a snapshot; "
+    "apply the latest spec again or, to go back to this one, give the object any new annotation"
+)
 
 
 class BlockedError(KubeFedError):
@@ -156,6 +160,8 @@ class CopyWriter:
         seen = observe(live, copy)
         if seen.matches(copy):
             return Put(live, False, autoscaler)
+        if _is_from_lost_edit(seen, copy):
+            raise BlockedError(Code.UPDATE_FAILED, _LOST_EDIT)
         await self._check_loses_nothing(resource, copy, live)
         wanted = retention.with_ignored(copy, live, manifest)
         if why := kinds.cannot_become(live, wanted) or runs.cannot_become(live, wanted):
@@ -344,7 +350,12 @@ def _takes_an_apply(seen: Observed, copy: Copy, manifest: Json) -> bool:
     is_verified = seen.hash is not None and (seen.hash != copy.hash or seen.compared)
     is_plain = seen.ours and seen.takes_apply and seen.replicas is None and not seen.unknown_fields
     is_whole = copy.revision.has_template and not update.needs_live(copy, manifest)
-    return is_verified and is_plain and is_whole
+    return is_verified and is_plain and is_whole and not _is_from_lost_edit(seen, copy)
+
+
+def _is_from_lost_edit(seen: Observed, copy: Copy) -> bool:
+    """Whether writing `copy` would take the member back in time."""
+    return copy.edit is not None and copy.edit.precedes(seen.written_for)
 
 
 async def is_hosts_namespace(host: Client, kind: FederatedType, key: Key, uid: str) -> bool:

@@ -11,6 +11,7 @@ from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import Code, HoldReason, Reason, State, member_cause
 from kubefed_py.api.conditions import Condition
+from kubefed_py.api.edits import Edit
 from kubefed_py.api.federated import PROPAGATION, Batch, FederatedSpec, PlacementSpec, RenderedFor
 from kubefed_py.api.holds import Approval, HeldRemoval, Loss, read_approvals
 from kubefed_py.api.model import FieldError, InvalidError, Problem
@@ -134,6 +135,9 @@ class FederatedObject:
     """By member, if its copies are meant to finish."""
     status: Json
     resource_version: str = field(compare=False)
+    edit: Edit = field(compare=False)
+    recorded_earlier: frozenset[str] = field(compare=False)
+    """The members to which an earlier process may have written this generation."""
 
     @classmethod
     def read(
@@ -181,6 +185,9 @@ class FederatedObject:
         approved = annotations.get(names.APPROVED_REMOVALS_ANNOTATION)
         ran = annotations.get(names.RUNS_ANNOTATION)
         pruned = annotations.get(names.PRUNED_FROM_ANNOTATION)
+        earlier = known.recorded_earlier if known else recorded
+        if known and earlier and not (is_same_spec and earlier <= recorded):
+            earlier = earlier & recorded if is_same_spec else member_list(None)
         return cls(
             key,
             copy_key,
@@ -216,6 +223,8 @@ class FederatedObject:
             runs=read_runs(ran) if ran else _NO_RUNS,
             status=status,
             resource_version=metadata.get("resourceVersion", ""),
+            edit=Edit.latest(metadata, known.edit if known else None),
+            recorded_earlier=earlier,
         )
 
     @property

@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from kubefed_py.api import names
+from kubefed_py.api.edits import Edit
 from kubefed_py.api.model import FieldError
 from kubefed_py.objects import Json, dig
 from kubefed_py.plan import kinds, patching
@@ -59,6 +60,8 @@ class Copy:
     revision: Revision = field(compare=False)
     member: Member = field(compare=False)
     replicas: int | None = field(compare=False)
+    edit: Edit | None = field(default=None, compare=False)
+    """Its object's latest edit. The controller sets it as it writes, and previews do not."""
 
     def manifest(self) -> Json:
         """Build the object to apply. The caller may change it."""

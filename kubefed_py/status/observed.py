@@ -52,6 +52,8 @@ class Observed:
     takes_apply: bool = field(default=False, compare=False)
     """Whether an apply can remove any of its fields."""
     run: Run | None = None
+    written_for: str | None = field(default=None, compare=False)
+    """The edit of its federated object, as its annotation gives that."""
     report: CopyStatus = field(default=CopyStatus(), compare=False)
 
     @property
@@ -93,6 +95,7 @@ def observe(
         other_manager=ownership.other_manager(live, min(changed)) if changed else None,
         takes_apply=is_alone and not update.has_empty_list(live),
         run=run_of(live),
+        written_for=dig(metadata, "annotations", names.EDIT_ANNOTATION),
         report=_report(live, assess_health(live), keep_status),
     )
 
