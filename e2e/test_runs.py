@@ -5,7 +5,9 @@ import json
 from e2e.harness.federated import message, on
 from e2e.harness.templates import data, job, nowhere, slow
 from e2e.harness.waiting import eventually
+from kubefed_py.api.names import FIELD_MANAGER
 from kubefed_py.kube.builtin import EVENTS, NAMESPACES
+from kubefed_py.kube.client import Client
 from kubefed_py.objects import Key, dig
 
 AFTER_IT = [{"kind": "FederatedJob", "name": "migrate"}]
@@ -29,12 +31,21 @@ async def recorded(obj, result):
     await eventually(check)
 
 
+async def forget_runs(fleet, obj):
+    patch = {"metadata": {"annotations": {"kubefed.io/runs": None}}}
+    async with Client(fleet.host.connection, FIELD_MANAGER) as controller:
+        await controller.patch(obj.kind.federated, obj.key, patch)
+
+
 async def test_a_job_with_a_ttl_runs_once_for_each_revision(fleet, namespace):
     member, key = fleet.members[0], Key(namespace, "migrate")
     placed = {"placement": on(member)}
     obj = await fleet.create("Job", key, template=job(ttlSecondsAfterFinished=0), **placed)
     await obj.ready()
     await member.lacks(*obj.copy)
+    async with fleet.controller.stopped():  # as if it was killed before it could record the run
+        await forget_runs(fleet, obj)
+    await recorded(obj, "Complete")
     await fleet.controller.restart()
     app = await fleet.create("ConfigMap", key, template=data(a="1"), dependsOn=AFTER_IT, **placed)
     await app.ready()

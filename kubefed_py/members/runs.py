@@ -94,7 +94,9 @@ class Runs:
 
     async def is_over(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
         """Whether the copy has had its run, so that it must not be created."""
-        if (run := self.past(key, intent)) is None or attempt.stays_gone is False:
+        if attempt.stays_gone is False:
+            return False
+        if (run := self.past(key, intent) or await self._unrecorded(key, intent)) is None:
             return False
         if self.cache.seen.get(key) is None:
             final = await final_run(self.client, intent.copy, run, interrupted=attempt.saw_deletion)
@@ -104,3 +106,15 @@ class Runs:
             return False  # it may yet finish while it terminates
         attempt.run, attempt.stays_gone = final or run, final is not None
         return attempt.stays_gone
+
+    async def _unrecorded(self, key: Key, intent: Apply) -> Run | None:
+        """Return the run of a Job that an earlier process created, and did not live to record."""
+        owner, copy = self.desired.owner(key), intent.copy
+        is_absent_job = copy.revision.target.kind == "Job" and key not in self.cache.seen
+        if not (is_absent_job and owner and self.member in owner.recorded_earlier):
+            return None
+        with suppress(ForbiddenError):
+            events = await self.client.items(EVENTS, key.namespace)
+            last = self.latest(key, intent)
+            return runs.unrecorded(events, key.name, copy.hash, owner.edit.time, last)
+        return None

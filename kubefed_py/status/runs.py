@@ -66,6 +66,31 @@ def with_events(run: Run, events: Iterable[Json]) -> Run:
     return run
 
 
+def unrecorded(
+    events: Iterable[Json], name: str, digest: str, edited: str, recorded: Run | None
+) -> Run | None:
+    """Return the finished run of a Job that only the Job controller's events tell of, if any.
+
+    It counts as the revision `digest` if it began after both the last edit and the `recorded` run.
+    """
+    by_uid: dict[str, list[Json]] = {}
+    for event in events:
+        about = event.get("involvedObject") or {}
+        if [about.get(part) for part in ("apiVersion", "kind", "name")] == [
+            "batch/v1",
+            "Job",
+            name,
+        ]:
+            by_uid.setdefault(str(about.get("uid"))[:UID_LENGTH], []).append(event)
+    for uid, its in by_uid.items():
+        began = min(each.get("firstTimestamp") or "" for each in its)
+        is_new = recorded is None or (uid != recorded.uid and began > recorded.created)
+        run = with_events(Run(digest[:HASH_LENGTH], uid, began, Result.STARTED), its)
+        if is_new and began >= edited and run.is_finished:
+            return run
+    return None
+
+
 def cannot_become(live: Json, manifest: Json) -> str | None:
     """Return why a finished run cannot get this spec. The server says so only for a Job."""
     run = run_of(live)

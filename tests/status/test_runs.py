@@ -49,6 +49,32 @@ def test_only_its_own_events_tell_how_a_run_ended():
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "began", "last", "recorded", "result"),
+    [
+        pytest.param("migrate", "T5", "Completed", None, "Complete", id="it ran"),
+        pytest.param("migrate", "T5", "DeadlineExceeded", None, "Failed", id="it failed"),
+        pytest.param("migrate", "T5", "SuccessfulDelete", None, None, id="it was cut short"),
+        pytest.param("migrate", "T4", "Completed", None, None, id="it began before the edit"),
+        pytest.param("another", "T5", "Completed", None, None, id="another Job"),
+        pytest.param("migrate", "T5", "Completed", ("u1234567", "T4"), None, id="it is on record"),
+        pytest.param("migrate", "T5", "Completed", ("later", "T6"), None, id="a later one is"),
+        pytest.param(
+            "migrate", "T5", "Completed", ("older", "T4"), "Complete", id="an older one is"
+        ),
+    ],
+)
+def test_a_run_that_only_events_tell_of(name, began, last, recorded, result):
+    about = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": "u1234567-rest"}
+    events = [
+        {"involvedObject": about, "reason": reason, "firstTimestamp": time}
+        for reason, time in ((last, "T7"), ("SuccessfulCreate", began))
+    ]
+    on_record = recorded and Run("other", *recorded, Result.COMPLETE)
+    found = runs.unrecorded(events, "migrate", "0123456789abcdef", "T5", on_record)
+    assert found == (result and RUN._replace(created=began, result=result))
+
+
 def test_a_fleets_runs_fit_in_an_annotation():
     fleet = {
         f"{number:063}": RUN._replace(earlier=(RUN.hash,) * 3) for number in range(MOST_RECORDED)
