@@ -191,3 +191,26 @@ async def test_a_newly_chosen_member_installs_a_release_that_was_healthy(fleet, 
     assert not await third.find(NAMESPACES, Key("", home))
     await release.delete()
     await fleet.delete_namespace(home)
+
+
+async def test_an_object_or_delivery_that_comes_late_finds_its_orphaned_copy(fleet, tenant):
+    """As on a host that is rebuilt from Git."""
+    for member in fleet.members:
+        key = tenant.key(member.name)
+        obj = await fleet.create("ConfigMap", key, template={}, placement=on(member))
+        await obj.propagated(member)
+        await obj.annotate({"kubefed.io/orphan": "true"})
+        await obj.delete()
+        await fleet.host.lacks(obj.kind.federated, key)
+    *others, last = fleet.members
+    # A cordoned member is chosen only for the copy that it has.
+    for member in others:
+        async with fleet.annotated(names.CORDONED_ANNOTATION, member):
+            key = tenant.key(member.name)
+            obj = await fleet.create("ConfigMap", key, template={}, placement={"count": 1})
+            await obj.propagated(member)
+    async with fleet.annotated(names.CORDONED_ANNOTATION, last):
+        files = {"a.yaml": json.dumps(config_map(last.name))}
+        _, app = await tenant.deliver(files, placement={"count": 1})
+        await chose(app, last)
+        await tenant.federated("ConfigMap", last.name).propagated(last)

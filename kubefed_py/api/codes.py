@@ -100,6 +100,8 @@ NO_MEMBER_SELECTED = "NoMemberSelected"
 TOO_FEW_MEMBERS = "TooFewMembers"
 CHOOSING = "ChoosingMembers"
 PLACEMENT_ONLY = "PlacementOnly"
+CANNOT_LEAVE = "cannot leave "
+"""How each warning of `cannot_leave` starts."""
 
 
 def member_message(member: str, cause: str) -> str:
@@ -109,7 +111,7 @@ def member_message(member: str, cause: str) -> str:
 
 def cannot_leave(member: str, why: str = "") -> str:
     """Return the warning that a drain or a failover is stuck. The form is a stored one."""
-    return f"cannot leave {member}: {why}"
+    return f"{CANNOT_LEAVE}{member}: {why}"
 
 
 def member_cause(member: str, message: str) -> str:

@@ -12,7 +12,7 @@ from functools import partial
 
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
-from kubefed_py.api.codes import cannot_leave
+from kubefed_py.api.codes import CANNOT_LEAVE
 from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.feature import Feature
@@ -31,6 +31,7 @@ from kubefed_py.features.choice.choosing import Chooser, moving_message, stuck_w
 from kubefed_py.features.choice.controller import healths_of
 from kubefed_py.features.choice.delivered import DeliveredObjects, DeliveryPlacement, is_implicit
 from kubefed_py.features.choice.group import Group, Part
+from kubefed_py.features.choice.searching import find_copies
 from kubefed_py.features.scheduling.preference import shares_of
 from kubefed_py.kube.metadata import annotate
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
@@ -42,7 +43,7 @@ from kubefed_py.plan.namespaces import NamespacePlacement, read_namespace_placem
 from kubefed_py.plan.placement import Fleet, Member
 
 FIELD = "spec.placement.count: "
-_PREFIXES = (FIELD, cannot_leave("").removesuffix(": "))
+_PREFIXES = (FIELD, CANNOT_LEAVE)
 """Each line that a choice adds to `status.warnings` starts with one of these."""
 _REST = 0.2
 _UNCHOSEN = RunResult(RunReason.PROGRESSING, choices.UNCHOSEN.message)
@@ -229,10 +230,15 @@ class DeliveryChoices(Feature):
                 await self._store(delivery, None)
             tracked.awaited, tracked.warnings, tracked.stuck_in = None, [], ()
             return None
-        if (chooser := self._chooser(tracked.placed)) is None:
+        group = delivered.group(stored, self._registry.fleet)
+        chooser = self._chooser(tracked.placed)
+        if chooser and (members := chooser.to_search(group)):
+            group = replace(group, found=await find_copies(self._registry, members, group))
+            chooser = self._chooser(tracked.placed)  # members may have changed meanwhile
+        if chooser is None:
             return backoff(tracked.changed_at)
-        group = delivered.group(stored, chooser.fleet)
-        choice, stuck, failover = chooser.decide(group)
+        is_reset = dig(delivery, "metadata", "annotations", names.CHOICE_ANNOTATION) is not None
+        choice, stuck, failover = replace(chooser, is_reset=is_reset and not stored).decide(group)
         warnings = list(stuck_warnings(stuck))
         if stuck and not tracked.stuck_in:
             self._queue.add(DeliveryKey.of(delivery))  # an edit since the list has gone unheard

@@ -46,6 +46,13 @@ def was_ours(live: Json) -> bool:
     return is_ours(live) or _we_own(live, _HASH)
 
 
+def is_or_was_a_copy(live: Json) -> bool:
+    """Whether we wrote the object, even if we orphaned it, and it is not going or opted out."""
+    if "deletionTimestamp" in live["metadata"] or managed_label(live) == "false":
+        return False
+    return was_ours(live) or _has_manager(live, names.ORPHAN_MANAGER)
+
+
 def managed_label(live: Json) -> Any:
     return dig(live, "metadata", "labels", names.MANAGED_LABEL)
 

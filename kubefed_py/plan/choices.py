@@ -140,6 +140,6 @@ def spread_warnings(
         load[m.labels[label]] < most - 1 and allowed(placement, limit, m) for m in others
     ):
         crowded = min(value for value, count in load.items() if count == most)
-        cure = "copies do not move for that; to spread them anew, remove the annotation"
-        why = f"{most} copies are in {label}={crowded}, which is uneven; {cure} {CHOICE_ANNOTATION}"
+        cure = f'copies do not move for that; to spread them anew, annotate {CHOICE_ANNOTATION}=""'
+        why = f"{most} copies are in {label}={crowded}, which is uneven; {cure}"
         yield Problem.at(where, why)

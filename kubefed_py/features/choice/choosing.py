@@ -63,6 +63,8 @@ class Chooser:
     availability: Mapping[str, Availability]
     """The state of every member of `fleet`."""
     now: float = 0
+    is_reset: bool = False
+    """A person has emptied the stored choice, to have it spread anew."""
 
     @classmethod
     def of(
@@ -79,7 +81,8 @@ class Chooser:
             return None
         if isinstance(limit, Condition) or (limit and (limit.is_blank or limit.is_unchosen)):
             return None
-        return cls(str(obj.key), own, limit, fleet, availability, now)
+        is_reset = obj.has_choice and own.choice is None
+        return cls(str(obj.key), own, limit, fleet, availability, now, is_reset)
 
     @property
     def is_settled(self) -> bool:
@@ -99,18 +102,27 @@ class Chooser:
         stored = self.placement.choice
         return stored is not None and any(map(self._is_evicted, stored.members))
 
+    def to_search(self, group: Group) -> list[str]:
+        """Return the members in which a first choice should look for copies that it must keep."""
+        holders = set(filter(self._is_allowed, group.holders))
+        if self.placement.choice or len(holders) >= (self.placement.count or 0):
+            return []
+        return [name for name in self.fleet if name not in holders and self._is_allowed(name)]
+
     def decide(self, group: Group) -> Decision:
         """Return the next choice. Deciding again on what is stored then takes the next step."""
-        stored = self.placement.choice or Choice(group.holders.intersection(self.fleet))
+        running = group.holders.union(group.found).intersection(self.fleet)
+        stored = self.placement.choice or Choice(running)
         before = self._called_off(stored, group)
         evicted = {m for m in before.members if self._is_evicted(m) and m not in group.finished}
         may_stay = {m for m in before.members if self._is_allowed(m) or m not in self.fleet}
         pinned = {m: why for m in may_stay if (why := group.why_pinned(self._joined(m)))}
         fixed = pinned.keys() | may_stay.intersection(group.finished)
         members = frozenset(self._ranked(before, evicted, fixed, group)[: self.placement.count])
-        leaving = {m: to for m, to in before.leaving.items() if m in self.fleet} | self._moves(
-            before.members, members, evicted
-        )
+        # A copy that was only found, and is not chosen, is not ours to take over and remove.
+        placed = before.members - (group.found.keys() - members)
+        leaving = {m: to for m, to in before.leaving.items() if m in self.fleet}
+        leaving |= self._moves(placed, members, evicted)
         leaving = {m: to for m, to in leaving.items() if m not in members}
         # The copies' health says nothing of a choice that has yet to be stored.
         is_in_force = self.placement.choice is not None and members == stored.members
@@ -152,25 +164,29 @@ class Chooser:
         """Return the members that may be chosen, best first."""
         label = self.placement.spread_by
         staying = {m for m in before.members if self._is_allowed(m)}
-        # A new `spreadBy` is the one change that moves a copy which could have stayed.
-        respreads = self.placement.choice is None or before.spread_by != label
+        # Only a new `spreadBy` or a reset moves a copy that could have stayed. A choice that is
+        # missing does not, as `kubectl replace` drops it.
+        is_first = self.placement.choice is None
+        respreads = self.is_reset if is_first else before.spread_by != label
+        kept = set() if respreads else staying
 
         def tier(name: str) -> int:
             if name in pinned:
                 return 0
             if name in evicted:
-                return 5  # better than no copy
-            if name in staying and not respreads:
+                return 6  # better than no copy
+            if name in kept and not is_first:
                 return 1
             if name in group.unwanted:
-                return 4
-            return 2 if not label or label in self.fleet[name].labels else 3
+                return 5
+            lacks_label = bool(label) and label not in self.fleet[name].labels
+            return (1 if name in kept else 3) + lacks_label
 
-        def preference(name: str) -> tuple[bool, bool, bool, bytes]:
+        def preference(name: str) -> tuple[bool, bool, bool, int, bytes]:
             is_holder = name in group.holders
             is_fit = is_holder and self._is_candidate(name) and group.is_healthy(name)
             rank = blake2b(f"{self.seed}\n{name}".encode(), digest_size=8).digest()
-            return name not in staying, not is_fit, not is_holder, rank
+            return name not in staying, not is_fit, not is_holder, -group.found.get(name, 0), rank
 
         pool = {*pinned, *staying, *filter(self._is_candidate, self.fleet)}
         load: Counter[str | None] = Counter()

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from kubefed_py.controllers.types import TypeController
 from kubefed_py.features.choice.choosing import Chooser, moving_message, stuck_warnings
 from kubefed_py.features.choice.following import Following, why_broken
 from kubefed_py.features.choice.group import Group, Part
+from kubefed_py.features.choice.searching import find_copies
 from kubefed_py.kube.errors import NotFoundError
 from kubefed_py.kube.metadata import annotate
 from kubefed_py.kube.redaction import redacted
@@ -220,7 +222,10 @@ class Choices(Feature):
             for its in self._counted:
                 self._wake(its)
 
-    async def _reconcile(self, its: _Id) -> RequeueAfter | None:
+    async def _reconcile(
+        self, its: _Id, found: Mapping[str, int] | None = None
+    ) -> RequeueAfter | None:
+        """Take the choice one step further. `found` is the result of any search for its copies."""
         obj = self._stored(its)
         if obj is None or obj.terminating:
             return None
@@ -245,7 +250,12 @@ class Choices(Feature):
         group = self._group(its, obj)
         if obj.choice is None and awaits_first_lists(self._registry, group):
             return RequeueAfter(1)
-        decision = chooser.decide(group)
+        if found is None and (members := chooser.to_search(group)):
+            # That takes time, so all else is read again.
+            return await self._reconcile(its, await find_copies(self._registry, members, group))
+        decision = chooser.decide(
+            replace(group, found=found) if found and not obj.choice else group
+        )
         self._warn(its, decision.stuck)
         if decision.choice != obj.placement.choice:
             await self._store(its, obj, decision.choice)

@@ -71,6 +71,8 @@ class Group:
     """The members in which the group's leader has run to its end, as a Job does."""
     disposable: bool = False
     """The namespace is marked as disposable, data and all."""
+    found: Mapping[str, int] = field(default_factory=dict)
+    """By member: how many copies a search found there, of which the objects have no record."""
 
     @classmethod
     def led_by(cls, leader: FederatedObject, parts: Iterable[Part]) -> "Group":

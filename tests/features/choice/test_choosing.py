@@ -305,6 +305,23 @@ def test_what_cannot_move_stays_and_says_why(copies, others, why, state):
     assert why in decision.stuck["a"]
 
 
+def test_a_lost_choice_moves_nothing_but_a_reset_spreads_anew():
+    lost = chooser(2, spread_by="region")
+    assert lost.to_search(group("ab")) == []
+    assert lost.decide(group("ab")).choice == chosen("ab", spread_by="region")
+    reset = replace(lost, is_reset=True).decide(group("ab")).choice
+    assert {FLEET[name].labels["region"] for name in reset.members} == {"eu", "us"}
+    assert len(reset.leaving) == 1
+
+
+@pytest.mark.parametrize("state", [Availability(), CORDONED, PAUSED])
+@pytest.mark.parametrize(("runs", "leftover"), ["ab", "ba", "cd", "dc"])
+def test_a_first_choice_keeps_the_copies_that_were_found_and_removes_none(runs, leftover, state):
+    first, copies = chooser(1, states={runs: state}), group()
+    assert first.to_search(copies) == list(FLEET)
+    assert first.decide(replace(copies, found={runs: 3, leftover: 1})).choice == chosen(runs)
+
+
 def test_data_is_not_made_anew_for_a_member_that_was_unjoined():
     decision = chooser(1, chosen("x")).decide(group(template=CLAIMING))
     assert decision.choice == chosen("x")

@@ -16,6 +16,7 @@ from kubefed_py.controllers.propagation import StartedTypes
 from kubefed_py.features.choice.controller import Choices
 from kubefed_py.features.scheduling.preference import ReplicaSchedule
 from kubefed_py.kube.store import Store
+from kubefed_py.kube.tasks import Tasks
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.status.availability import AvailabilityTracker, Cordon
@@ -29,6 +30,7 @@ KIND = TYPES["Deployment"]
 WEB = Key("shop", "web")
 WITH_WEB = {"sameAs": {"kind": "FederatedDeployment", "name": "web"}}
 CLAIMING = {"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "db"}}]}}
+ORPHAN = {"metadata": {"managedFields": [{"manager": names.ORPHAN_MANAGER, "operation": "Update"}]}}
 
 
 class Drain:
@@ -43,9 +45,10 @@ class Drain:
         for name in FLEET:
             ready = Probe(ClusterReason.READY, "")
             availability.put(name, ready, None, Cordon(name == "a", name == "a"))
+        self.clusters = {"c": SimpleNamespace(is_starting=lambda _: self.is_listing, session=None)}
         registry = SimpleNamespace(
             fleet=FLEET,
-            clusters={"c": SimpleNamespace(is_starting=lambda _: self.is_listing, session=None)},
+            clusters=self.clusters,
             availability=availability,
             host=SimpleNamespace(is_current=True),
             copies=lambda _: (),
@@ -115,6 +118,16 @@ async def draining(*features):
     running = asyncio.create_task(drain.feature.run())
     yield drain
     running.cancel()
+
+
+def answering(copy, after=0):
+    """A member that has this under every name."""
+
+    async def find(*_):
+        return await asyncio.sleep(after, copy)
+
+    session = SimpleNamespace(tasks=Tasks(), client=SimpleNamespace(find=find))
+    return SimpleNamespace(is_starting=lambda _: False, session=session)
 
 
 async def settled():
@@ -208,6 +221,17 @@ async def test_an_object_chooses_after_its_namespace():
         home = namespace("b")
         await settled()
         assert "a" not in drain.choice.members
+
+
+@pytest.mark.parametrize(("holder", "silent"), ["bc", "cb"])
+@on_paused_clock
+async def test_a_first_choice_finds_an_orphaned_copy_though_a_member_is_silent(holder, silent):
+    async with draining() as drain:
+        drain.clusters |= {holder: answering(ORPHAN), silent: answering(None, after=3600)}
+        drain.stored[WEB] = federated({}, name="web", resourceVersion="1", annotations={})
+        drain.apply("web", {"count": 1})
+        await settled()
+        assert drain.choice == Choice(frozenset(holder))
 
 
 @on_paused_clock
