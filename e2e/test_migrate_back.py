@@ -97,7 +97,8 @@ async def test_kubefed_then_changes_nothing_and_neither_does_a_second_takeover(f
         print(done)
         assert done == planned.replace(" (dry run)", "")
         on_host = await stored()
-        assert (await fleet.kubefedctl("migrate-back")).err == ""
+        again = await fleet.kubefedctl("migrate-back")
+        assert (again.out, again.err) == ("KubeFed can take over now\n", "")
         assert await stored() == on_host
 
         for obj in objects:

@@ -71,7 +71,9 @@ async def test_a_sandbox_from_up_to_down(user):
         assert copies == "deployment.apps/web\n"
 
     before = user.files()
-    assert "sandbox env" in (await user.sandbox("up", "--members=1")).out
+    started = await user.sandbox("up", "--members=1")
+    assert "sandbox env" in started.out
+    assert "warning" not in started.err.lower()
     assert await user.shell("kubectl config get-contexts -o name") == "cluster1\nhost\n"
     member = (await user.shell("kubefedctl clusters")).splitlines()[1].split()
     assert (member[:2], member[-1]) == (["cluster1", "True"], "region=us-east")

@@ -8,10 +8,11 @@ from kubefed_py.admin import reachability
 from kubefed_py.admin.unjoin import delete_secret
 from kubefed_py.api.cluster import CLUSTERS, ClusterSpec, server_url, values_json, with_values
 from kubefed_py.api.selectors import check_label
-from kubefed_py.controlplane.account import Account
+from kubefed_py.controlplane.account import MOUNTABLE_SECRETS, Account
 from kubefed_py.controlplane.contexts import account_of, identify
 from kubefed_py.controlplane.plane import FIELD_MANAGER, ControlPlane
 from kubefed_py.errors import KubeFedError
+from kubefed_py.kube import warnings
 from kubefed_py.kube.builtin import NAMESPACES, SECRETS, SERVICE_ACCOUNTS
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.connection import Connection
@@ -103,7 +104,8 @@ class _Join:
         for resource, obj in self.account.parts(scope):
             if resource == SECRETS:
                 await self._bind_to_account(obj)
-            await self._ensure(self.member, resource, obj)
+            with warnings.ignoring(MOUNTABLE_SECRETS):
+                await self._ensure(self.member, resource, obj)
         issued = await self._token()
         token = base64.b64decode(issued.get("token", "")).decode()
         specs = self._tls_candidates(spec, issued.get("ca.crt"), existing)

@@ -48,3 +48,6 @@ def migrate_back(host: HostOptions) -> None:
     from kubefed_py.migration.migrate_back import migrate_back
 
     host.run(migrate_back)
+    say(
+        "nothing stands in KubeFed's way (dry run)" if host.dry_run else "KubeFed can take over now"
+    )

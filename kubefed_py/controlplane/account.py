@@ -8,6 +8,8 @@ from kubefed_py.errors import KubeFedError
 from kubefed_py.kube import builtin
 from kubefed_py.objects import Json, Key, Resource, dig
 
+MOUNTABLE_SECRETS = "kubernetes.io/enforce-mountable-secrets"
+"""Keeps the account's pods from mounting Secrets. It is deprecated, but still has that effect."""
 _ROLE_PREFIX = "kubefed-controller-manager"
 _EVERYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
 _HEALTH_RULES = [
@@ -56,7 +58,7 @@ class Account:
         """Return the objects that the member needs, in the order of creation."""
         account = builtin.SERVICE_ACCOUNTS.manifest(
             self.key,
-            self.marked({"kubernetes.io/enforce-mountable-secrets": "true"}),
+            self.marked({MOUNTABLE_SECRETS: "true"}),
             automountServiceAccountToken=False,
         )
         token = builtin.SECRETS.manifest(

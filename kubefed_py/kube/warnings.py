@@ -76,6 +76,19 @@ def collected(*, sensitive: bool) -> Iterator[list[str]]:
         yield said
 
 
+@contextmanager
+def ignoring(words: str) -> Iterator[None]:
+    """Keep the warnings that contain `words` from the listener, as its user cannot act on them."""
+    outer = _listener.get()
+
+    def hear(text: str) -> None:
+        if outer and words not in text:
+            outer.hear(text)
+
+    with heard_by(hear, outer.is_sensitive if outer else lambda _: True):
+        yield
+
+
 def pass_on(headers: Iterable[str], reply: Json, *, secret: bool) -> None:
     """Tell the listener, if there is one, of the `Warning` headers that came with one object."""
     if listener := _listener.get():

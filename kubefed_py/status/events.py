@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubefed_py.api.codes import CHOOSING, Code, Reason
+from kubefed_py.api.codes import CANNOT_LEAVE, CHOOSING, Code, Reason
 from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.federated import STALLED
 from kubefed_py.objects import Json
@@ -49,5 +49,9 @@ def warnings(old: Json, new: Json) -> Iterator[tuple[str, str]]:
     stalled = find_condition(new, STALLED)
     if stalled and not (failures or is_failure) and not find_condition(old, STALLED):
         yield stalled["reason"], stalled["message"]
-    if fresh := [each for each in new.get("warnings", []) if each not in old.get("warnings", [])]:
-        yield "FieldsIgnored", "; ".join(fresh)
+    fresh: dict[str, list[str]] = defaultdict(list)
+    for each in new.get("warnings", []):
+        if each not in old.get("warnings", []):
+            fresh["CannotLeave" if each.startswith(CANNOT_LEAVE) else "FieldsIgnored"].append(each)
+    for event_reason, lines in fresh.items():
+        yield event_reason, "; ".join(lines)

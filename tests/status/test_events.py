@@ -24,6 +24,10 @@ def condition(reason):
         (condition("InvalidName"), [("InvalidName", "why")]),
         ({"conditions": [{"type": "Stalled", "reason": "R", "message": "m"}]}, [("R", "m")]),
         ({"warnings": ["x", "y"]}, [("FieldsIgnored", "x; y")]),
+        (
+            {"warnings": ["cannot leave a: why", "x"]},
+            [("CannotLeave", "cannot leave a: why"), ("FieldsIgnored", "x")],
+        ),
     ],
 )
 def test_a_failure_gives_one_event(new, events):
