@@ -13,6 +13,7 @@ from kubefed_py.admin.waiting import wait
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.errors import KubeFedError
 from kubefed_py.features.rollout.commands import Rollout
+from kubefed_py.kube.metadata import retry_on_conflict
 from kubefed_py.manifests.reader import Manifests
 from kubefed_py.objects import Key
 from kubefed_py.preview.diff import DiffRequest, diff
@@ -88,9 +89,19 @@ async def test_a_tenant_steers_a_rollout(fleet, namespace, tenant):
     assert (await tenant("rollout status cm/a --watch")).out.startswith("Complete")
     assert await spec() == {"release": 1, "approvedWaves": ["prod"]}
 
+    async def replace(**changes):
+        """Does what `kubectl replace` does with a file from Git, which has no annotations."""
+
+        async def write(live):
+            version = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            file = obj.kind.federated.manifest(obj.key, version, spec=live["spec"] | changes)
+            await fleet.host.replace(obj.kind.federated, file)
+
+        await retry_on_conflict(fleet.host, obj.kind.federated, obj.key, write)
+
     await tenant("rollout pause cm/a")
-    await obj.edit(template=data(v="2"))
-    assert (await tenant(f"rollout skip cm/a {third}")).out.startswith("Paused")
+    await replace(template=data(v="2"))
+    assert (await tenant(f"rollout skip cm/a {third}")).out.startswith("Paused: in wave")
     assert await spec() == {"paused": True, "release": 2, "skippedMembers": [third]}
     await tenant("rollout resume cm/a")
     await fleet.members[0].has(*obj.copy, {"data/v": "2"})
@@ -107,7 +118,16 @@ async def test_a_tenant_steers_a_rollout(fleet, namespace, tenant):
     ]
 
     assert (await tenant("rollout undo cm/a")).out.startswith("Undone")
+    await replace()
+
+    async def is_put_back():
+        assert '"undo":true' in str((await obj.get())["metadata"].get("annotations"))
+
+    await eventually(is_put_back)
     await fleet.members[0].has(*obj.copy, {"data/v": "1"})
+    await obj.stalled("RolloutUndone")
+    row = (await tenant("status cm/a")).out.splitlines()[1].split()
+    assert row[1:] == ["RolloutUndone", "Failed", "Restored", "Restored", "Restored"]
     assert "is Undone" in await refusal(tenant, "rollout status cm/a --watch")
     history = json.loads((await tenant("rollout history cm/a -ojson")).out)
     assert [(each["number"], each["healthy"], each["members"]) for each in history] == [

@@ -8,8 +8,9 @@ from itertools import chain
 from operator import attrgetter
 
 from kubefed_py.api.cluster import CLUSTERS
-from kubefed_py.api.codes import NO_MEMBER_SELECTED, PLACEMENT_ONLY, Code, State
+from kubefed_py.api.codes import NO_MEMBER_SELECTED, PLACEMENT_ONLY, Code, Reason, State
 from kubefed_py.api.federated import READY
+from kubefed_py.api.rollout import RESTORED, Phase
 from kubefed_py.api.target_names import answers_to, real_key
 from kubefed_py.controlplane.catalog import Catalog, HostObjectRef
 from kubefed_py.controlplane.liveness import LivenessWatch
@@ -185,6 +186,9 @@ def _object_row(obj: Json) -> Json:
         state = PLACEMENT_ONLY
     elif state == PROPAGATED and health.reason == NO_MEMBER_SELECTED:
         state, message = NO_MEMBER_SELECTED, health.message
+    is_undone = health.reason == f"Rollout{Phase.UNDONE}"
+    if is_undone and state == Reason.CHECK_CLUSTERS:
+        state = health.reason
     if "deletionTimestamp" in metadata:
         state = "Deleting"
     return {
@@ -205,10 +209,18 @@ def _object_row(obj: Json) -> Json:
                 "readyReplicas": e.get("readyReplicas"),
                 "desiredReplicas": e.get("desiredReplicas"),
             }
+            | (_after_undo(e["olderRevision"]) if is_undone and e.get("olderRevision") else {})
             for e in status.get("clusters") or []
         ],
         "warnings": status.get("warnings") or [],
     }
+
+
+def _after_undo(older: Json) -> Json:
+    """Return the state and health of a member that waits for nothing, as its release is undone."""
+    health = older.get("health")
+    state = RESTORED if health == State.HEALTHY else older.get("reason") or health
+    return {"state": state, "health": health}
 
 
 def delivery_row(obj: Json) -> Json:

@@ -19,6 +19,8 @@ ROLLOUTS = Resource(names.FLEET_GROUP, names.FLEET_VERSION, "fleetrollouts", "Fl
 LAST_WAVE = "(rest)"
 """Takes the members that no wave selects."""
 MOST_WAVES = 50
+RESTORED = "Restored"
+"""What is shown for a copy that an undo has returned to the last healthy release."""
 
 
 def _count_or_share(value: Any) -> Any:
@@ -62,7 +64,7 @@ class RolloutSpec(Model):
 
 
 class FleetRolloutSpec(Model):
-    """A copy of the owner's annotation kubefed.io/steering. An edit here is put back."""
+    """What the owner's annotation kubefed.io/steering has asked. An edit here is put back."""
 
     paused: bool | None = None
     """Give the release to no more members."""

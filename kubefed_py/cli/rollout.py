@@ -1,5 +1,6 @@
 """`rollout`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from operator import methodcaller
@@ -130,7 +131,10 @@ def _show(summary: Json, form: output.Format | None) -> None:
     if form:
         output.dump(summary, form)
     else:
-        output.say(f"{summary['phase']}: {summary['message']}")
+        phase, message = summary["phase"], summary["message"] or ""
+        # The message also stands alone, in conditions, so it can begin with the phase.
+        rest = re.sub(f"^(is )?{phase} ", "", message, flags=re.IGNORECASE)
+        output.say(f"{phase}: {rest}")
 
 
 def _show_details(summary: Json) -> None:

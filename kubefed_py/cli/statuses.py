@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 
 from kubefed_py.api.codes import Code, Reason, State, member_cause
+from kubefed_py.api.rollout import RESTORED, Phase
 from kubefed_py.cli import output
 from kubefed_py.errors import some_of
 from kubefed_py.objects import Json
@@ -23,8 +24,9 @@ _WAITING = (
 )
 _COLOURS = {
     **dict.fromkeys((*Code, *Reason, State.FAILED, "NoMemberSelected", "False"), "red"),
+    f"Rollout{Phase.UNDONE}": "red",
     **dict.fromkeys((*_WAITING, Code.PENDING, State.PROGRESSING, "Deleting", "Unknown"), "yellow"),
-    **dict.fromkeys(("ok", "Propagated", State.HEALTHY, "True"), "green"),
+    **dict.fromkeys(("ok", "Propagated", RESTORED, State.HEALTHY, "True"), "green"),
 }
 _Updates = AsyncIterator[list[Json]]
 
@@ -130,7 +132,8 @@ def _name(obj: Json) -> str:
 
 
 def _state(entry: Json) -> str:
-    state = entry["health"] if entry["state"] == "Propagated" else entry["state"]
+    is_unknown = entry["state"] == RESTORED and entry["health"] != State.HEALTHY
+    state = entry["health"] if entry["state"] == "Propagated" or is_unknown else entry["state"]
     return "ok" if state in (None, State.HEALTHY) else str(state)
 
 

@@ -41,7 +41,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: A copy of the owner's annotation kubefed.io/steering. An edit here is put back.
+            description: What the owner's annotation kubefed.io/steering has asked. An edit here is put back.
             properties:
               paused:
                 description: Give the release to no more members.

@@ -68,9 +68,12 @@ class RolloutClient:
 
     def undone_release(self) -> int | None:
         """Return the newest release's number if an undo of it is ordered, even if not yet begun."""
-        progress = self.progress()
+        progress, state = self.progress(), self.rollouts.states.get(self.key)
         with failing_as(RunReason.INVALID_SPEC):
-            return progress.release if specs.current(specs.read(self.obj), progress).undo else None
+            spec = specs.read(self.obj)
+        if state and state.owner.uid == self.owner.uid:
+            spec = specs.merged(state.spec, spec, progress)
+        return progress.release if specs.current(spec, progress).undo else None
 
     def submit(
         self,

@@ -36,6 +36,8 @@ class _CurrentRollout(NamedTuple):
     is_current: bool = False
     """The status is that of the owner's latest edit."""
     sensitive: bool = False
+    is_recorded: bool = False
+    """The controller has stored all of `spec`, so the annotation may be lost."""
 
     @classmethod
     def read(cls, shown: Json | None, owner: Json | None) -> "_CurrentRollout":
@@ -45,11 +47,16 @@ class _CurrentRollout(NamedTuple):
             return cls(FleetRolloutSpec(), FleetRolloutStatus())
         where = f"{ROLLOUTS.kind} {Key.of(shown)}"
         status = FleetRolloutStatus.parse(shown.get("status") or {}, f"{where}: status")
-        if owner:
-            spec, version = specs.read(owner), owner["metadata"]["resourceVersion"]
-        else:
-            spec, version = FleetRolloutSpec.parse(shown.get("spec") or {}, f"{where}: spec"), ""
-        return cls(spec, status, version, specs.has_caught_up(status, owner), is_sensitive(owner))
+        recorded = FleetRolloutSpec.parse(shown.get("spec") or {}, f"{where}: spec")
+        spec = specs.read(owner) if owner else recorded
+        return cls(
+            spec,
+            status,
+            dig(owner, "metadata", "resourceVersion") or "",
+            specs.has_caught_up(status, owner),
+            is_sensitive(owner),
+            specs.merged(recorded, spec, status) == recorded,
+        )
 
 
 @dataclass(frozen=True)
@@ -192,7 +199,8 @@ class Rollout:
 
         async def observed() -> _CurrentRollout | None:
             current = await self._read()
-            return current if specs.is_observed(current.spec, current.status) else None
+            is_observed = current.is_recorded and specs.is_observed(current.spec, current.status)
+            return current if is_observed else None
 
         cure = "see `kubefedctl status`, and check that the controller runs"
         current = await until(attempt, _PATIENCE, f"{_UNRECORDED}, so nothing was done; {cure}")

@@ -3,6 +3,7 @@
 An owner is a federated object with `spec.rollout`, or anything that calls `submit` for objects
 which carry `kubefed.io/released-by: <the rollout's key>`. Pauses, approvals and undos come only
 from an annotation on the owner, so whoever asks for one could as well have changed the owner.
+They are then kept in the rollout's state, from which the annotation is put back if it is lost.
 """
 
 import time
@@ -310,17 +311,34 @@ class Rollouts(Feature):
             # A write took time, in which the annotation may have changed.
             if self.states.get(key) is not before:
                 live = await self._host.client.get(owner.resource, owner.key)
-            spec = specs.read(live)
+            spec = await self._record_spec(key, live)
             requeue = await self._advance(key, spec)
             if self.states.shown(key) or "deletionTimestamp" not in live["metadata"]:
-                await self._show(key, spec)
+                await self._show(key)
+            await self._write_spec(owner, live, spec)
         return requeue
+
+    async def _record_spec(self, key: Key, live: Json) -> FleetRolloutSpec:
+        """Store what the owner's annotation asks, and return all that has been asked."""
+        if (state := self.states.get(key)) is None:
+            raise UnfinishedError("the record has just been deleted")
+        spec = specs.merged(state.spec, specs.read(live), state.status)
+        await self.states.update(state, spec=spec)
+        return spec
+
+    async def _write_spec(self, owner: Owner, live: Json, spec: FleetRolloutSpec) -> None:
+        """Make the annotation say `spec`. Raise ConflictError if more may have been asked since."""
+        text = specs.annotation(spec)
+        if dig(live, "metadata", "annotations", names.STEERING_ANNOTATION) != text:
+            version, wanted = live["metadata"]["resourceVersion"], {names.STEERING_ANNOTATION: text}
+            with redacted(when=is_sensitive(live)):
+                await annotate(self._host.client, owner.resource, owner.key, version, wanted)
 
     async def _create(self, key: Key, owner: Owner, live: Json) -> RolloutState:
         """Store a first state, or one in place of a lost one. Only a pause carries over."""
         is_lost = _names_rollout(live, key)
         state = RolloutState(key, owner, FleetRolloutStatus(), is_lost)
-        spec = FleetRolloutSpec(paused=is_lost or specs.read(live).paused)
+        spec = FleetRolloutSpec(paused=is_lost or specs.read(live).paused or None)
         shown = self.states.shown(key)
         # Earlier versions kept the state in the FleetRollout itself, so take it over from there.
         # Only then are its revisions stored without a state, which is made first and deleted last.
@@ -331,17 +349,17 @@ class Rollouts(Feature):
             ):
                 state, spec = RolloutState(key, owner, shown.status, shown.was_lost), shown.spec
         await self._annotate(owner, live, {names.STEERING_ANNOTATION: specs.annotation(spec)})
-        return await self.states.save(state)
+        return await self.states.save(state._replace(spec=spec))
 
     async def _show_anew(self, state: RolloutState, live: Json) -> RolloutState:
         """Create the FleetRollout. One that was deleted comes back paused."""
-        spec = specs.read(live)
+        spec = specs.merged(state.spec, specs.read(live), state.status)
         if state.status.releases:
             spec = spec.model_copy(update={"paused": True})
             wanted = {names.STEERING_ANNOTATION: specs.annotation(spec)}
             await self._annotate(state.owner, live, wanted)
-            state = await self.states.save(state._replace(was_lost=True))
-        await self._show(state.key, spec)
+            state = await self.states.save(state._replace(was_lost=True, spec=spec))
+        await self._show(state.key)
         return state
 
     async def _publish(
@@ -421,14 +439,14 @@ class Rollouts(Feature):
         await self.states.update(state, status=status)
         return RequeueAfter(recheck) if recheck else None
 
-    async def _show(self, key: Key, spec: FleetRolloutSpec) -> None:
+    async def _show(self, key: Key) -> None:
         """Write the FleetRollout, once the generations that it shows are known."""
         if (state := self.states.get(key)) is None:
             return
         type_names = {releases.referent(name)[0] for name in releases.object_names(state.status)}
         if self._types.complete or type_names <= self._types.keys():
             shown = releases.renamed(state.status, self._generation)
-            await self.states.show(state, spec, shown)
+            await self.states.show(state, shown)
 
     def _generation(self, name: str, digest: str) -> str:
         """Return the generation of a release's object, or "" if that is at another revision."""

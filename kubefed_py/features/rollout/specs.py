@@ -1,4 +1,7 @@
-"""A FleetRollout's spec: how it is read from the owner's annotation, and how commands edit it."""
+"""A FleetRollout's spec: how it is read from the owner's annotation, and how commands edit it.
+
+The annotation only adds to what the rollout's record has, so losing it takes nothing back.
+"""
 
 from collections.abc import Collection
 
@@ -44,6 +47,24 @@ def annotation(spec: FleetRolloutSpec) -> str | None:
     return orjson.dumps(asked).decode() if asked else None
 
 
+def merged(
+    recorded: FleetRolloutSpec, asked: FleetRolloutSpec, status: FleetRolloutStatus
+) -> FleetRolloutSpec:
+    """Return the recorded spec with what an annotation asks. Only `paused: false` ends a pause."""
+    is_paused = recorded.paused if asked.paused is None else asked.paused
+    if asked.release is not None and asked.release == status.release:
+        known = current(recorded, status)
+        waves = {*(known.approved_waves or ()), *(asked.approved_waves or ())}
+        members = {*(known.skipped_members or ()), *(asked.skipped_members or ())}
+        recorded = FleetRolloutSpec(
+            release=asked.release,
+            approved_waves=sorted(waves) or None,
+            skipped_members=sorted(members) or None,
+            undo=known.undo or asked.undo or None,
+        )
+    return recorded.model_copy(update={"paused": is_paused or None})
+
+
 def has_caught_up(status: FleetRolloutStatus, owner: Json | None) -> bool:
     """Whether a FleetRollout's newest release has started, and is the owner's latest edit."""
     newest = releases.newest(status)
@@ -67,7 +88,7 @@ def current(spec: FleetRolloutSpec, status: FleetRolloutStatus) -> FleetRolloutS
 
 
 def paused(spec: FleetRolloutSpec, status: FleetRolloutStatus, *, pause: bool) -> FleetRolloutSpec:
-    return current(spec, status).model_copy(update={"paused": pause or None})
+    return current(spec, status).model_copy(update={"paused": pause})
 
 
 def approved(

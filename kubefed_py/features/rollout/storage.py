@@ -67,6 +67,8 @@ class RolloutState(NamedTuple):
     """The digests that its releases name."""
     dropped: Mapping[str, Json] = {}
     """`NewRelease.dropped`, of the objects that any of its releases has."""
+    spec: FleetRolloutSpec = FleetRolloutSpec()
+    """What has been asked of it. That stands even if the owner loses its annotation."""
 
     @classmethod
     def read(cls, secret: Json, _: "RolloutState | None" = None) -> "RolloutState | None":
@@ -87,6 +89,7 @@ class RolloutState(NamedTuple):
                 version=_version(secret),
                 revisions=releases.revisions(status),
                 dropped=stored.get("dropped", {}),
+                spec=FleetRolloutSpec.parse(stored.get("spec", {})),
             )
         except (InvalidError, KeyError, TypeError, ValueError):
             return None
@@ -99,6 +102,7 @@ class RolloutState(NamedTuple):
             "progress": self.status.to_json(),
             "wasLost": self.was_lost,
             "dropped": self.dropped,
+            "spec": self.spec.to_json(),
         }
         return {STATE_KEY: encoded(orjson.dumps(stored))}
 
@@ -271,11 +275,10 @@ class StateStore:
         changed = state._replace(**changes)
         return state if changed == state else await self.save(changed)
 
-    async def show(
-        self, state: RolloutState, spec: FleetRolloutSpec, status: FleetRolloutStatus
-    ) -> None:
+    async def show(self, state: RolloutState, status: FleetRolloutStatus) -> None:
         """Make the rollout's FleetRollout say this, whatever others have made of it."""
-        client, key, owners = self._host.client, state.key, [state.owner.reference]
+        client, key, spec = self._host.client, state.key, state.spec
+        owners = [state.owner.reference]
         if (shown := self.shown(key)) is None:
             manifest = ROLLOUTS.manifest(key, {"ownerReferences": owners}, spec=spec.to_json())
             self._shown.put(created := await client.create(ROLLOUTS, manifest))

@@ -51,7 +51,7 @@ def status(phase="AwaitingApproval", healthy=True, state="Waiting", **more):
             id="skips add up",
         ),
         pytest.param(specs.undone, OLD, {"paused": True, "release": 2, "undo": True}, id="undo"),
-        pytest.param(partial(specs.paused, pause=False), OLD, {}, id="resume"),
+        pytest.param(partial(specs.paused, pause=False), OLD, {"paused": False}, id="resume"),
     ],
 )
 def test_a_command_edits_the_spec(change, before, after):
@@ -90,6 +90,31 @@ def test_has_caught_up(status, edit, expected):
     metadata = {"generation": 2 if "template" in edit else 1}
     owner = {"apiVersion": "types.kubefed.io/v1beta1", "metadata": metadata, "spec": SPEC | edit}
     assert specs.has_caught_up(status, owner) == expected
+
+
+UNDO = {"release": 2, "undo": True}
+
+
+@pytest.mark.parametrize(
+    ("recorded", "asked", "expected"),
+    [
+        pytest.param(UNDO | {"paused": True}, {}, UNDO | {"paused": True}, id="annotation lost"),
+        pytest.param(UNDO | {"paused": True}, {"paused": False}, UNDO, id="resume"),
+        pytest.param(UNDO, {"paused": True}, UNDO | {"paused": True}, id="pause after a loss"),
+        pytest.param(UNDO, {"release": 1, "approvedWaves": ["x"]}, UNDO, id="an old file"),
+        pytest.param(
+            UNDO | {"skippedMembers": ["b"]},
+            {"release": 2, "skippedMembers": ["a"]},
+            UNDO | {"skippedMembers": ["a", "b"]},
+            id="they add up",
+        ),
+        pytest.param(OLD, UNDO, UNDO | {"paused": True}, id="only a pause outlasts a release"),
+        pytest.param({}, UNDO, UNDO, id="a record that has none yet"),
+    ],
+)
+def test_the_annotation_adds_to_the_record(recorded, asked, expected):
+    recorded, asked = FleetRolloutSpec.parse(recorded), FleetRolloutSpec.parse(asked)
+    assert specs.merged(recorded, asked, status()).to_json() == expected
 
 
 def annotated(text):
