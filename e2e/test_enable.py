@@ -238,7 +238,7 @@ async def test_disable_loses_no_object_and_no_copy(fleet, plane):
     await first.has(*obj.copy, {"spec/size": 2})
 
 
-async def test_an_object_that_arrives_during_disable_saves_its_crd(fleet, plane):
+async def test_an_object_that_arrives_during_disable_saves_its_crd(fleet, plane, monkeypatch):
     await enable_gadgets(fleet, plane)
     key = system(GADGETS.name)
     await fleet.host.has(TYPE_CONFIGS, key, RUNNING)
@@ -249,6 +249,19 @@ async def test_an_object_that_arrives_during_disable_saves_its_crd(fleet, plane)
     with pytest.raises(KubeFedError, match="still has objects: late"):
         await disabling
     await obj.propagated()
+    await obj.delete()
+    await obj.gone()
+
+    async def delete_just_too_late(resource, key, **options):
+        monkeypatch.undo()
+        await fleet.create(GADGETS, obj.key, template={"spec": {"size": 3}}, placement=on())
+        await plane.client.delete(resource, key, **options)
+
+    monkeypatch.setattr(plane.client, "delete", delete_just_too_late)
+    with pytest.raises(KubeFedError, match="still has objects: late"):
+        await disable(plane, "gadgets", delete_crd=True)
+    await fleet.host.has(TYPE_CONFIGS, key, {"spec/propagation": "Enabled"})
+    assert (await obj.get())["spec"]["template"] == {"spec": {"size": 3}}
 
 
 async def test_disable_does_not_need_a_controller(fleet, plane, monkeypatch):

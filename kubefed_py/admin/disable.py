@@ -1,7 +1,10 @@
 """`disable`: ending a kind's federation. Federated objects and their copies are never touched."""
 
-from contextlib import suppress
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
 
+from kubefed_py.admin.install import install_crd
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, TYPE_CONFIGS, FederatedType
@@ -10,8 +13,10 @@ from kubefed_py.controlplane.enabling import wrapped_by
 from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.discovery import discover, resolve
+from kubefed_py.kube.errors import AlreadyExistsError, RequestError
 from kubefed_py.kube.tasks import poll, until
 from kubefed_py.objects import Json, Key, Resource, dig
+from kubefed_py.plan.render import SERVER_METADATA
 
 _STOP_TIMEOUT = 10
 _GONE_TIMEOUT = 60
@@ -118,22 +123,27 @@ def _uses(config: Json, crd: Json) -> bool:
     return used == [crd["spec"]["group"], crd["spec"]["names"]["kind"]]
 
 
-async def _check_empty(plane: ControlPlane, crd: Json) -> None:
-    """Raise unless the CRD is known to have no objects."""
+def _resource_of(crd: Json) -> Resource:
     spec = crd["spec"]
     kind, plural = spec["names"]["kind"], spec["names"]["plural"]
     version = next((each["name"] for each in spec["versions"] if each["served"]), None)
     if version is None:
         raise KubeFedError(f"the CRD {Key.of(crd)} serves no version, so it may hide objects")
-    resource = Resource(spec["group"], version, plural, kind, spec["scope"] == "Namespaced")
-    page = await plane.client.read(resource.collection(), {"limit": str(_MOST_NAMED)})
+    return Resource(spec["group"], version, plural, kind, spec["scope"] == "Namespaced")
+
+
+async def _check_empty(plane: ControlPlane, crd: Json) -> str:
+    """Return a resourceVersion at which the CRD has no objects. Raise if it has any."""
+    page = await plane.client.read(_resource_of(crd).collection(), {"limit": str(_MOST_NAMED)})
     if page["items"]:
-        listed = ", ".join(str(Key.of(each)) for each in page["items"])
-        more = " and more" if page["metadata"].get("continue") else ""
-        raise KubeFedError(
-            f"the CRD {resource.name} still has objects: {listed}{more}; "
-            "delete them while the type is enabled, or omit --delete-crd"
-        )
+        raise _not_empty(crd, page["items"], has_more=bool(page["metadata"].get("continue")))
+    return str(page["metadata"]["resourceVersion"])
+
+
+def _not_empty(crd: Json, objects: list[Json], *, has_more: bool = False) -> KubeFedError:
+    listed = ", ".join(str(Key.of(each)) for each in objects) + (" and more" if has_more else "")
+    cure = "delete them while the type is enabled, or omit --delete-crd"
+    return KubeFedError(f"the CRD {Key.of(crd)} still has objects: {listed}; {cure}")
 
 
 async def _stop(plane: ControlPlane, config: Json) -> bool:
@@ -160,15 +170,53 @@ async def _stop(plane: ControlPlane, config: Json) -> bool:
 async def _delete_crd(plane: ControlPlane, crd: Json, config: Json | None) -> None:
     """Delete the CRD if it is still empty. On failure, restore the type's propagation."""
     try:
-        await _check_empty(plane, crd)  # someone may have created an object while we waited
-        await _delete(plane, CRDS, crd)
+        version = await _check_empty(plane, crd)  # someone may have created one while we waited
+        if not plane.dry_run and (late := await _delete_watching(plane, crd, version)):
+            await _put_back(plane, crd, late)
+            raise _not_empty(crd, late)
     except KubeFedError:
         if config and not plane.dry_run:
             before = {"spec": {"propagation": config["spec"]["propagation"]}}
             await plane.client.patch(TYPE_CONFIGS, Key.of(config), before)
         raise
-    if not plane.dry_run:
-        await _until_gone(plane, CRDS, crd)
+
+
+async def _delete_watching(plane: ControlPlane, crd: Json, version: str) -> list[Json]:
+    """Delete the CRD, and return the objects that were created since `version`, and went with it.
+
+    Kubernetes has no way to delete a CRD only if it is empty.
+    """
+    late: dict[Key, Json] = {}
+
+    async def collect(events: AsyncIterator[tuple[str, Json]]) -> None:
+        with suppress(RequestError):  # the watch ends with the CRD
+            async for change, obj in events:
+                if change in ("ADDED", "MODIFIED"):
+                    late[Key.of(obj)] = obj
+
+    async with aclosing(plane.client.watch(_resource_of(crd), version)) as events:
+        await anext(events)  # it is open
+        collecting = asyncio.create_task(collect(events))
+        try:
+            await _delete(plane, CRDS, crd)
+            await _until_gone(plane, CRDS, crd)
+        finally:
+            collecting.cancel()
+            await asyncio.wait([collecting])
+    return list(late.values())
+
+
+async def _put_back(plane: ControlPlane, crd: Json, objects: list[Json]) -> None:
+    """Create the CRD and its objects again. None had a copy, since the type was stopped."""
+    await install_crd(plane, _as_new(crd))
+    for obj in objects:
+        with suppress(AlreadyExistsError):
+            await plane.client.create(_resource_of(crd), _as_new(obj))
+
+
+def _as_new(obj: Json) -> Json:
+    metadata = {k: v for k, v in obj["metadata"].items() if k not in SERVER_METADATA}
+    return {k: v for k, v in obj.items() if k != "status"} | {"metadata": metadata}
 
 
 async def _delete(plane: ControlPlane, resource: Resource, obj: Json) -> None:
