@@ -123,7 +123,16 @@ def cannot_become(live: Json, manifest: Json) -> str | None:
     names_address = dig(wanted, "clusterIP") or dig(wanted, "clusterIPs")
     if is_headless and not names_address and dig(wanted, "type") != "ExternalName":
         return "spec.clusterIP: is immutable, and the Service is headless; set it to None"
+    if ownerless_fields(live) and _requested(live) != _requested(manifest):
+        return "spec: is immutable, and the server would ignore the change"
     return None
+
+
+def _requested(request: Json) -> list[object]:
+    """Return the part of a CertificateSigningRequest's spec that the server does not fill in."""
+    pem = "".join(str(dig(request, "spec", "request")).split())
+    rest = ("signerName", "usages", "expirationSeconds")
+    return [pem, *(dig(request, "spec", field) or None for field in rest)]
 
 
 def ownerless_fields(manifest: Json) -> tuple[str, ...]:
