@@ -11,7 +11,7 @@ from e2e.harness.templates import data, workload
 from e2e.harness.waiting import eventually
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
-from kubefed_py.kube.builtin import SECRETS
+from kubefed_py.kube.builtin import EVENTS, SECRETS
 from kubefed_py.objects import Key, Resource
 
 PASSWORD = "hunter2-hunter2"
@@ -52,6 +52,13 @@ async def test_any_kind_is_read_from_every_member_with_secrets_masked(fleet, nam
         assert next(yaml.safe_load_all(text))["metadata"]["namespace"] == namespace
         assert PASSWORD not in text
         assert base64.b64encode(PASSWORD.encode()).decode() not in text
+    for name, said in (("web-1-a", PASSWORD), ("other", "harmless")):
+        about = {"kind": "Pod", "namespace": namespace, "name": name}
+        event = EVENTS.manifest(Key(namespace, name), involvedObject=about, message=said)
+        await first.create(EVENTS, event)
+    for arguments in (["events"], ["events", "-oyaml"], ["events.events.k8s.io", "-ojson"]):
+        text = (await get(*arguments)).out
+        assert ("web-1-a" in text, "harmless" in text, PASSWORD in text) == (True, True, False)
     assert PASSWORD in (await get("secret", "own", "-o", "yaml", "--show-secrets")).out
     items = json.loads((await get("cm", "plain", "-o", "json")).out)["items"]
     assert [(i["metadata"]["annotations"]["kubefed.io/cluster"], i["data"]) for i in items] == [

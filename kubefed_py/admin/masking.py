@@ -9,13 +9,22 @@ from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.fields import ownership
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import RequestError
-from kubefed_py.kube.tables import Column
+from kubefed_py.kube.tables import Column, cells_of
 from kubefed_py.objects import Json, Key, Resource, dig, group_of, maps_in
 from kubefed_py.redact import MASK, SECRET_KINDS, masked_object
 
 _SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp")
 # Each is named after its parent, with a suffix.
 _PARENT_KINDS = {"ReplicaSet": "Deployment", "Job": "CronJob"}
+# By the kind that an event is about: the workloads after which such an object may be named.
+_NAMESAKES = {
+    "pod": ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob"),
+    "replicaset": ("Deployment",),
+    "job": ("CronJob",),
+}
+_LONGEST_PREFIX = 58  # of a generated name
+_EVENT_GROUPS = ("", "events.k8s.io")
+_EVENT_TEXTS = ("message", "note")
 _NAME_AND_AGE = {"Name", "Age", "Created At"}
 # For a built-in kind, the server counts or chooses these. A CRD's columns can show any field.
 _COMPUTED = {
@@ -30,7 +39,7 @@ class SensitiveObjects:
     def __init__(self, host: Client, types: list[FederatedType]) -> None:
         self._host = host
         self._types = {(kind.target.group, kind.target.kind): kind for kind in types}
-        self._listed: dict[tuple[Resource, str], dict[Key, bool]] = {}
+        self._listed: dict[tuple[Resource, str], dict[Key, bool] | None] = {}
         self._listing = asyncio.Lock()
 
     async def includes(self, obj: Json) -> bool:
@@ -41,6 +50,8 @@ class SensitiveObjects:
         if obj["kind"] in SECRET_KINDS or is_sensitive(obj):
             return True
         key = Key.of(obj)
+        if _is_event(group_of(obj), obj["kind"]) and await self._is_about_one(obj):
+            return True
         marked = await self._is_marked(group_of(obj), obj["kind"], key)
         if marked or (marked is None and ownership.was_ours(obj)):
             return True
@@ -49,18 +60,40 @@ class SensitiveObjects:
                 return True
         return False
 
+    async def _is_about_one(self, event: Json) -> bool:
+        """Whether an event may be about a sensitive object. It gives only a kind and a name."""
+        kind, name = _subject(event)
+        if kind == "secret":
+            return True
+        namespace = Key.of(event).namespace
+        for each in self._types.values():
+            if each.target.kind.lower() == kind:
+                key = each.federated_key(Key(namespace if each.target.namespaced else "", name))
+                listed = await self._listed_in(each.federated, key.namespace)
+                if listed is None or listed.get(key):
+                    return True
+            elif each.target.kind in _NAMESAKES.get(kind, ()):
+                listed = await self._listed_in(each.federated, namespace) or {}
+                prefixes = (f"{key.name}-"[:_LONGEST_PREFIX] for key in listed if listed[key])
+                if name.startswith(tuple(prefixes)):
+                    return True
+        return False
+
     async def _is_marked(self, group: str, kind: str, copy: Key) -> bool | None:
         """Whether a copy's federated object is sensitive, or None if none can be read."""
         if (found := self._types.get((group, kind))) is None:
             return None
         key = found.federated_key(copy)
-        listing = found.federated, key.namespace
-        async with self._listing:
-            if listing not in self._listed:
-                self._listed[listing] = await self._list(*listing)
-        return self._listed[listing].get(key)
+        return (await self._listed_in(found.federated, key.namespace) or {}).get(key)
 
-    async def _list(self, resource: Resource, namespace: str) -> dict[Key, bool]:
+    async def _listed_in(self, resource: Resource, namespace: str) -> dict[Key, bool] | None:
+        """Return whether each federated object is sensitive, or None if they cannot be listed."""
+        async with self._listing:
+            if (resource, namespace) not in self._listed:
+                self._listed[resource, namespace] = await self._list(resource, namespace)
+        return self._listed[resource, namespace]
+
+    async def _list(self, resource: Resource, namespace: str) -> dict[Key, bool] | None:
         try:
             return {
                 Key.of(obj): is_sensitive(obj) or bool(dig(obj, "spec", "templateFrom"))
@@ -68,7 +101,19 @@ class SensitiveObjects:
                 for obj in page["items"]
             }
         except RequestError:
-            return {}
+            return None
+
+
+def _is_event(group: str, kind: str) -> bool:
+    return kind == "Event" and group in _EVENT_GROUPS
+
+
+def _subject(event: Json) -> tuple[str, str]:
+    """Return the kind, in lower case, and the name of what an event or its row is about."""
+    if about := event.get("involvedObject") or event.get("regarding"):
+        return str(dig(about, "kind")).lower(), str(dig(about, "name"))
+    kind, _, name = str(cells_of(event).get(Column("Object"))).partition("/")
+    return kind, name
 
 
 def _ancestors(obj: Json) -> Iterator[tuple[str, str, str]]:
@@ -83,6 +128,8 @@ def _ancestors(obj: Json) -> Iterator[tuple[str, str, str]]:
 
 def masked(obj: Json) -> Json:
     """Return a sensitive object with its field names, and only the values that identify it."""
+    if _is_event(group_of(obj), obj["kind"]):
+        return obj | {name: MASK for name in _EVENT_TEXTS if name in obj}
     hidden = masked_object(obj)
     shown = [*_SERVER_METADATA]
     if obj["kind"] == "Secret":  # but not its annotations: `kubectl apply` keeps it whole in one
@@ -94,5 +141,9 @@ def masked(obj: Json) -> Json:
 
 def masked_cells(resource: Resource, cells: dict[Column, Any]) -> dict[Column, Any]:
     """Return a sensitive object's cells, with those masked that could show a part of it."""
+    if _is_event(resource.group, resource.kind):
+        return {
+            column: MASK if column.name == "Message" else cell for column, cell in cells.items()
+        }
     shown = _NAME_AND_AGE if "." in resource.group else _NAME_AND_AGE | _COMPUTED
     return {column: cell if column.name in shown else MASK for column, cell in cells.items()}

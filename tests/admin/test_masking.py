@@ -5,6 +5,7 @@ import pytest
 from e2e.harness.federated import KINDS
 from kubefed_py.admin.masking import SensitiveObjects, masked_cells
 from kubefed_py.api import names
+from kubefed_py.kube.builtin import EVENTS
 from kubefed_py.kube.errors import ForbiddenError
 from kubefed_py.kube.tables import Column
 from kubefed_py.objects import Key, Resource
@@ -46,6 +47,10 @@ def pod_of(replica_set):
     return PODS.manifest(Key("a", "pod"), {"ownerReferences": [owner]})
 
 
+def event(kind, name, namespace="a"):
+    return EVENTS.manifest(Key(namespace, "e"), involvedObject={"kind": kind, "name": name})
+
+
 @pytest.mark.parametrize(
     ("obj", "expected"),
     [
@@ -58,6 +63,13 @@ def pod_of(replica_set):
         pytest.param(deployment("closed/own"), False, id="the member's own"),
         pytest.param(pod_of("marked-5d8f"), True, id="a sensitive workload's pod"),
         pytest.param(pod_of("plain-5d8f"), False, id="a plain workload's pod"),
+        pytest.param(event("Deployment", "marked"), True, id="an event of a sensitive copy"),
+        pytest.param(event("Pod", "marked-5d8f-x"), True, id="of its pod"),
+        pytest.param(event("Secret", "own"), True, id="of a Secret"),
+        pytest.param(event("Deployment", "plain", "closed"), True, id="of what may not be read"),
+        pytest.param(event("Pod", "plain-5d8f-x"), False, id="of a plain workload's pod"),
+        pytest.param(event("Deployment", "marked-2"), False, id="of a copy with a like name"),
+        pytest.param(event("Node", "marked"), False, id="of another kind"),
     ],
 )
 async def test_sensitive_objects(obj, expected):
