@@ -35,12 +35,14 @@ def dashboard(
     import webbrowser
 
     from kubefed_py.dashboard.live import serve
+    from kubefed_py.dashboard.server import single_use
 
     def opened(address: "URL") -> None:
         output.say(str(address))
         sys.stdout.flush()
         output.note("The dashboard is at this address, which holds its token. Ctrl-C stops it.")
         if not no_browser:  # some browsers return only when they are closed
-            threading.Thread(target=webbrowser.open, args=[str(address)], daemon=True).start()
+            once = str(single_use(address))
+            threading.Thread(target=webbrowser.open, args=[once], daemon=True).start()
 
     host.run(serve, opened, port, namespace, host.naming_flags)

@@ -1,5 +1,6 @@
 """The web server: who may ask, and a stream of each page's changes."""
 
+import hashlib
 import os
 import secrets
 import socket
@@ -61,7 +62,21 @@ async def serving(follow: Follower, port: int = 0) -> AsyncIterator[URL]:
         await runner.cleanup()
 
 
+def single_use(address: URL) -> URL:
+    """Return an address that leads to this one only once, for a browser's command line."""
+    return address.with_path(_ticket(address.fragment.removeprefix("token=")))
+
+
+def _ticket(token: str) -> str:
+    return f"/open/{hashlib.sha256(token.encode()).hexdigest()}"
+
+
 def _application(follow: Follower, token: str) -> web.Application:
+    fragments = iter([f"#token={token}"])
+
+    async def redeem(_: web.Request) -> web.StreamResponse:
+        raise web.HTTPFound(f"/{next(fragments, '')}")
+
     async def live(request: web.Request) -> web.StreamResponse:
         given = request.headers.get(hdrs.AUTHORIZATION, "").encode(errors="replace")
         if not secrets.compare_digest(given, f"Bearer {token}".encode()):
@@ -76,6 +91,7 @@ def _application(follow: Follower, token: str) -> web.Application:
     app = web.Application(middlewares=[_check_host])
     app.on_response_prepare.append(_add_headers)
     app.router.add_static("/static", _STATIC)
+    app.router.add_get(_ticket(token), redeem, allow_head=False)
     app.router.add_get(_LIVE + _ANY_PATH, live, allow_head=False)
     app.router.add_get(_ANY_PATH, _shell)
     return app

@@ -57,6 +57,15 @@ async def test_data_needs_the_token_in_a_header(site, given):
         assert DATA not in await response.text()
 
 
+async def test_the_address_for_a_browser_gives_the_token_only_once():
+    async with server.serving(pages) as address, aiohttp.ClientSession() as session:
+        once = server.single_use(address)
+        assert address.fragment.removeprefix("token=") not in str(once)
+        for expected in (f"/#{address.fragment}", "/"):
+            async with session.get(once, allow_redirects=False) as response:
+                assert response.headers["Location"] == expected
+
+
 async def test_each_launch_has_its_own_token_and_listens_on_loopback(site):
     _, token = site
     async with server.serving(pages) as address, aiohttp.ClientSession() as session:
