@@ -6,7 +6,9 @@ from e2e.harness.cluster import at
 from e2e.harness.delivery import ACCOUNT, SUCCEEDED, binding, config_map, deployment, tenant_in
 from e2e.harness.federated import KINDS, Federated, on
 from e2e.harness.fleet import unique
+from e2e.harness.removals import held_for
 from e2e.harness.replicas import ENDLESS, replicas
+from e2e.test_guards import running_with
 from e2e.test_shards import namespaces
 from kubefed_py.delivery.models import KUSTOMIZATIONS
 from kubefed_py.kube.builtin import CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, NAMESPACES, ROLE_BINDINGS
@@ -72,6 +74,19 @@ async def test_each_member_is_pruned_once_it_is_healthy_and_workloads_go_first(f
     await tenant.federated("Deployment", "web").edit(suspend=None)
     await fleet.host.lacks(KUSTOMIZATIONS, app.key)
     assert await bad.find(CONFIG_MAPS, tenant.key("new")) is None
+
+
+async def test_an_uninstall_that_is_too_large_is_held_before_anything_goes(fleet, tenant):
+    member, workload = fleet.members[0], tenant.federated("Deployment", "web")
+    async with running_with(fleet, "--max-removals=2"):
+        _, app = await tenant.deliver(web() | files("a", "b"), placement=on(member), wait=True)
+        await app.reports()
+        await fleet.host.delete(KUSTOMIZATIONS, app.key)
+        await held_for(workload, member, "TooMany")
+        await app.reports("PruneFailed", "removals approve")
+        assert await member.find(*workload.copy)
+        await fleet.kubefedctl("removals", "approve", member.name)
+        await fleet.host.lacks(KUSTOMIZATIONS, app.key)
 
 
 @pytest.mark.parametrize("is_dependant", [False, True], ids=["suspended", "dependant in waves"])

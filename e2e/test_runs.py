@@ -46,7 +46,6 @@ async def test_a_job_with_a_ttl_runs_once_for_each_revision(fleet, namespace):
     async with fleet.controller.stopped():  # as if it was killed before it could record the run
         await forget_runs(fleet, obj)
     await recorded(obj, "Complete")
-    await fleet.controller.restart()
     app = await fleet.create("ConfigMap", key, template=data(a="1"), dependsOn=AFTER_IT, **placed)
     await app.ready()
     assert (await fleet.kubefedctl("diff", "-n", namespace)).out == ""

@@ -235,6 +235,8 @@ def pruning(objects: Mapping[str, Json], *, overdue: bool) -> RunResult | None:
     """Return the result for pruned objects whose copies have yet to go."""
     if not objects:
         return None
+    # What only waits its turn must not crowd out what needs a person.
+    objects = {what: obj for what, obj in objects.items() if _held_removal(obj)} or objects
     listed = some_of(f"{what} ({_trouble(obj)})" for what, obj in objects.items())
     if held := next(filter(None, map(_held_removal, objects.values())), None):
         cure = f"undo the change, or run `kubefedctl removals approve {held}`, or `keep`"

@@ -34,6 +34,7 @@ _SPEC_FIELDS = ("template", "placement", "overrides", "retainReplicas")
 _BOOKKEEPING = (
     *names.MEMBER_ANNOTATIONS,
     names.STEERING_ANNOTATION,
+    names.PRUNED_AMONG_ANNOTATION,
     names.PRUNED_FROM_ANNOTATION,
     names.PRUNED_WHERE_ABSENT_ANNOTATION,
     names.RECORD_ANNOTATION,

@@ -129,6 +129,8 @@ class FederatedObject:
     """Its delivery has placed it nowhere, in order to prune it."""
     pruned_from: frozenset[str] | None
     """If it is being pruned: the members that lose their copies, though they are selected."""
+    pruned_among: int
+    """If it is being pruned: how many copies the whole prune takes from one member."""
     pruned_where_absent: frozenset[str]
     """The members that lose their copies if their render of a chart lacks the object."""
     runs: Mapping[str, Run]
@@ -185,6 +187,7 @@ class FederatedObject:
         approved = annotations.get(names.APPROVED_REMOVALS_ANNOTATION)
         ran = annotations.get(names.RUNS_ANNOTATION)
         pruned = annotations.get(names.PRUNED_FROM_ANNOTATION)
+        among = annotations.get(names.PRUNED_AMONG_ANNOTATION, "")[:9]
         earlier = known.recorded_earlier if known else recorded
         if known and earlier and not (is_same_spec and earlier <= recorded):
             earlier = earlier & recorded if is_same_spec else member_list(None)
@@ -219,6 +222,7 @@ class FederatedObject:
             kept=member_list(annotations.get(names.KEPT_COPIES_ANNOTATION)),
             is_emptied=bool(annotations.get(names.EMPTIED_ANNOTATION)),
             pruned_from=None if pruned is None else member_list(pruned),
+            pruned_among=int(among) if among.isdecimal() else 0,
             pruned_where_absent=member_list(annotations.get(names.PRUNED_WHERE_ABSENT_ANNOTATION)),
             runs=read_runs(ran) if ran else _NO_RUNS,
             status=status,

@@ -44,6 +44,7 @@ _ALWAYS_OURS = (
     FORMER_OWNER_ANNOTATION,
     NEXT_OWNER_ANNOTATION,
     names.CHOSEN_BY_ANNOTATION,
+    names.PRUNED_AMONG_ANNOTATION,
     names.PRUNED_FROM_ANNOTATION,
     names.PRUNED_WHERE_ABSENT_ANNOTATION,
     names.RELEASED_BY_ANNOTATION,
@@ -298,6 +299,11 @@ def pruned_from(live: Json, members: Collection[str]) -> Json:
     return _with(_settled(live), {"annotations": annotations})
 
 
+def pruned_among(live: Json, copies: int) -> Json:
+    """Return the object as part of a prune that takes so many copies from one member."""
+    return _annotated(live, {names.PRUNED_AMONG_ANNOTATION: str(copies)})
+
+
 def pruned_members(live: Json) -> frozenset[str]:
     """Return the members from which the object is being pruned already."""
     if is_emptied(live):
@@ -377,7 +383,8 @@ def emptied(live: Json) -> Json:
 
 def restored(live: Json) -> Json:
     """Return the object as before any pruning, but with any later edit."""
-    live = _annotated(pruned_where_absent(live, ()), {names.PRUNED_FROM_ANNOTATION: ""})
+    marks = dict.fromkeys((names.PRUNED_FROM_ANNOTATION, names.PRUNED_AMONG_ANNOTATION), "")
+    live = _annotated(pruned_where_absent(live, ()), marks)
     before = None
     with suppress(orjson.JSONDecodeError):
         before = orjson.loads(_annotation(live, names.EMPTIED_ANNOTATION))

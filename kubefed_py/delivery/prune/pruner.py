@@ -244,11 +244,14 @@ class Pruner:
         self, steps: Mapping[Address, pruning.PruneStep], candidates: Objects, *, in_rollout: bool
     ) -> Objects:
         """Carry out each object's step, and return the objects that are still there."""
+        sizes = pruning.sizes(candidates[address] for address in steps)
 
         def advanced(address: Address, live: Json) -> Json:
             if address not in steps:
                 return live
             members, is_last = steps[address]
+            if starting := members - ownership.pruned_members(live):
+                live = ownership.pruned_among(live, max(sizes[member] for member in starting))
             # An emptied object leaves its rollout, which would then not wait for these members.
             if is_last and not (in_rollout and members):
                 return ownership.emptied(live) if self.writer.has_copies(address) else live

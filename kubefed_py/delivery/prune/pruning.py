@@ -1,6 +1,6 @@
 """Which of the objects that have left a build are pruned, and in what order."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
@@ -171,6 +171,15 @@ def steps(
         is_last = members == with_copies and not is_occupied and address not in absent
         result[address] = PruneStep(members, is_last)
     return result
+
+
+def sizes(candidates: Iterable[Json]) -> Counter[str]:
+    """Return how many copies a prune has yet to take from each member, unless approved ahead.
+
+    The guard sees one step at a time, and needs this to hold the first if the whole is too large.
+    """
+    counted = (live for live in candidates if not ownership.is_disposable(live))
+    return Counter(member for live in counted for member in ownership.members_with_copies(live))
 
 
 def _beside(key: Key, name: str) -> Key:

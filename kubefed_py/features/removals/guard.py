@@ -62,6 +62,8 @@ class Removal:
     contents: Contents = Contents()  # noqa: RUF009 (a tuple)
     deleted: bool = False
     """Its object is deleted or pruned, as opposed to placed elsewhere."""
+    among: int = 0
+    """How many copies its prune takes in all. The others may follow only when it has gone."""
     explicit: bool = False
     """It was asked for in a way that is no typo, such as `clusters: []`."""
     by_selector: bool = False
@@ -101,6 +103,7 @@ class Removal:
             target,
             key,
             deleted=obj.terminating or member in plan.dropped,
+            among=obj.pruned_among,
             disposable=obj.disposable,
             approval=obj.approvals.get(member),
             held_for=held.reason if held else None,
@@ -272,6 +275,9 @@ def _held_alone(removal: Removal, limit: RemovalLimit) -> Condition | None:
         )
     if is_definition(removal.target) and not (removal.deleted or removal.explicit):
         return Condition(HoldReason.DATA, "it is a CRD, which others in the member may rely on")
+    if removal.among > limit.max_removals and limit.counts(removal) and not removal.is_counted:
+        why = f"it is among {removal.among} copies that are pruned, which is too many at once"
+        return Condition(_too_many(removal).reason, why)
     # Holds for numbers never lapse, or undoing a change in part would release the rest.
     if was is _too_many(removal).reason and limit.counts(removal):
         return _too_many(removal)

@@ -68,6 +68,9 @@ def fates(removals, guard=RemovalLimit(), besides=Tally(copies=1000)):  # noqa: 
             Reason.DATA,
             id="approved before the data came",
         ),
+        pytest.param(one(deleted=True, among=100), "goes", id="the start of a prune"),
+        pytest.param(one(deleted=True, among=101), Reason.TOO_MANY_DELETIONS, id="of a large one"),
+        pytest.param(one(deleted=True, among=101, approval=Approval()), "goes", id="once approved"),
         pytest.param(one(held_for=Reason.TOO_MANY), Reason.TOO_MANY, id="too many never lapses"),
         pytest.param(one(held_for=Reason.TOO_MANY, deleted=True), "goes", id="then deleted"),
         pytest.param(
