@@ -55,6 +55,26 @@ async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
             await asyncio.sleep(0)
 
 
+class Turns:
+    """Lets only so many callers go on in each turn of the event loop, in the order they came.
+
+    Work that starts all at once makes one turn last seconds, in which any probe times out.
+    Unlike a limit on requests under way, this lets no slow server hold up another.
+    """
+
+    def __init__(self, per_turn: int) -> None:
+        self._left = asyncio.Semaphore(per_turn)
+
+    @property
+    def are_awaited(self) -> bool:
+        """Whether a caller would have to wait, as more work is ready than the process can start."""
+        return self._left.locked()
+
+    async def take(self) -> None:
+        await self._left.acquire()
+        asyncio.get_running_loop().call_soon(self._left.release)
+
+
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:
     """Run `work` on each item, a few at a time. Raise the first failure once all have ended."""
     remaining = iter(items)

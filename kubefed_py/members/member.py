@@ -1,6 +1,7 @@
 """One member: probed for as long as it is joined, and served while it is ready."""
 
 import asyncio
+import itertools
 import random
 import time
 from collections.abc import Mapping
@@ -28,6 +29,7 @@ from kubefed_py.status.outcome import NOT_SYNCED, Outcome
 from kubefed_py.status.stamps import Stamp
 from kubefed_py.telemetry.logs import log
 
+_PROBES_PER_VERSION = 6
 _CRASHED = Probe(ClusterReason.NOT_READY, "an internal error; see the controller's log")
 
 
@@ -141,10 +143,11 @@ class MemberCluster:
         check = self.host.config.cluster_health_check
         async with Client(connection, names.FIELD_MANAGER) as client:
             try:
-                while True:
+                for number in itertools.count():
                     period = seconds(check.period) * random.uniform(0.9, 1.1)
                     next_probe = asyncio.get_running_loop().time() + period
-                    self._judge(await self._examine(client, seconds(check.timeout)), client)
+                    known = self.readiness.version if number % _PROBES_PER_VERSION else None
+                    self._judge(await self._examine(client, seconds(check.timeout), known), client)
                     await asyncio.sleep(next_probe - asyncio.get_running_loop().time())
             finally:
                 self.end_session()
@@ -155,9 +158,9 @@ class MemberCluster:
         self.readiness = ProbeHistory()
         self._judge(_CRASHED, None)
 
-    async def _examine(self, client: Client, timeout: float) -> Probe:
+    async def _examine(self, client: Client, timeout: float, version: str | None) -> Probe:
         """Probe the member and read its stamp, which shows if another host has claimed it."""
-        result = await probe(client, timeout)
+        result = await probe(client, timeout, version)
         if not result.ready:
             return result
         key = stamps.stamp_key(self.host.config.scope, self.host.system_namespace)

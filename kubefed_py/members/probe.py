@@ -1,6 +1,5 @@
 """What one health probe does: it asks how a member is, and reads or writes its stamp."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -26,9 +25,12 @@ from kubefed_py.telemetry import metrics
 _LONGEST = 2**16
 
 
-async def probe(client: Client, timeout: float) -> Probe:
+async def probe(client: Client, timeout: float, version: str | None = None) -> Probe:
+    """Return how a member is. Its version is read as well, unless the caller knows it."""
     with metrics.PROBE_SECONDS.time():
-        health, version = await asyncio.gather(_health(client, timeout), _version(client, timeout))
+        health = await _health(client, timeout)
+        # One request after the other needs only one connection.
+        version = (version or await _version(client, timeout)) if health.ready else None
     return replace(health, message=publishable(health.message), version=version)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from kubefed_py.kube.connection import Connection
 from kubefed_py.kube.flowcontrol import TokenBucket
-from kubefed_py.kube.tasks import Tasks
+from kubefed_py.kube.tasks import Tasks, Turns
 from kubefed_py.kube.workqueue import WorkerBudget
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.member import MemberCluster
@@ -24,6 +24,7 @@ from kubefed_py.status.outcome import Outcome
 _OPENINGS_PER_SECOND = 100
 _LISTS_PER_SECOND = 100
 _WRITES_IN_FLEET, _LEAST_WRITES = 1200, 2
+_STARTS_PER_TURN = 64
 
 
 class MemberRegistry:
@@ -41,6 +42,7 @@ class MemberRegistry:
             openings=TokenBucket(_OPENINGS_PER_SECOND, _OPENINGS_PER_SECOND),
             lists=TokenBucket(_LISTS_PER_SECOND, _LISTS_PER_SECOND),
             writes=WorkerBudget(_WRITES_IN_FLEET, _LEAST_WRITES),
+            turns=Turns(_STARTS_PER_TURN),
         )
         self._tasks = Tasks()
         self._running: dict[str, asyncio.Task[None]] = {}

@@ -16,7 +16,7 @@ from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import RequestError, TypeNotServedError
 from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.kube.informer import Informer
-from kubefed_py.kube.tasks import Tasks, poll
+from kubefed_py.kube.tasks import Tasks, Turns, poll
 from kubefed_py.kube.workqueue import RequeueAfter, WorkerBudget, WorkQueue
 from kubefed_py.members.autoscalers import AutoscalerWatch
 from kubefed_py.members.diagnosis import Diagnoser
@@ -62,6 +62,8 @@ class FleetLimits(NamedTuple):
     """For the lists of unwatched types, which may not delay those."""
     writes: WorkerBudget
     """Each write that is under way takes a connection, and that takes memory."""
+    turns: Turns
+    """For the start of each write and each watch."""
 
 
 class Session:
@@ -87,7 +89,7 @@ class Session:
         self.crd_written = asyncio.Event()
         """Set when a CRD may have been written, for whoever follows the member's APIs."""
         self._host = host
-        self._openings = limits.openings
+        self._limits = limits
         self._queue: WorkQueue[_Item] = WorkQueue(
             f"member/{name}",
             self._reconcile,
@@ -113,8 +115,8 @@ class Session:
 
     @property
     def is_progressing(self) -> bool:
-        """Whether it is working through its queue, as opposed to hanging or being idle."""
-        return time.monotonic() - self._last_success < _RECENTLY
+        """Whether it is working through its queue, or we are too busy to tell that it hangs."""
+        return time.monotonic() - self._last_success < _RECENTLY or self._limits.turns.are_awaited
 
     def restrict(self, restriction: Outcome | None) -> None:
         """Stop all writes for this reason or, with None, start them again."""
@@ -224,7 +226,8 @@ class Session:
 
         async def run() -> None:
             if not was_empty:  # otherwise an edit waits for it
-                await self._openings.wait()
+                await self._limits.openings.wait()
+            await self._limits.turns.take()
             await HealthLookups(self.client, copies, host.served_namespace).run_beside(informer)
 
         self.copies[target.name], self._watches[target.name] = copies, self.tasks.start(run())
@@ -294,6 +297,7 @@ class Session:
 
     async def _reconcile(self, item: _Item) -> RequeueAfter | None:
         copies, key = item
+        await self._limits.turns.take()
         self.stop_waiting(copies, key)
         requeue = await copies.reconcile(key)
         if requeue is None:

@@ -56,6 +56,11 @@ class ProbeHistory:
     contradictions: int = 0
     """How many probes in a row have contradicted the verdict."""
 
+    @property
+    def version(self) -> str | None:
+        """The member's version, if the last probe passed. A restart may bring another."""
+        return self.verdict.version if self.verdict and not self.contradictions else None
+
     def after(self, probe: Probe, check: ClusterHealthCheck) -> "ProbeHistory":
         """Return the state after one more probe."""
         if self.verdict is None or probe.ready == self.verdict.ready:

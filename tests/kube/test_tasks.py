@@ -1,6 +1,7 @@
 import asyncio
+import itertools
 
-from kubefed_py.kube.tasks import in_turns
+from kubefed_py.kube.tasks import Turns, in_turns
 
 
 async def test_a_long_loop_lets_other_work_run():
@@ -10,3 +11,34 @@ async def test_a_long_loop_lets_other_work_run():
         done.append(item)  # noqa: PERF401
     assert done == list(range(1000))
     assert 0 < len(seen_by_other) <= 100
+
+
+async def test_only_so_many_go_on_in_one_turn_and_none_waits_for_another_to_end():
+    turns, started, by_turn = Turns(10), [], []
+
+    async def hang(number):
+        await turns.take()
+        started.append(number)
+        await asyncio.Event().wait()
+
+    tasks = [asyncio.create_task(hang(number)) for number in range(100)]
+    for _ in range(30):
+        by_turn.append((len(started), turns.are_awaited))
+        await asyncio.sleep(0)
+    for task in tasks:
+        task.cancel()
+    assert started == list(range(100))
+    assert max(after - before for (before, _), (after, _) in itertools.pairwise(by_turn)) == 10
+    assert {awaited for count, awaited in by_turn if 0 < count < 100} == {True}
+    assert not turns.are_awaited
+
+
+async def test_a_caller_that_gives_up_uses_up_no_turn():
+    turns = Turns(1)
+    await turns.take()
+    waiting = [asyncio.create_task(turns.take()) for _ in range(3)]
+    await asyncio.sleep(0)
+    waiting[1].cancel()
+    await asyncio.wait(waiting)
+    await asyncio.sleep(0)
+    assert not turns.are_awaited

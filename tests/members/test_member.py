@@ -113,3 +113,17 @@ async def test_a_bug_in_serving_a_member_makes_it_not_ready_until_a_retry_works(
         assert not (await says(running, "an internal error")).ready
         monkeypatch.undo()
         await says(running, "responded with ok")
+
+
+async def test_a_new_version_of_a_member_that_stayed_ready_is_noticed(monkeypatch):
+    monkeypatch.setattr("kubefed_py.members.member._PROBES_PER_VERSION", 2)
+    pages = {"/version": {"gitVersion": "v1.33.0"}}
+
+    async def has(version):
+        assert running.health
+        assert (running.health.ready, running.health.version) == (True, version)
+
+    async with member(pages) as running:
+        await eventually(lambda: has("v1.33.0"), 5)
+        pages["/version"] = {"gitVersion": "v1.34.0"}
+        await eventually(lambda: has("v1.34.0"), 5)

@@ -13,7 +13,7 @@ from kubefed_py.api.shards import Shard
 from kubefed_py.kube.client import OPENED
 from kubefed_py.kube.errors import ForbiddenError, TypeNotServedError, UnreachableError
 from kubefed_py.kube.flowcontrol import TokenBucket
-from kubefed_py.kube.tasks import Tasks
+from kubefed_py.kube.tasks import Tasks, Turns
 from kubefed_py.kube.workqueue import WorkerBudget
 from kubefed_py.members.session import LINGER, FleetLimits, Session
 from kubefed_py.members.unwatched import PERIOD
@@ -75,7 +75,7 @@ async def serving(member, expected, lists_per_second=100):
     host = SimpleNamespace(config=ConfigSpec.parse({"scope": "Cluster"}), shard=Shard())
     host.served_namespace = ""
     rates, tasks = (TokenBucket(100, 100), TokenBucket(lists_per_second, 1)), Tasks()
-    limits = FleetLimits(*rates, WorkerBudget(1, 1))
+    limits = FleetLimits(*rates, WorkerBudget(1, 1), Turns(1))
     session = Session("a", member, host, limits, tasks)
     for kind in (TYPES["Secret"], TYPES["ConfigMap"], TYPES["Service"]):
         desired = SimpleNamespace(
