@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -31,7 +32,7 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Resource:
     """A type of object as an API server serves it."""
 
@@ -41,16 +42,16 @@ class Resource:
     kind: str
     namespaced: bool = True
 
-    @property
+    @cached_property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The qualified plural, such as `deployments.apps`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
-    @property
+    @cached_property
     def root(self) -> str:
         """The URL path of this type's API group and version."""
         group = f"/apis/{_segment(self.group)}" if self.group else "/api"
@@ -74,6 +75,7 @@ class Resource:
         return {**head, "metadata": {**identity, **(metadata or {})}, **fields}
 
 
+@lru_cache(maxsize=256)
 def _segment(text: str) -> str:
     return quote(text, safe="")
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from functools import lru_cache
 
 from kubefed_py.api import names
 from kubefed_py.api.model import is_subdomain
@@ -28,6 +29,7 @@ _DIGEST_LENGTH = 32  # 160 bits
 _DERIVED = re.compile(rf"[-a-z0-9]{{1,{_LONGEST_SLUG}}}-[a-z2-7]{{{_DIGEST_LENGTH}}}")
 
 
+@lru_cache(maxsize=1024)  # each question about a copy starts here
 def federated_name(name: str) -> str:
     """Return the name of the federated object whose copies have this name.
 

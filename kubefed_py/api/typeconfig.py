@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from kubefed_py.api import names
@@ -85,7 +86,7 @@ class TypeConfigStatus(Model):
     """Why the type is not running, or not working."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class FederatedType:
     """A FederatedTypeConfig with its defaults filled in and its rules checked."""
 
@@ -132,11 +133,11 @@ class FederatedType:
         plural, kind = f"federated{target.plural}", f"Federated{target.kind}"
         return cls(target, Resource(group, version, plural, kind, namespaced))
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.target.name
 
-    @property
+    @cached_property
     def is_namespace(self) -> bool:
         return self.name == NAMESPACES_TYPE
 
@@ -152,7 +153,10 @@ class FederatedType:
         It does belong to it only if that object's `copy_key` agrees.
         """
         namespace, name = copy_key
-        return Key(name, name) if self.is_namespace else Key(namespace, federated_name(name))
+        if self.is_namespace:
+            return Key(name, name)
+        wrapper = federated_name(name)
+        return copy_key if wrapper == name else Key(namespace, wrapper)
 
     def manifest(self, namespace: str) -> Json:
         """Return the FederatedTypeConfig that `read` reads as this type."""

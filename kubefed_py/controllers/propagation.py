@@ -281,7 +281,7 @@ class Propagator:
         elif _bookkeeping(old) != _bookkeeping(new):
             self._queue.add(key)
         else:
-            self._status.object_changed(key, urgent=False)
+            self._status.stored_changed(old, new)
             self._announce(key)  # health can also change by time alone
 
     def _expire_tombstone(self, obj: FederatedObject) -> None:

@@ -14,7 +14,7 @@ from kubefed_py.kube.redaction import redacted
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.members.registry import MemberRegistry
-from kubefed_py.objects import Key
+from kubefed_py.objects import Json, Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.status import events, pacing, summary
 from kubefed_py.status.outcome import Outcome
@@ -56,12 +56,19 @@ class StatusWriter:
         )
         self._paces: dict[Key, pacing.Pace] = {}
         self._waits: dict[Key, _Wait] = {}
+        self._writing: dict[Key, Json] = {}
         self._crd_keeps_all = False
 
     def object_changed(self, key: Key, *, urgent: bool) -> None:
         if wait := self._waits.get(key):
             wait.members.clear()
         self._queue.add(key, urgent=urgent)
+
+    def stored_changed(self, old: FederatedObject, new: FederatedObject) -> None:
+        """Hear from the host's watch of a change that is no edit. Our own write needs no look."""
+        is_our_write = old.status != new.status and new.status == self._writing.get(new.key)
+        if not is_our_write:
+            self.object_changed(new.key, urgent=False)
 
     def copy_changed(self, key: Key, member: str) -> None:
         """Queue the object when its last member answers. A look at each answer costs too much."""
@@ -105,15 +112,18 @@ class StatusWriter:
         if summary.is_stored(wanted, obj.status, crd_keeps_all=self._crd_keeps_all):
             return _when_health_lapses(outcomes)
         self._paces[key] = pacing.after_write(pace, obj.generation, now)
+        self._writing[key] = wanted
         try:
             with redacted(when=obj.sensitive):
                 answer = await self.host.client.set_status(
                     self.kind.federated, key, obj.uid, wanted
                 )
+            self._crd_keeps_all = summary.is_unpruned(answer["status"])
+            self.store.wrote(answer)
         except NotFoundError:
             return None
-        self._crd_keeps_all = summary.is_unpruned(answer["status"])
-        self.store.wrote(answer)
+        finally:
+            del self._writing[key]
         for reason, message in events.warnings(obj.status, wanted):
             self.host.events.warn(self.kind.federated, key, obj.uid, reason, message)
         return _when_health_lapses(outcomes)

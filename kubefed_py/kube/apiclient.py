@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -87,7 +88,7 @@ class RawApiClient(ApiClient):
         _request_timeout: Any = None,
     ) -> aiohttp.ClientResponse:
         if query_params:
-            url = f"{url}?{urlencode(query_params)}"
+            url = f"{url}?{_query(*query_params)}"
         return await self._session.request(
             method,
             URL(url, encoded=True),  # or an object named `..` would be taken for its namespace
@@ -103,6 +104,11 @@ class RawApiClient(ApiClient):
             max_field_size=2**15,
             max_headers=1024,
         )
+
+
+@lru_cache(maxsize=16)  # all writes have the same few
+def _query(*params: tuple[str, str]) -> str:
+    return urlencode(params)
 
 
 def _open(connection: Connection) -> tuple[Configuration, aiohttp.ClientSession]:

@@ -333,8 +333,10 @@ class CopyReconciler:
             else:
                 attempt.revoke_permission()
             return None
+        # A retry that ends as the last try did is no news, but a copy's first write always is.
+        is_first = isinstance(intent, Apply) and self.attempts.on(key, intent) is None
         attempt = self.attempts.resume(key, intent, time.monotonic())
-        before = self._reported(key, intent)
+        before = None if is_first else self._reported(key, intent)
         try:
             requeue = await self._write(key, intent, attempt)
         except UnfinishedError:
@@ -351,7 +353,7 @@ class CopyReconciler:
         return self.outcome(key, intent), seen, seen and seen.version
 
     def _report(self, key: Key, intent: Intent, before: object) -> None:
-        if self._reported(key, intent) != before:
+        if before is None or self._reported(key, intent) != before:
             self.desired.copy_changed(key, self._member)
         # The intent may have changed meanwhile, and was then compared with an outdated copy.
         if self.intent(key) != intent:

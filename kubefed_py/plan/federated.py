@@ -140,6 +140,7 @@ class FederatedObject:
     edit: Edit = field(compare=False)
     recorded_earlier: frozenset[str] = field(compare=False)
     """The members to which an earlier process may have written this generation."""
+    _entry_of: dict[str, Json] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @classmethod
     def read(
@@ -296,7 +297,9 @@ class FederatedObject:
 
     def reported(self, member: str) -> Json:
         """Return the member's entry in the stored status, or an empty one."""
-        return next((e for e in self._entries if e["name"] == member), {})
+        if not self._entry_of:  # every member asks, so a search would take quadratic time
+            self._entry_of.update((entry["name"], entry) for entry in reversed(self._entries))
+        return self._entry_of.get(member, {})
 
     def held(self, member: str) -> HeldRemoval | None:
         """Return the hold that status records for the member, unless a person has ended it."""

@@ -94,7 +94,7 @@ def check_fields(written_at: Steps, fields: Json) -> None:
 
 def operations(rules: Sequence[ImageRule], manifest: Json) -> Iterator[Operation]:
     """Yield a `replace` for each image of `manifest` that each rule matches, rule by rule."""
-    uses = list(_uses(manifest, ())) if rules else []
+    uses = list(_uses(manifest, ()))
     for rule in rules:
         named = None if rule.name == EVERY_IMAGE else ImageReference.parse(rule.name)
         for use in uses:

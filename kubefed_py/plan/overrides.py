@@ -98,7 +98,8 @@ class Overrides:
         Images come last, so that they reach a container that any entry adds.
         """
         yield from self.operations(member)
-        yield from images.operations(list(self.image_rules(member)), manifest)
+        if rules := list(self.image_rules(member)):
+            yield from images.operations(rules, manifest)
 
     def typed_paths(self) -> set[str]:
         """Return the paths that some entry sets to one of the member's values, with its type."""

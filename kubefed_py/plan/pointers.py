@@ -5,6 +5,7 @@ A step `*` picks every item. A pointer that leads nowhere in a document is no er
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -17,6 +18,7 @@ _EVERY_ITEM = "*"
 _USUAL_KEYS = ("mountPath", "name", "host", "key", "containerPort", "port", "type", "path")
 
 
+@lru_cache(maxsize=256)  # an override is applied for every member
 def parse(text: str) -> Pointer:
     """Return the steps of a pointer such as `/spec/replicas`."""
     return tuple(step.replace("~1", "/").replace("~0", "~") for step in text.split("/")[1:])

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -29,7 +30,7 @@ class Edit:
         self.writer = StatusWriter(
             SimpleNamespace(config=ConfigSpec(scope="Cluster"), client=self, events=None),
             KIND,
-            SimpleNamespace(items={self.obj.key: self.obj}, wrote=lambda _: None),
+            SimpleNamespace(items={self.obj.key: self.obj}, wrote=self.wrote),
             SimpleNamespace(current=lambda _: cached, outcomes=self.look),
             SimpleNamespace(clusters=dict.fromkeys(FLEET, cluster)),
             lambda _: (),
@@ -44,6 +45,14 @@ class Edit:
     async def set_status(self, _resource, _key, _uid, status):
         self.writes.append((now(), [entry.get("status") for entry in status["clusters"]]))
         return {"status": status}
+
+    def wrote(self, answer):
+        self.store(answer["status"])
+
+    def store(self, status):
+        old, self.obj = self.obj, replace(self.obj, status=status)
+        self.writer.store.items[old.key] = self.obj
+        self.writer.stored_changed(old, self.obj)
 
     async def answer(self, member, *, after):
         await asyncio.sleep(after)
@@ -60,6 +69,17 @@ async def test_status_is_looked_at_again_and_written_only_when_the_last_member_a
         await asyncio.sleep(60)
     assert edit.writes == [(0.5, [None, None])]
     assert edit.looks == 2
+
+
+@on_paused_clock
+async def test_a_status_that_another_has_overwritten_is_put_back():
+    edit = Edit()
+    edit.outcomes = {"a": DONE, "b": DONE}
+    with closing(edit.writer):
+        await asyncio.sleep(10)
+        edit.store({})
+        await asyncio.sleep(60)
+    assert edit.writes == [(0, [None, None]), (10, [None, None])]
 
 
 @pytest.mark.parametrize(
