@@ -13,7 +13,6 @@ _PAIRS = (pairs.configmaps, pairs.deployments, pairs.delay)
 _GROWTH = (growth.health, growth.tenfold, growth.fleet)
 _SIMULATED = (simulation.simulated, simulation.thousand, simulation.churn)
 CASES = {case.__name__: case for case in (*_PAIRS, *_GROWTH, *_SIMULATED)}
-_ONLY_BY_NAME = ("thousand", "churn")
 
 
 def main():
@@ -29,15 +28,15 @@ def main():
         flag = f"--{name.replace('_', '-')}"
         parser.add_argument(flag, type=type(usual), default=usual, metavar="N", help=str(usual))
     given = vars(parser.parse_args())
-    cases = given.pop("cases") or [name for name in CASES if name not in _ONLY_BY_NAME]
+    cases = given.pop("cases") or list(CASES)
     out = given.pop("out")
     if unknown := set(cases) - CASES.keys():
         parser.error(f"no case is named {min(unknown)}; use {', '.join(CASES)}")
     sizes = Sizes(**given)
     if min(given.values()) <= 0 or sizes.objects < 10 or min(sizes.members, sizes.edits) < 2:
         parser.error("sizes must be positive, with at least 10 objects, 2 members and 2 edits")
-    if sizes.rounds < 4:
-        parser.error("there must be at least 4 rounds")
+    if sizes.rounds < 20:
+        parser.error("there must be at least 20 rounds")
     out.mkdir(parents=True, exist_ok=True)
     for name in cases:
         asyncio.run(_run(name, sizes, out))

@@ -11,17 +11,20 @@ from e2e.bench.workloads import CONFIG_MAPS, DEPLOYMENTS
 
 
 async def tenfold(sizes):
-    """So many ConfigMaps, and then ten times as many."""
+    """Half as many ConfigMaps as usual, and then ten times that, each beside another tenant."""
     async with rig(sizes.members, sizes.calm) as servers:
         found = {}
-        for label, count in (("once", sizes.objects), ("tenfold", 10 * sizes.objects)):
+        for label, count in (("once", sizes.objects // 2), ("tenfold", 5 * sizes.objects)):
             await servers.wipe()
             await servers.fleet.controller.start()
-            async with Tenant(servers, CONFIG_MAPS).watched() as tenant:
-                cpu = servers.cpu_seconds()
-                found[f"{label}: all done, s"] = await tenant.create(count)
-                found[f"{label}: CPU, s"] = servers.cpu_seconds() - cpu
-                found[f"{label}: peak memory, MiB"] = servers.peak_mib()
+            async with (
+                Tenant(servers, CONFIG_MAPS).watched() as neighbour,
+                Tenant(servers, CONFIG_MAPS).watched() as tenant,
+            ):
+                await neighbour.create(1)
+                burst = await _burst(servers, tenant, neighbour, count)
+                burst["peak memory, MiB"] = servers.peak_mib()
+                found |= {f"{label}: {name}": value for name, value in burst.items()}
             await servers.fleet.controller.stop()
         yield {
             "tenfold, x once": found["tenfold: all done, s"] / found["once: all done, s"]
@@ -53,6 +56,7 @@ async def _burst(servers, tenant, neighbour, count):
         edits.append(await neighbour.edit([LAST]))
         lags.append(await neighbour.announced(LAST) - began)
     writes = await servers.settled_writes(kind) - before
+    ours = [edit - lag for edit, lag in zip(edits, lags, strict=True)]
     return {
         "all done, s": burst.result(),
         "CPU, s": servers.cpu_seconds() - cpu,
@@ -62,6 +66,8 @@ async def _burst(servers, tenant, neighbour, count):
         "neighbour's edit, longest s": max(edits),
         "host's watch lag, median s": median(lags),
         "host's watch lag, longest s": max(lags),
+        "edit beyond that lag, median s": median(ours),
+        "edit beyond that lag, longest s": max(ours),
     }
 
 

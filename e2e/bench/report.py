@@ -3,7 +3,7 @@
 from statistics import median
 
 _COLOURS = {"configmaps": "#2563eb", "deployments": "#0d9488", "delay": "#b45309"}
-_TARGETS = {"all done": 1.5, "one edit": 1.3, "frozen member": 1.5, "CPU": 2.0}
+_TARGETS = {"all done": 1.3, "one edit": 1.1, "frozen member": 1.5, "CPU": 1.5}
 _LEFT, _TOP, _WIDTH, _BAR = 120, 50, 440, 16
 _GROUP = _BAR * (len(_COLOURS) + 1)
 
@@ -14,7 +14,7 @@ def table(case, runs):
     for figure in runs[0]:
         values = [run[figure] for run in runs]
         spread = f"  ({min(values):.2f} to {max(values):.2f})" if len(runs) > 1 else ""
-        lines.append(f"  {figure:<36}{median(values):>9.2f}{spread}")
+        lines.append(f"  {figure:<42}{median(values):>9.2f}{spread}")
     return "\n".join(lines)
 
 

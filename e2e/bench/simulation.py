@@ -12,8 +12,8 @@ from e2e.bench.standin import StandIns
 from e2e.bench.tenant import Tenant
 from e2e.bench.workloads import CONFIG_MAPS, CONFIG_MAPS_EVERYWHERE
 from e2e.harness.delivery import config_map, tenant_in
-from e2e.harness.federated import Federated
-from e2e.harness.fleet import EVERYWHERE, system
+from e2e.harness.federated import Federated, on
+from e2e.harness.fleet import system
 from e2e.harness.waiting import eventually
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
@@ -25,6 +25,7 @@ from kubefed_py.status.cluster import is_ready
 
 _PATIENCE = 900
 _MEMBERS_PER_ROUND = 3
+_ROUNDS_AT_ONCE = 5  # a round mostly waits for the host to set up its CRD
 
 
 async def simulated(sizes):
@@ -74,6 +75,7 @@ async def thousand(sizes):
                 await tenant.observed(name)
             found["one edit, ms"] = 1000 * median(edits)
             found["one edit and its status: CPU, s"] = (servers.cpu_seconds() - cpu) / len(edits)
+        assert "RetrievingClusterHealthFailed" not in fleet.controller.log(), "load failed a probe"
         yield found | {
             "watches per member": members.watches / len(members.names),
             "memory at the end, MiB": servers.mib(),
@@ -85,16 +87,17 @@ async def churn(sizes):
     """Rounds in which simulated members, a type and a delivery come and go, all by new names."""
     async with _simulation(sizes) as (servers, members):
         fleet, memory, series = servers.fleet, [], []
-        await members.join(1)
+        (resident,) = await members.join(1)
         await fleet.controller.start("--max-removals=0")
         namespace = (await fleet.namespace()).key.name
         async with tenant_in(fleet, namespace, fleet.sandbox.folder) as tenant:
-            for number in range(sizes.rounds):
-                await _come_and_go(tenant, members, number)
+            for first in range(0, sizes.rounds, _ROUNDS_AT_ONCE):
+                numbers = range(first, min(first + _ROUNDS_AT_ONCE, sizes.rounds))
+                await asyncio.gather(*(_come_and_go(tenant, members, resident, n) for n in numbers))
                 page = await fleet.controller.fetch("metrics", "/metrics")
                 series.append(sum(not line.startswith("#") for line in page.splitlines()))
                 memory.append(servers.mib())
-                print(f"round {number}: {memory[-1]:.1f} MiB, {series[-1]} series", file=sys.stderr)
+                print(f"round {numbers.stop}: {memory[-1]:.1f} MiB", file=sys.stderr)
         found = {}
         for label, values in (("MiB", memory), ("series", series)):
             bounds = (len(values) * part // 4 for part in range(5))
@@ -103,18 +106,19 @@ async def churn(sizes):
         yield found
 
 
-async def _come_and_go(tenant, members, number):
+async def _come_and_go(tenant, members, resident, number):
     host, name = tenant.fleet.host, f"round-{number}"
     guests = await members.join(_MEMBERS_PER_ROUND)
+    placement = on(resident, *guests)
     kind = await _enable(host, number)
     obj = Federated(host, kind, tenant.key(name))
-    body = kind.federated.manifest(obj.key, spec={"placement": EVERYWHERE, "template": {}})
+    body = kind.federated.manifest(obj.key, spec={"placement": placement, "template": {}})
     await eventually(lambda: host.create(kind.federated, body))
-    repository = await tenant.git.repository({"map.yaml": config_map(name, round=name)})
-    delivery = await tenant.create(name, repository, placement=EVERYWHERE)
+    repository = await tenant.git.repository({"map.yaml": config_map(name, round=name)}, name)
+    delivery = await tenant.create(name, repository, placement=placement)
     await delivery.reports()
     for each in (obj, tenant.federated("ConfigMap", name)):
-        await each.reports(dict.fromkeys(members.names))
+        await each.propagated(resident, *guests)
     await members.unjoin(guests)
     await obj.discard()
     await obj.gone()

@@ -3,11 +3,11 @@
 import asyncio
 import base64
 import itertools
-import json
 import ssl
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 
+import orjson
 from aiohttp import web
 
 from e2e.harness.faults import encoded
@@ -85,8 +85,8 @@ class StandIns:
         stored = self._stored[member]
         if request.method in ("GET", "DELETE"):
             found = stored.get(path) if request.method == "GET" else stored.pop(path, None)
-            return web.json_response(text=found) if found else not_found(path.rpartition("/")[2])
-        obj = json.loads(await request.read())
+            return _json(found) if found else not_found(path.rpartition("/")[2])
+        obj = orjson.loads(await request.read())
         if request.method == "POST":
             path += f"/{obj['metadata']['name']}"
         owner = {"manager": request.query["fieldManager"], "operation": "Apply"}
@@ -95,10 +95,10 @@ class StandIns:
             "uid": f"{member}/{path}",
             "resourceVersion": str(next(self._versions)),
         }
-        stored[path] = json.dumps(obj)
+        stored[path] = orjson.dumps(obj)
         if request.method == "PATCH":
             self.applied(member, obj)
-        return web.json_response(text=stored[path])
+        return _json(stored[path])
 
     async def _watch(self, request):
         self.watches += 1
@@ -108,6 +108,10 @@ class StandIns:
             await asyncio.Event().wait()
         finally:
             self.watches -= 1
+
+
+def _json(body):
+    return web.Response(body=body, content_type="application/json")
 
 
 def _fields(value):
