@@ -43,6 +43,11 @@ class Choice:
         replaced = frozenset(stored.replaced or ())
         return cls(frozenset(stored.members), stored.leaving or {}, replaced, stored.spread_by)
 
+    @staticmethod
+    def is_reset(obj: Json) -> bool:
+        """Whether a person has emptied the object's choice. A mistyped one asks for no move."""
+        return bool(dig(obj, "metadata", "annotations", names.CHOICE_ANNOTATION) == "")
+
     def write(self) -> str:
         """Return the annotation that `read` reads."""
         stored = _StoredChoice(

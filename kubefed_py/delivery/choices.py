@@ -237,8 +237,7 @@ class DeliveryChoices(Feature):
             chooser = self._chooser(tracked.placed)  # members may have changed meanwhile
         if chooser is None:
             return backoff(tracked.changed_at)
-        is_reset = dig(delivery, "metadata", "annotations", names.CHOICE_ANNOTATION) is not None
-        choice, stuck, failover = replace(chooser, is_reset=is_reset and not stored).decide(group)
+        choice, stuck, failover = replace(chooser, is_reset=Choice.is_reset(delivery)).decide(group)
         warnings = list(stuck_warnings(stuck))
         if stuck and not tracked.stuck_in:
             self._queue.add(DeliveryKey.of(delivery))  # an edit since the list has gone unheard

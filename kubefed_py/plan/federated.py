@@ -97,6 +97,7 @@ class FederatedObject:
     """The placement, or why it cannot be used."""
     has_choice: bool
     """Whether it stores a choice of members, be that of use or not."""
+    is_choice_reset: bool
     chosen_by: str | None
     """The delivery whose choice of members it has, if it makes none of its own."""
     revision: Revision | Condition
@@ -201,6 +202,7 @@ class FederatedObject:
             spec_hash,
             _with_choice(placement, obj),
             names.CHOICE_ANNOTATION in annotations,
+            Choice.is_reset(obj),
             annotations.get(names.CHOSEN_BY_ANNOTATION),
             revision,
             order,

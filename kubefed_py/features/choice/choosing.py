@@ -81,8 +81,7 @@ class Chooser:
             return None
         if isinstance(limit, Condition) or (limit and (limit.is_blank or limit.is_unchosen)):
             return None
-        is_reset = obj.has_choice and own.choice is None
-        return cls(str(obj.key), own, limit, fleet, availability, now, is_reset)
+        return cls(str(obj.key), own, limit, fleet, availability, now, obj.is_choice_reset)
 
     @property
     def is_settled(self) -> bool:

@@ -41,7 +41,7 @@ class Drain:
     def __init__(self, *features):
         self.stored, self.outcomes = {}, dict.fromkeys(FLEET, DONE)
         self.is_listing = False
-        availability = AvailabilityTracker(now)
+        self.availability = availability = AvailabilityTracker(now)
         for name in FLEET:
             ready = Probe(ClusterReason.READY, "")
             availability.put(name, ready, None, Cordon(name == "a", name == "a"))
@@ -232,6 +232,18 @@ async def test_a_first_choice_finds_an_orphaned_copy_though_a_member_is_silent(h
         drain.apply("web", {"count": 1})
         await settled()
         assert drain.choice == Choice(frozenset(holder))
+
+
+@pytest.mark.parametrize(("text", "moves"), [("", True), ("b,c", False), ('["b","c"]', False)])
+@on_paused_clock
+async def test_an_emptied_choice_is_spread_anew_but_a_mistyped_one_is_not(text, moves):
+    async with draining() as drain:
+        drain.availability.put("a", Probe(ClusterReason.READY, ""), None, Cordon())
+        annotations = {names.MEMBERS_ANNOTATION: "b,c", names.CHOICE_ANNOTATION: text}
+        drain.stored[WEB] = federated({}, name="web", resourceVersion="1", annotations=annotations)
+        drain.apply("web", {"count": 2, "spreadBy": "tier"})
+        await settled()
+        assert (drain.choice.members != {"b", "c"}) == moves
 
 
 @on_paused_clock
