@@ -71,13 +71,13 @@ async def test_a_snapshot_of_the_host_takes_no_copy_back_in_time(fleet, namespac
     )
     await obj.propagated(member)
     async with rolled_back(fleet, obj):
-        await asyncio.sleep(1)  # the host notes the time of an edit to the second
         for value in "234":
             await obj.edit(template=data(a=value))
         await obj.propagated(member)
     assert "later edit" in message(await obj.reports({member: "UpdateFailed"}), member)
     assert (await member.get(*obj.copy))["data"] == {"a": "4"}
 
+    await asyncio.sleep(1)  # the host notes the time of an edit to the second
     await obj.edit(template=data(a="5"))  # its generation is still below the copy's
     await member.has(*obj.copy, data(a="5"))
 

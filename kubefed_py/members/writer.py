@@ -47,7 +47,7 @@ _SCHEMA_LIFE = 300
 _CREATE_ONLY = {"resourceVersion": "1"}
 _LOST_EDIT = (
     "the copy is from a later edit than the host has, as after restoring a snapshot; "
-    "apply the latest spec again or, to go back to this one, give the object any new annotation"
+    "apply the latest spec again or, to go back to this one, turn spec.suspend on and off"
 )
 
 

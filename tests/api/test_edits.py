@@ -9,6 +9,7 @@ EDIT = Edit("u1234567", 3, "T3")
     ("annotation", "is_lost"),
     [
         pytest.param("u1234567 10 T5", True, id="a later edit"),
+        pytest.param("u1234567 4 T3", True, id="a later edit that only removed a field"),
         pytest.param(str(EDIT), False, id="this edit"),
         pytest.param("u1234567 10 T2", False, id="the object was edited since the restore"),
         pytest.param("u1234567 3 T5", False, id="only an annotation was lost"),
@@ -25,8 +26,9 @@ def test_a_copy_from_an_edit_that_the_host_has_lost(annotation, is_lost):
 @pytest.mark.parametrize(
     ("manager", "field", "generation", "time"),
     [
-        pytest.param("kubectl", "f:metadata", 3, "T9", id="a person's annotation"),
-        pytest.param("kubefed", "f:status", 4, "T1", id="our status"),
+        pytest.param("kubectl", "f:metadata", 3, "T3", id="a person's annotation"),
+        pytest.param("kubectl", "f:metadata", 4, "T3", id="one beside an edit that removes"),
+        pytest.param("kubefed", "f:status", 4, "T3", id="our status"),
         pytest.param("kubefed", "f:spec", 4, "T9", id="a delivery's new spec"),
         pytest.param("kubefed", "f:spec", 3, "T3", id="our annotation on a delivered object"),
     ],
