@@ -209,7 +209,10 @@ class Rollout:
         try:
             current = current if self.plane.dry_run else await poll(observed, _PATIENCE)
         except TimeoutError:
-            self.plane.report(f"warning: the controller has not confirmed it in {_PATIENCE}s")
+            risk = "until it does, a `kubectl replace` of the object takes it back"
+            self.plane.report(
+                f"warning: the controller has not confirmed it in {_PATIENCE}s; {risk}"
+            )
         return _summary(self.key, current)
 
     async def _write(self, owner: HostObjectRef, current: _CurrentRollout) -> bool:
