@@ -1,6 +1,7 @@
 """Running asyncio work: in the background, a few at a time, while a condition holds, or polled."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
@@ -73,6 +74,28 @@ class Turns:
     async def take(self) -> None:
         await self._left.acquire()
         asyncio.get_running_loop().call_soon(self._left.release)
+
+
+class TimeSlice:
+    """The time that a group of tasks may take of each turn of the event loop.
+
+    Without one, 24 workers that each need 25 ms would leave all else one turn in 0.6 s.
+    """
+
+    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._seconds, self._clock = seconds, clock
+        self._ends: float | None = None
+
+    async def take(self) -> None:
+        """Wait for a turn that has time left. The first caller in each turn goes on."""
+        while self._ends is not None and self._clock() > self._ends:  # noqa: ASYNC110 - by turns
+            await asyncio.sleep(0)
+        if self._ends is None:
+            self._ends = self._clock() + self._seconds
+            asyncio.get_running_loop().call_soon(self._renew)
+
+    def _renew(self) -> None:
+        self._ends = None
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:

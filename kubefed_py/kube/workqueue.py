@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from kubefed_py.errors import KubeFedError
 from kubefed_py.kube.errors import ConflictError
 from kubefed_py.kube.flowcontrol import backoff
-from kubefed_py.kube.tasks import Tasks
+from kubefed_py.kube.tasks import Tasks, TimeSlice
 from kubefed_py.telemetry import metrics
 from kubefed_py.telemetry.logs import log
 
@@ -18,6 +18,7 @@ T = TypeVar("T", bound=Hashable)
 
 _FIRST_BACKOFF = 0.2
 _LONGEST_BACKOFF = 60.0
+_TIME_SLICE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +104,7 @@ class WorkQueue(Generic[T]):
         self._timers: dict[T, asyncio.TimerHandle] = {}  # each is dropped when its item runs
         self._failures: dict[T, int] = {}
         self._workers = 0
+        self._time_slice = TimeSlice(_TIME_SLICE)
         self._tasks = Tasks()
         self._closed = False
         controller = name.partition("/")[0]  # the rest names one of many members or types
@@ -160,8 +162,10 @@ class WorkQueue(Generic[T]):
     async def _work(self) -> None:
         loop = asyncio.get_running_loop()
         try:
-            while lane := self._lanes[True] or self._lanes[False]:
-                if self._workers > self._budget.share:
+            while self._lanes[True] or self._lanes[False]:
+                await self._time_slice.take()
+                lane = self._lanes[True] or self._lanes[False]
+                if not lane or self._workers > self._budget.share:
                     return
                 item = lane.pop()
                 if lane:

@@ -1,7 +1,9 @@
 import asyncio
 import itertools
 
-from kubefed_py.kube.tasks import Turns, in_turns
+import pytest
+
+from kubefed_py.kube.tasks import TimeSlice, Turns, in_turns
 
 
 async def test_a_long_loop_lets_other_work_run():
@@ -42,3 +44,20 @@ async def test_a_caller_that_gives_up_uses_up_no_turn():
     await asyncio.wait(waiting)
     await asyncio.sleep(0)
     assert not turns.are_awaited
+
+
+@pytest.mark.parametrize(("cost", "most"), [(1, 11), (25, 1)])
+async def test_slow_work_goes_one_at_a_time_and_quick_work_together(cost, most):
+    done, by_turn = [], [0]
+    time_slice = TimeSlice(10, clock=lambda: cost * len(done))
+
+    async def work():
+        await time_slice.take()
+        done.append(None)
+
+    working = asyncio.gather(*(work() for _ in range(24)))
+    while not working.done():
+        await asyncio.sleep(0)
+        by_turn.append(len(done))
+    assert max(after - before for before, after in itertools.pairwise(by_turn)) == most
+    assert len(done) == 24
