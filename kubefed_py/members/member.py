@@ -143,7 +143,8 @@ class MemberCluster:
         check = self.host.config.cluster_health_check
         async with Client(connection, names.FIELD_MANAGER) as client:
             try:
-                for number in itertools.count():
+                for number in itertools.count(random.randrange(_PROBES_PER_VERSION)):
+                    await self.limits.turns.take()
                     period = seconds(check.period) * random.uniform(0.9, 1.1)
                     next_probe = asyncio.get_running_loop().time() + period
                     known = self.readiness.version if number % _PROBES_PER_VERSION else None

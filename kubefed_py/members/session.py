@@ -63,7 +63,7 @@ class FleetLimits(NamedTuple):
     writes: WorkerBudget
     """Each write that is under way takes a connection, and that takes memory."""
     turns: Turns
-    """For the start of each write and each watch."""
+    """For the start of each write, watch, list and probe."""
 
 
 class Session:
@@ -77,7 +77,7 @@ class Session:
         self.tasks = tasks
         self.copies: dict[str, CopyReconciler] = {}
         """Of each watched type, by its name."""
-        self.unwatched = UnwatchedTypes(name, client, host, limits.lists, self.watch)
+        self.unwatched = UnwatchedTypes(name, client, host, self._await_list, self.watch)
         self.gate: Gate | None = None
         self.restriction: Outcome | None = None
         """Why nothing may be written to the member."""
@@ -205,6 +205,10 @@ class Session:
         if definitions is None or not isinstance(intent := definitions.intent(key), Apply):
             return False
         return definitions.outcome(key, intent).awaiting is Awaiting.ANSWER
+
+    async def _await_list(self) -> None:
+        await self._limits.lists.wait()
+        await self._limits.turns.take()
 
     def _namespaces_in_use(self) -> set[str]:
         return {key.namespace for copies in self.copies.values() for key in copies.cache.seen}

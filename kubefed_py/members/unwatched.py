@@ -6,7 +6,7 @@ restore of the host or of the member.
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -15,7 +15,6 @@ from kubefed_py.api import names
 from kubefed_py.fields import ownership
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import RequestError, TypeNotServedError
-from kubefed_py.kube.flowcontrol import TokenBucket
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.objects import Json
 
@@ -46,10 +45,10 @@ class UnwatchedTypes:
         member: str,
         client: Client,
         host: HostView,
-        pace: TokenBucket,
+        pace: Callable[[], Awaitable[None]],
         watch: Callable[[str], None],
     ) -> None:
-        """`watch` is called for a type whose list shows a copy, or fails."""
+        """Lists wait for `pace`. `watch` is called for a type whose list shows a copy, or fails."""
         self._member, self._client, self._host = member, client, host
         self._pace, self._watch = pace, watch
         self._entries: dict[str, _Entry] = {}
@@ -92,7 +91,7 @@ class UnwatchedTypes:
             if entry and entry.due <= loop.time():
                 self._is_awaited &= entry.listed is Listed.NOT_YET
                 if not self._is_awaited:
-                    await self._pace.wait()
+                    await self._pace()
                 await self._check(entry)
                 continue
             self._added.clear()
