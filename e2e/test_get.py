@@ -11,7 +11,7 @@ from e2e.harness.templates import data, workload
 from e2e.harness.waiting import eventually
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
-from kubefed_py.kube.builtin import EVENTS, SECRETS
+from kubefed_py.kube.builtin import EVENTS, SECRETS, SERVICE_ACCOUNTS
 from kubefed_py.objects import Key, Resource
 
 PASSWORD = "hunter2-hunter2"
@@ -29,12 +29,15 @@ async def test_any_kind_is_read_from_every_member_with_secrets_masked(fleet, nam
 
     sensitive = {"annotations": {names.SENSITIVE_ANNOTATION: "true"}}
     web = workload(1, image=f"nginx:{PASSWORD}")
+    made = {}
     for kind, name, metadata, template in (
         ("Deployment", "web", sensitive, web),
         ("ConfigMap", "plain", None, data(colour="blue")),
     ):
         key, spec = Key(namespace, name), {"template": template, "placement": on(first, second)}
-        await (await fleet.create(kind, key, metadata, **spec)).propagated(first, second)
+        made[name] = await fleet.create(kind, key, metadata, **spec)
+        await made[name].propagated(first, second)
+    await first.create(SERVICE_ACCOUNTS, SERVICE_ACCOUNTS.manifest(Key(namespace, "own")))
     applied = {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": PASSWORD}}
     secret = SECRETS.manifest(Key(namespace, "own"), applied, stringData={"password": PASSWORD})
     await first.create(SECRETS, secret)
@@ -52,13 +55,29 @@ async def test_any_kind_is_read_from_every_member_with_secrets_masked(fleet, nam
         assert next(yaml.safe_load_all(text))["metadata"]["namespace"] == namespace
         assert PASSWORD not in text
         assert base64.b64encode(PASSWORD.encode()).decode() not in text
-    for name, said in (("web-1-a", PASSWORD), ("other", "harmless")):
-        about = {"kind": "Pod", "namespace": namespace, "name": name}
-        event = EVENTS.manifest(Key(namespace, name), involvedObject=about, message=said)
+    pod = cells(await get("po", "--cluster", first.name))[1][1]
+    for number, (kind, name, said) in enumerate(
+        (
+            ("Deployment", "web", PASSWORD),
+            ("Pod", pod, PASSWORD),
+            ("ConfigMap", "plain", "harmless"),
+            ("ServiceAccount", "own", "homely"),
+        )
+    ):
+        about = {"kind": kind, "namespace": namespace, "name": name}
+        event = EVENTS.manifest(Key(namespace, f"e{number}"), involvedObject=about, message=said)
         await first.create(EVENTS, event)
-    for arguments in (["events"], ["events", "-oyaml"], ["events.events.k8s.io", "-ojson"]):
-        text = (await get(*arguments)).out
-        assert ("web-1-a" in text, "harmless" in text, PASSWORD in text) == (True, True, False)
+
+    async def only_plain_events_are_shown():
+        for arguments in (["events"], ["events", "-oyaml"], ["events.events.k8s.io", "-ojson"]):
+            text = (await get(*arguments, "--cluster", first.name)).out
+            shown = [each for each in (pod, "harmless", "homely", PASSWORD) if each in text]
+            assert shown == [pod, "harmless", "homely"]
+
+    await only_plain_events_are_shown()
+    await made["web"].delete()
+    await made["web"].gone()
+    await only_plain_events_are_shown()
     assert PASSWORD in (await get("secret", "own", "-o", "yaml", "--show-secrets")).out
     items = json.loads((await get("cm", "plain", "-o", "json")).out)["items"]
     assert [(i["metadata"]["annotations"]["kubefed.io/cluster"], i["data"]) for i in items] == [

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kubefed_py.admin.masking import SensitiveObjects, masked, masked_cells
+from kubefed_py.admin.masking import FederatedSensitivity, SensitiveObjects, masked, masked_cells
 from kubefed_py.api import selectors
 from kubefed_py.controlplane.plane import FIELD_MANAGER, ControlPlane
 from kubefed_py.errors import KubeFedError, some_of
@@ -91,7 +91,7 @@ async def get(plane: ControlPlane, request: GetRequest) -> AsyncGenerator[list[M
         request,
         plane.default_namespace if request.namespace is None else request.namespace,
         MemberAccess.as_caller(plane, snapshot, request.member_contexts),
-        SensitiveObjects(plane.client, snapshot.types),
+        FederatedSensitivity(plane.client, snapshot.types),
     )
     # Those that are known to be down go last, so that they take no other's turn.
     members.sort(key=lambda name: not is_ready(snapshot.clusters[name].get("status") or {}))
@@ -144,7 +144,7 @@ class _MemberReader:
     request: GetRequest
     namespace: str
     access: MemberAccess
-    sensitive: SensitiveObjects
+    on_host: FederatedSensitivity
     turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
 
     async def read(self, member: str) -> MemberListing:
@@ -154,10 +154,12 @@ class _MemberReader:
                 Client(await self.access.connection(member), FIELD_MANAGER) as client,
             ):
                 await self.access.check_ready(member, client)
-                listing = MemberListing(member, await _resolve(client, self.request.kind))
+                found = await discovery.survey(client)
+                listing = MemberListing(member, _resolve(found, self.request.kind))
+                sensitive = SensitiveObjects(self.on_host, client, found.served, self.namespace)
                 if resource := listing.resource:
                     async for items in self._pages(client, resource):
-                        await self._add(listing, resource, items)
+                        await self._add(listing, resource, items, sensitive)
                 return listing
         except KubeFedError as error:
             return MemberListing(member, error=publishable(str(error)))
@@ -173,9 +175,15 @@ class _MemberReader:
         async for page in pages:
             yield page["items"]
 
-    async def _add(self, listing: MemberListing, resource: Resource, items: Sequence[Json]) -> None:
+    async def _add(
+        self,
+        listing: MemberListing,
+        resource: Resource,
+        items: Sequence[Json],
+        sensitive: SensitiveObjects,
+    ) -> None:
         for item in items:
-            hidden = not self.request.show_secrets and await self.sensitive.includes(item)
+            hidden = not self.request.show_secrets and await sensitive.includes(resource, item)
             if self.request.as_table:
                 cells = masked_cells(resource, cells_of(item)) if hidden else cells_of(item)
                 listing.rows.append(TableRow(Key.of(item), cells))
@@ -186,9 +194,9 @@ class _MemberReader:
                 listing.is_masked |= hidden
 
 
-async def _resolve(client: Client, kind: str) -> Resource | None:
+def _resolve(found: discovery.Discovery, kind: str) -> Resource | None:
     """Return the type that a member knows by this name, if any. It may be `plural.v1.group`."""
-    served, failed_groups = await discovery.survey(client)
+    served, failed_groups = found
     word, _, rest = kind.partition(".")
     version, _, group = rest.partition(".")
     unversioned = f"{word}.{group}"

@@ -1,28 +1,36 @@
 """Which of a member's objects may hold secret values, and how `get` shows those."""
 
 import asyncio
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from kubefed_py.api.federated import is_sensitive
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.fields import ownership
 from kubefed_py.kube.client import Client
+from kubefed_py.kube.discovery import Served
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.tables import Column, cells_of
 from kubefed_py.objects import Json, Key, Resource, dig, group_of, maps_in
 from kubefed_py.redact import MASK, SECRET_KINDS, masked_object
 
 _SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp")
-# Each is named after its parent, with a suffix.
-_PARENT_KINDS = {"ReplicaSet": "Deployment", "Job": "CronJob"}
-# By the kind that an event is about: the workloads after which such an object may be named.
-_NAMESAKES = {
-    "pod": ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob"),
-    "replicaset": ("Deployment",),
-    "job": ("CronJob",),
+_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
+# By kind: the kinds that make such an object, and what each adds to its own name to name it.
+_MAKERS = {
+    "pod": {
+        "replicaset": rf"-{_RANDOM}{{5}}",
+        "daemonset": rf"-{_RANDOM}{{5}}",
+        "job": rf"-{_RANDOM}{{5}}",
+        "statefulset": r"-\d+",
+    },
+    "replicaset": {"deployment": rf"-{_RANDOM}{{6,10}}"},
+    "job": {"cronjob": r"-\d{8,}"},
 }
-_LONGEST_PREFIX = 58  # of a generated name
+_ANY_TIME = "9999"  # an owner may be younger than what it has adopted
+_MOST_OWNERS = 8  # in a chain, which may be a circle
 _EVENT_GROUPS = ("", "events.k8s.io")
 _EVENT_TEXTS = ("message", "note")
 _NAME_AND_AGE = {"Name", "Age", "Created At"}
@@ -33,75 +41,146 @@ _COMPUTED = {
 }
 
 
-class SensitiveObjects:
-    """Tells from the host's federated objects which objects in members may hold secret values."""
+class _Verdict(NamedTuple):
+    """Whether a federated object is sensitive, and since when it has had its name."""
+
+    is_sensitive: bool
+    created: str
+
+
+class FederatedSensitivity:
+    """Which of the host's federated objects are sensitive. All members share its lists."""
 
     def __init__(self, host: Client, types: list[FederatedType]) -> None:
         self._host = host
         self._types = {(kind.target.group, kind.target.kind): kind for kind in types}
-        self._listed: dict[tuple[Resource, str], dict[Key, bool] | None] = {}
+        self._listed: dict[tuple[Resource, str], dict[Key, _Verdict]] = {}
         self._listing = asyncio.Lock()
 
-    async def includes(self, obj: Json) -> bool:
-        """Whether the object is a Secret, a copy of a sensitive object, or made from such a copy.
+    def federates(self, target: Resource) -> bool:
+        return (target.group, target.kind) in self._types
 
-        A copy counts too if its federated object is gone, or the caller may not read that.
-        """
-        if obj["kind"] in SECRET_KINDS or is_sensitive(obj):
-            return True
-        key = Key.of(obj)
-        if _is_event(group_of(obj), obj["kind"]) and await self._is_about_one(obj):
-            return True
-        marked = await self._is_marked(group_of(obj), obj["kind"], key)
-        if marked or (marked is None and ownership.was_ours(obj)):
-            return True
-        for group, kind, name in _ancestors(obj):
-            if await self._is_marked(group, kind, Key(key.namespace, name)):
-                return True
-        return False
-
-    async def _is_about_one(self, event: Json) -> bool:
-        """Whether an event may be about a sensitive object. It gives only a kind and a name."""
-        kind, name = _subject(event)
-        if kind == "secret":
-            return True
-        namespace = Key.of(event).namespace
-        for each in self._types.values():
-            if each.target.kind.lower() == kind:
-                key = each.federated_key(Key(namespace if each.target.namespaced else "", name))
-                listed = await self._listed_in(each.federated, key.namespace)
-                if listed is None or listed.get(key):
-                    return True
-            elif each.target.kind in _NAMESAKES.get(kind, ()):
-                listed = await self._listed_in(each.federated, namespace) or {}
-                prefixes = (f"{key.name}-"[:_LONGEST_PREFIX] for key in listed if listed[key])
-                if name.startswith(tuple(prefixes)):
-                    return True
-        return False
-
-    async def _is_marked(self, group: str, kind: str, copy: Key) -> bool | None:
-        """Whether a copy's federated object is sensitive, or None if none can be read."""
-        if (found := self._types.get((group, kind))) is None:
+    async def of_copy(self, target: Resource, copy: Key) -> _Verdict | None:
+        """Return the verdict on a copy's federated object, or None if none can be read."""
+        if (kind := self._types.get((target.group, target.kind))) is None:
             return None
-        key = found.federated_key(copy)
-        return (await self._listed_in(found.federated, key.namespace) or {}).get(key)
-
-    async def _listed_in(self, resource: Resource, namespace: str) -> dict[Key, bool] | None:
-        """Return whether each federated object is sensitive, or None if they cannot be listed."""
+        key = kind.federated_key(copy)
+        at = kind.federated, key.namespace
         async with self._listing:
-            if (resource, namespace) not in self._listed:
-                self._listed[resource, namespace] = await self._list(resource, namespace)
-        return self._listed[resource, namespace]
+            if at not in self._listed:
+                self._listed[at] = await self._list(*at)
+        return self._listed[at].get(key)
 
-    async def _list(self, resource: Resource, namespace: str) -> dict[Key, bool] | None:
+    async def _list(self, resource: Resource, namespace: str) -> dict[Key, _Verdict]:
         try:
             return {
-                Key.of(obj): is_sensitive(obj) or bool(dig(obj, "spec", "templateFrom"))
+                Key.of(obj): _Verdict(
+                    is_sensitive(obj) or bool(dig(obj, "spec", "templateFrom")), _created(obj)
+                )
                 async for page in self._host.pages(resource, namespace)
                 for obj in page["items"]
             }
         except RequestError:
-            return None
+            return {}
+
+
+class _Summary(NamedTuple):
+    """What a live object's metadata tells of where its values come from."""
+
+    created: str
+    is_marked: bool
+    was_copy: bool
+    owners: tuple[tuple[str, str], ...]
+    """The kind, in lower case, and the name of each."""
+
+    @classmethod
+    def of(cls, obj: Json) -> "_Summary":
+        owners = maps_in(obj["metadata"].get("ownerReferences"))
+        return cls(
+            _created(obj),
+            is_sensitive(obj),
+            ownership.was_ours(obj) or ownership.is_or_was_a_copy(obj),
+            tuple((str(each.get("kind")).lower(), str(each.get("name"))) for each in owners),
+        )
+
+
+class SensitiveObjects:
+    """Tells which objects in one member may hold secret values.
+
+    Events and pods outlive what they come from. So they count, unless that is found and is plain.
+    """
+
+    def __init__(
+        self, host: FederatedSensitivity, member: Client, served: Iterable[Served], namespace: str
+    ) -> None:
+        """`namespace` is that of the objects that will be asked about, or empty for all."""
+        self._host = host
+        self._member = member
+        self._namespace = namespace
+        self._resources: dict[str, list[Resource]] = {}
+        for each in served:
+            if each.preferred:
+                self._resources.setdefault(each.resource.kind.lower(), []).append(each.resource)
+        self._listed: dict[Resource, dict[Key, _Summary]] = {}
+
+    async def includes(self, resource: Resource, obj: Json) -> bool:
+        """Whether the object may be a Secret or a sensitive copy, be made by one, or quote one."""
+        key = Key.of(obj)
+        if _is_event(resource.group, resource.kind):
+            kind, name = _subject(obj)
+            if not await self._is_plain(kind, Key(key.namespace, name), _created(obj)):
+                return True
+        return await self._includes(resource, key, _Summary.of(obj))
+
+    async def _includes(self, resource: Resource, key: Key, live: _Summary, depth: int = 0) -> bool:
+        if resource.kind in SECRET_KINDS or live.is_marked or depth > _MOST_OWNERS:
+            return True
+        verdict = await self._host.of_copy(resource, key)
+        if verdict.is_sensitive if verdict else live.was_copy:
+            return True
+        for kind, name in live.owners:
+            if not await self._is_plain(kind, Key(key.namespace, name), _ANY_TIME, depth + 1):
+                return True
+        return False
+
+    async def _is_plain(self, kind: str, key: Key, at: str, depth: int = 0) -> bool:
+        """Whether the object that had this kind and name `at` a time is known to hold no secret.
+
+        The member tells while it has the object, then the host, and then what it is named after.
+        """
+        resources = self._resources.get(kind, [])
+        if kind == "secret":
+            return False
+        if kind == "node" and not any(map(self._host.federates, resources)):
+            return True  # nodes come and go, and few callers may list them
+        verdicts = []
+        for resource in resources:  # a table's row names no group
+            its_key = key if resource.namespaced else Key("", key.name)
+            live = (await self._list(resource)).get(its_key)
+            wrapper = await self._host.of_copy(resource, its_key)
+            if live and live.created <= at:
+                verdicts.append(await self._includes(resource, its_key, live, depth))
+            elif wrapper and (wrapper.is_sensitive or wrapper.created <= at):
+                verdicts.append(wrapper.is_sensitive)
+        if verdicts:
+            return not any(verdicts)
+        for maker, name in _makers(kind, key.name):
+            if await self._is_plain(maker, Key(key.namespace, name), at, depth):
+                return True
+        return False
+
+    async def _list(self, resource: Resource) -> dict[Key, _Summary]:
+        """Return the member's objects of a type, as far as the caller may list them."""
+        if resource not in self._listed:
+            listed = self._listed[resource] = {}
+            with suppress(RequestError):
+                async for page in self._member.pages(resource, self._namespace, metadata_only=True):
+                    listed |= {Key.of(each): _Summary.of(each) for each in page["items"]}
+        return self._listed[resource]
+
+
+def _created(obj: Json) -> str:
+    return str(obj["metadata"].get("creationTimestamp") or "")
 
 
 def _is_event(group: str, kind: str) -> bool:
@@ -116,14 +195,11 @@ def _subject(event: Json) -> tuple[str, str]:
     return kind, name
 
 
-def _ancestors(obj: Json) -> Iterator[tuple[str, str, str]]:
-    """Yield the group, kind and name of the object's owners, and of the workloads above those."""
-    for owner in maps_in(obj["metadata"].get("ownerReferences")):
-        group = str(owner.get("apiVersion")).rpartition("/")[0]
-        kind, name = str(owner.get("kind")), str(owner.get("name"))
-        yield group, kind, name
-        if kind in _PARENT_KINDS:
-            yield group, _PARENT_KINDS[kind], name.rpartition("-")[0]
+def _makers(kind: str, name: str) -> Iterator[tuple[str, str]]:
+    """Yield the kind and name of each workload that would give an object this name."""
+    for maker, suffix in _MAKERS.get(kind, {}).items():
+        if match := re.fullmatch(f"(.+){suffix}", name):
+            yield maker, match[1]
 
 
 def masked(obj: Json) -> Json:
