@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from playwright.async_api import expect
+from yarl import URL
 
 from e2e.harness.browser import chromium, dashboard, tab
 from e2e.harness.faults import encoded
@@ -14,6 +15,7 @@ from e2e.harness.proxy import Proxy
 from e2e.harness.removals import add_claim
 from e2e.harness.templates import data, workload
 from e2e.test_tenant_checks import kubeconfig_with
+from kubefed_py.dashboard.server import redirect_file
 from kubefed_py.objects import Key
 
 MARKUP = "<b>web</b><img/src=/x/onerror=alert(1)>:broken"
@@ -58,8 +60,9 @@ async def test_a_bad_release_from_the_grid_to_its_cause_and_back(fleet, namespac
         dashboard(f"--kubeconfig={fleet.kubeconfig}", "-n", namespace) as address,
         tab(browser, permissions=["clipboard-read", "clipboard-write"]) as page,
     ):
-        await page.goto(address)
-        await expect(heading(page)).to_have_text("Everything is healthy")
+        with redirect_file(URL(address)) as file:
+            await page.goto(file, wait_until="commit")
+            await expect(heading(page)).to_have_text("Everything is healthy")
         assert "token" not in page.url
         await page.evaluate("window.wasNotReloaded = true")
         cells = row_of(page, "web Deployment").get_by_role("cell")

@@ -33,16 +33,20 @@ def dashboard(
     """Serve a live, read-only web page of the fleet, on this machine and with your rights."""
     import threading
     import webbrowser
+    from contextlib import ExitStack
 
     from kubefed_py.dashboard.live import serve
-    from kubefed_py.dashboard.server import single_use
+    from kubefed_py.dashboard.server import redirect_file
+
+    files = ExitStack()
 
     def opened(address: "URL") -> None:
         output.say(str(address))
         sys.stdout.flush()
         output.note("The dashboard is at this address, which holds its token. Ctrl-C stops it.")
         if not no_browser:  # some browsers return only when they are closed
-            once = str(single_use(address))
-            threading.Thread(target=webbrowser.open, args=[once], daemon=True).start()
+            page = files.enter_context(redirect_file(address))
+            threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
 
-    host.run(serve, opened, port, namespace, host.naming_flags)
+    with files:
+        host.run(serve, opened, port, namespace, host.naming_flags)

@@ -1,12 +1,12 @@
 """The web server: who may ask, and a stream of each page's changes."""
 
-import hashlib
 import os
 import secrets
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import orjson
 from aiohttp import hdrs, web
@@ -62,21 +62,19 @@ async def serving(follow: Follower, port: int = 0) -> AsyncIterator[URL]:
         await runner.cleanup()
 
 
-def single_use(address: URL) -> URL:
-    """Return an address that leads to this one only once, for a browser's command line."""
-    return address.with_path(_ticket(address.fragment.removeprefix("token=")))
+@contextmanager
+def redirect_file(address: URL) -> Iterator[str]:
+    """Yield the URL of a file that leads to `address`, and that only this user can read.
 
-
-def _ticket(token: str) -> str:
-    return f"/open/{hashlib.sha256(token.encode()).hexdigest()}"
+    A browser is given this, since any user of the machine can read its command line.
+    """
+    with TemporaryDirectory(prefix="kubefed-dashboard-") as private:
+        page = Path(private, "open.html")
+        page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={address}">')
+        yield page.as_uri()
 
 
 def _application(follow: Follower, token: str) -> web.Application:
-    fragments = iter([f"#token={token}"])
-
-    async def redeem(_: web.Request) -> web.StreamResponse:
-        raise web.HTTPFound(f"/{next(fragments, '')}")
-
     async def live(request: web.Request) -> web.StreamResponse:
         given = request.headers.get(hdrs.AUTHORIZATION, "").encode(errors="replace")
         if not secrets.compare_digest(given, f"Bearer {token}".encode()):
@@ -91,7 +89,6 @@ def _application(follow: Follower, token: str) -> web.Application:
     app = web.Application(middlewares=[_check_host])
     app.on_response_prepare.append(_add_headers)
     app.router.add_static("/static", _STATIC)
-    app.router.add_get(_ticket(token), redeem, allow_head=False)
     app.router.add_get(_LIVE + _ANY_PATH, live, allow_head=False)
     app.router.add_get(_ANY_PATH, _shell)
     return app

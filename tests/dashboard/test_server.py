@@ -6,6 +6,7 @@ from pathlib import Path
 import aiohttp
 import orjson
 import pytest
+from yarl import URL
 
 from kubefed_py.dashboard import server
 from kubefed_py.errors import KubeFedError
@@ -57,13 +58,14 @@ async def test_data_needs_the_token_in_a_header(site, given):
         assert DATA not in await response.text()
 
 
-async def test_the_address_for_a_browser_gives_the_token_only_once():
-    async with server.serving(pages) as address, aiohttp.ClientSession() as session:
-        once = server.single_use(address)
-        assert address.fragment.removeprefix("token=") not in str(once)
-        for expected in (f"/#{address.fragment}", "/"):
-            async with session.get(once, allow_redirects=False) as response:
-                assert response.headers["Location"] == expected
+async def test_a_browser_is_given_a_private_file_and_no_token():
+    async with server.serving(pages) as address:
+        with server.redirect_file(address) as url:
+            file = Path(URL(url).path)
+            assert address.fragment.removeprefix("token=") not in url
+            assert str(address) in file.read_text()
+            assert file.parent.stat().st_mode & 0o077 == 0
+    assert not file.parent.exists()
 
 
 async def test_each_launch_has_its_own_token_and_listens_on_loopback(site):
