@@ -1,6 +1,7 @@
 """A cluster loses what it stored, or its history."""
 
 import asyncio
+import json
 from contextlib import aclosing
 from random import Random
 
@@ -64,7 +65,7 @@ async def test_a_restored_host_only_reads_until_it_claims_and_replaces_no_copy(f
     await member.has(*changes.edited.copy, OLD)
 
 
-async def test_a_snapshot_of_the_host_takes_no_copy_back_in_time(fleet, namespace):
+async def test_a_snapshot_of_the_host_takes_no_copy_back_in_time(fleet, namespace, tmp_path):
     member = fleet.members[0]
     obj = await fleet.create(
         "ConfigMap", Key(namespace, "x"), template=data(a="1"), placement=on(member)
@@ -76,6 +77,17 @@ async def test_a_snapshot_of_the_host_takes_no_copy_back_in_time(fleet, namespac
         await obj.propagated(member)
     assert "later edit" in message(await obj.reports({member: "UpdateFailed"}), member)
     assert (await member.get(*obj.copy))["data"] == {"a": "4"}
+
+    async def diff(value=None):
+        file, stored = tmp_path / "x.json", await obj.get()
+        spec = stored["spec"] | {"template": data(a=value)}
+        file.write_text(json.dumps(as_backed_up(stored) | {"spec": spec}))
+        files = ("-f", str(file)) if value else ()
+        result = await fleet.kubefedctl("diff", "-n", namespace, *files, check=False)
+        return result[0], "later edit" in result.out
+
+    assert await diff() == await diff("1") == (255, True)
+    assert await diff("5") == (1, False)
 
     await asyncio.sleep(1)  # the host notes the time of an edit to the second
     await obj.edit(template=data(a="5"))  # its generation is still below the copy's

@@ -61,7 +61,7 @@ class Copy:
     member: Member = field(compare=False)
     replicas: int | None = field(compare=False)
     edit: Edit | None = field(default=None, compare=False)
-    """Its object's latest edit. The controller sets it as it writes, and previews do not."""
+    """Its object's latest edit. It is set only for a write, or for the dry run of one."""
 
     def manifest(self) -> Json:
         """Build the object to apply. The caller may change it."""

@@ -278,7 +278,8 @@ class MemberDiff:
         resource = replace(subject.writer.target, version=version_of(copy.manifest()))
         with warnings.collected(sensitive=subject.planned.obj.sensitive) as heard:
             before = await self.client.find(resource, subject.key)
-            put = await subject.writer.put(copy, None, read_first=True)
+            dated = replace(copy, edit=self.plans.standing_edit(subject.planned))
+            put = await subject.writer.put(dated, None, read_first=True)
         if heard and not decrypted.has_stand_in(copy.revision):  # which is no certificate, for one
             self._add(subject, Effect.WARNED, *map(publishable, heard))
         return before, put

@@ -11,6 +11,7 @@ from kubefed_py.api.cluster import CLUSTERS, VALUES_PROBLEM, values_json
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.config import CONFIGS, ConfigSpec
 from kubefed_py.api.defaults import DEFAULT_TYPES
+from kubefed_py.api.edits import Edit
 from kubefed_py.api.model import FieldError, InvalidError, check_namespace
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.scheduling import PREFERENCES, PreferenceSpec
@@ -284,6 +285,12 @@ class PlanDiff:
         kind = next((each for each in self.after.types if each.name == type_name), None)
         planned = self.plans.get((kind, kind.federated_key(copy_key))) if kind else None
         return planned if planned and planned.obj.copy_key == copy_key else None
+
+    def standing_edit(self, planned: Planned) -> Edit | None:
+        """Return the stored object's latest edit, or None if the input makes a newer one."""
+        stored = self.before.objects.get(planned.kind, {}).get(planned.obj.key)
+        edit = Edit.latest(stored["metadata"], None) if stored else None
+        return edit if edit and edit.generation == planned.obj.generation else None
 
     def changes_intent(self, planned: Planned, member: str) -> bool:
         """Whether the edits change what the member is to have once any rollout is over."""
