@@ -123,3 +123,14 @@ class Tally(NamedTuple):
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(*map(sum, zip(self, other, strict=True)))
+
+
+def read_counts(annotation: str) -> dict[str, int]:
+    """Return each member's number from `a=3,b=150`, without any entry of another form."""
+    entries = (each.partition("=") for each in annotation.split(","))
+    return {member: int(count[:9]) for member, _, count in entries if count.isdecimal()}
+
+
+def counts_text(counts: Mapping[str, int]) -> str:
+    """Return the annotation that `read_counts` reads."""
+    return ",".join(f"{member}={count}" for member, count in sorted(counts.items()))

@@ -64,7 +64,7 @@ RELEASED_BY_ANNOTATION = "kubefed.io/released-by"
 TAKEN_OVER_ANNOTATION = "kubefed.io/taken-over"
 # On an object that has left its build: the members that are to lose their copies, so far.
 PRUNED_FROM_ANNOTATION = "kubefed.io/pruned-from"
-# Beside it: how many copies the whole prune had yet to take from a member, this one included.
+# Beside it: how many copies the whole prune had yet to take from each, as in `a=3,b=150`.
 PRUNED_AMONG_ANNOTATION = "kubefed.io/pruned-among"
 # As `pruned-from`, for one that stays in its build. It acts only where `renderedFor` says absent.
 PRUNED_WHERE_ABSENT_ANNOTATION = "kubefed.io/pruned-where-absent"

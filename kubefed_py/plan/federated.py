@@ -13,7 +13,7 @@ from kubefed_py.api.codes import Code, HoldReason, Reason, State, member_cause
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.edits import Edit
 from kubefed_py.api.federated import PROPAGATION, Batch, FederatedSpec, PlacementSpec, RenderedFor
-from kubefed_py.api.holds import Approval, HeldRemoval, Loss, read_approvals
+from kubefed_py.api.holds import Approval, HeldRemoval, Loss, read_approvals, read_counts
 from kubefed_py.api.model import FieldError, InvalidError, Problem
 from kubefed_py.api.rollout import RolloutSpec
 from kubefed_py.api.runs import Run, read_runs
@@ -33,6 +33,7 @@ from kubefed_py.plan.sources import SOURCE_TYPES
 
 _ORPHAN_ANNOTATIONS = (names.ORPHAN_ANNOTATION, *names.LEGACY_ORPHAN_ANNOTATIONS)
 _NO_APPROVALS: Mapping[str, Approval] = {}
+_NO_COUNTS: Mapping[str, int] = {}
 _NO_RUNS: Mapping[str, Run] = {}
 _HOLD_REASONS = {reason.value: reason for reason in HoldReason}
 
@@ -130,8 +131,8 @@ class FederatedObject:
     """Its delivery has placed it nowhere, in order to prune it."""
     pruned_from: frozenset[str] | None
     """If it is being pruned: the members that lose their copies, though they are selected."""
-    pruned_among: int
-    """If it is being pruned: how many copies the whole prune takes from one member."""
+    pruned_among: Mapping[str, int]
+    """If it is being pruned: how many copies the whole prune takes from each of those."""
     pruned_where_absent: frozenset[str]
     """The members that lose their copies if their render of a chart lacks the object."""
     runs: Mapping[str, Run]
@@ -189,7 +190,7 @@ class FederatedObject:
         approved = annotations.get(names.APPROVED_REMOVALS_ANNOTATION)
         ran = annotations.get(names.RUNS_ANNOTATION)
         pruned = annotations.get(names.PRUNED_FROM_ANNOTATION)
-        among = annotations.get(names.PRUNED_AMONG_ANNOTATION, "")[:9]
+        among = annotations.get(names.PRUNED_AMONG_ANNOTATION)
         earlier = known.recorded_earlier if known else recorded
         if known and earlier and not (is_same_spec and earlier <= recorded):
             earlier = earlier & recorded if is_same_spec else member_list(None)
@@ -225,7 +226,7 @@ class FederatedObject:
             kept=member_list(annotations.get(names.KEPT_COPIES_ANNOTATION)),
             is_emptied=bool(annotations.get(names.EMPTIED_ANNOTATION)),
             pruned_from=None if pruned is None else member_list(pruned),
-            pruned_among=int(among) if among.isdecimal() else 0,
+            pruned_among=read_counts(among) if among else _NO_COUNTS,
             pruned_where_absent=member_list(annotations.get(names.PRUNED_WHERE_ABSENT_ANNOTATION)),
             runs=read_runs(ran) if ran else _NO_RUNS,
             status=status,

@@ -10,6 +10,7 @@ from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import Code, Reason
 from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.federated import PROPAGATION
+from kubefed_py.api.holds import counts_text, read_counts
 from kubefed_py.api.target_names import real_name
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.delivery.apply.inventory import Address
@@ -299,9 +300,10 @@ def pruned_from(live: Json, members: Collection[str]) -> Json:
     return _with(_settled(live), {"annotations": annotations})
 
 
-def pruned_among(live: Json, copies: int) -> Json:
-    """Return the object as part of a prune that takes so many copies from one member."""
-    return _annotated(live, {names.PRUNED_AMONG_ANNOTATION: str(copies)})
+def pruned_among(live: Json, copies: Mapping[str, int]) -> Json:
+    """Return the object as part of a prune that takes so many copies from these members too."""
+    earlier = read_counts(_annotation(live, names.PRUNED_AMONG_ANNOTATION) or "")
+    return _annotated(live, {names.PRUNED_AMONG_ANNOTATION: counts_text({**earlier, **copies})})
 
 
 def pruned_members(live: Json) -> frozenset[str]:

@@ -251,7 +251,7 @@ class Pruner:
                 return live
             members, is_last = steps[address]
             if starting := members - ownership.pruned_members(live):
-                live = ownership.pruned_among(live, max(sizes[member] for member in starting))
+                live = ownership.pruned_among(live, {member: sizes[member] for member in starting})
             # An emptied object leaves its rollout, which would then not wait for these members.
             if is_last and not (in_rollout and members):
                 return ownership.emptied(live) if self.writer.has_copies(address) else live

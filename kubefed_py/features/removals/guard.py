@@ -63,7 +63,7 @@ class Removal:
     deleted: bool = False
     """Its object is deleted or pruned, as opposed to placed elsewhere."""
     among: int = 0
-    """How many copies its prune takes in all. The others may follow only when it has gone."""
+    """How many copies its prune takes from the member. The others may follow only after it."""
     explicit: bool = False
     """It was asked for in a way that is no typo, such as `clusters: []`."""
     by_selector: bool = False
@@ -103,7 +103,7 @@ class Removal:
             target,
             key,
             deleted=obj.terminating or member in plan.dropped,
-            among=obj.pruned_among,
+            among=obj.pruned_among.get(member, 0),
             disposable=obj.disposable,
             approval=obj.approvals.get(member),
             held_for=held.reason if held else None,
@@ -198,7 +198,7 @@ def judge(
     ]
     counted = list(filter(limit.counts, change))
     for each in _over(counted, lambda n: n > limit.max_removals, besides.removals):
-        holds.setdefault(each.id, _too_many(each))
+        holds.setdefault(each.id, _too_many(each, limit))
     deselected = [each for each in change if each.is_deselected]
     for each in _over(deselected, besides.is_most, besides.deselected):
         holds.setdefault(each.id, Condition(HoldReason.MOST_OF_MEMBER, _MOST))
@@ -275,12 +275,9 @@ def _held_alone(removal: Removal, limit: RemovalLimit) -> Condition | None:
         )
     if is_definition(removal.target) and not (removal.deleted or removal.explicit):
         return Condition(HoldReason.DATA, "it is a CRD, which others in the member may rely on")
-    if removal.among > limit.max_removals and limit.counts(removal) and not removal.is_counted:
-        why = f"it is among {removal.among} copies that are pruned, which is too many at once"
-        return Condition(_too_many(removal).reason, why)
     # Holds for numbers never lapse, or undoing a change in part would release the rest.
-    if was is _too_many(removal).reason and limit.counts(removal):
-        return _too_many(removal)
+    if was is _too_many(removal, limit).reason and limit.counts(removal):
+        return _too_many(removal, limit)
     if was is HoldReason.MOST_OF_MEMBER and removal.is_deselected:
         return Condition(was, _MOST)
     if loss.unlisted and (was or not removal.contents.failure):
@@ -296,10 +293,10 @@ def _held(removal: Removal, why: Condition) -> Outcome:
     return Outcome(Code.REMOVAL_HELD, f"its removal is held: {why.message}; {cure}", held=held)
 
 
-def _too_many(removal: Removal) -> Condition:
-    return Condition(
-        HoldReason.TOO_MANY_DELETIONS if removal.deleted else HoldReason.TOO_MANY, _TOO_MANY
-    )
+def _too_many(removal: Removal, limit: RemovalLimit) -> Condition:
+    reason = HoldReason.TOO_MANY_DELETIONS if removal.deleted else HoldReason.TOO_MANY
+    pruned = f"it is among {removal.among} copies that are pruned, which is too many at once"
+    return Condition(reason, pruned if removal.among > limit.max_removals else _TOO_MANY)
 
 
 def _over(removals: list[Removal], is_too_many: Callable[[int], bool], more: int) -> list[Removal]:
@@ -308,10 +305,15 @@ def _over(removals: list[Removal], is_too_many: Callable[[int], bool], more: int
     for each in removals:
         sizes.update(dict.fromkeys(_groups(each), each.copies))
     large = {group for group, size in sizes.items() if is_too_many(size)}
-    rest = sum(each.copies for each in removals if large.isdisjoint(_groups(each)))
+
+    def is_in_large(removal: Removal) -> bool:
+        # A prune is a group too, though only one of its steps is here.
+        return is_too_many(removal.among) or not large.isdisjoint(_groups(removal))
+
+    rest = sum(each.copies for each in removals if not is_in_large(each))
     if is_too_many(rest + more):
         return removals
-    return [each for each in removals if not large.isdisjoint(_groups(each))]
+    return list(filter(is_in_large, removals))
 
 
 def _groups(removal: Removal) -> list[Hashable]:

@@ -9,6 +9,7 @@ from kubefed_py.api.codes import HoldReason as Reason
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.crds import CRDS
 from kubefed_py.api.holds import Approval, Loss, Tally
+from kubefed_py.delivery.apply.ownership import pruned_among
 from kubefed_py.features.removals.contents import Contents
 from kubefed_py.features.removals.guard import (
     RecentRemovals,
@@ -18,6 +19,7 @@ from kubefed_py.features.removals.guard import (
 )
 from kubefed_py.kube.builtin import CLAIMS, CONFIG_MAPS, NAMESPACES, SECRETS
 from kubefed_py.objects import Key
+from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.namespaces import read_namespace_placement
 from kubefed_py.plan.planner import plan
 from tests.builders import FINALIZED, FLEET, TYPES, federated, on, snapshot
@@ -267,3 +269,21 @@ def test_the_record_forgets_after_ten_minutes():
     assert RecentRemovals(record, 1599).short_uids == {"12345678", "abcdefgh"}
     assert RecentRemovals("damaged", 1).with_more(1, []) == '[[1,1,""]]'
     assert [RecentRemovals(record, now).count for now in (1599, 1600, 2100)] == [7, 4, 0]
+
+
+@pytest.mark.parametrize(
+    ("member", "fate"), [("a", Reason.TOO_MANY_DELETIONS), ("b", "goes"), ("c", "goes")]
+)
+def test_a_prune_is_judged_by_its_size_in_each_member(member, fate):
+    notes = {"kubefed.io/members": "a,b,c", "kubefed.io/pruned-among": "c=many"}
+    live = federated({"placement": on("a", "b", "c")}, annotations=notes, **DELETED)
+    for step in ({"a": 101}, {"b": 100}):
+        live = pruned_among(live, step)
+    obj = FederatedObject.read(TYPES["Deployment"], live)
+    planned = plan(TYPES["Deployment"], obj, None, FLEET)
+    assert fates([Removal.of(CONFIG_MAPS, obj.key, obj, None, planned, member)]) == [fate]
+
+
+def test_a_prune_that_is_too_large_holds_up_no_other_removal():
+    prune, others = several(60, deleted=True, among=101), several(60, "blog")
+    assert fates(prune + others) == [Reason.TOO_MANY_DELETIONS] * 60 + ["goes"] * 60
