@@ -10,8 +10,10 @@ from e2e.harness.templates import data
 from e2e.harness.waiting import eventually
 from kubefed_py.admin.plane import connect
 from kubefed_py.admin.waiting import wait
+from kubefed_py.api.names import STEERING_ANNOTATION
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.errors import KubeFedError
+from kubefed_py.features.rollout import commands
 from kubefed_py.features.rollout.commands import Rollout
 from kubefed_py.kube.metadata import retry_on_conflict
 from kubefed_py.manifests.reader import Manifests
@@ -118,6 +120,7 @@ async def test_a_tenant_steers_a_rollout(fleet, namespace, tenant):
     ]
 
     assert (await tenant("rollout undo cm/a")).out.startswith("Undone")
+    assert "not paused, but stays undone" in (await tenant("rollout resume cm/a")).err
     await replace()
 
     async def is_put_back():
@@ -178,6 +181,48 @@ async def test_only_who_may_change_the_owner_steers_it(fleet, namespace, tenant)
     assert "kubefed.io/steering: pasued" in (await obj.stalled("RolloutNotRecorded"))["message"]
     await obj.annotate({"kubefed.io/steering": None})
     await member.has(*obj.copy, {"metadata/labels/v": "newer"})
+
+
+async def test_an_unconfirmed_order_fails_and_an_export_comes_back_paused(
+    fleet, namespace, monkeypatch
+):
+    member, said = fleet.members[0], []
+    spec = {"placement": on(member), "template": data(v="1"), "rollout": {}}
+    obj = await fleet.create("ConfigMap", Key(namespace, "a"), **spec)
+    shown = (ROLLOUTS, Key(namespace, "federatedconfigmap-a"))
+    await fleet.host.has(*shown, {"status/phase": "Complete"})
+    await obj.ready()
+    exported = await obj.get()
+
+    async with connect(fleet.kubeconfig, report=said.append) as plane:
+        rollout = await Rollout.find(plane, "cm/a", namespace)
+        async with fleet.controller.stopped():
+            with monkeypatch.context() as patched:
+                patched.setattr(commands, "_PATIENCE", 1)
+                lost = asyncio.create_task(rollout.pause())
+                await eventually(lambda: is_asked(obj))
+                await obj.annotate({STEERING_ANNOTATION: None})
+                with pytest.raises(KubeFedError, match="was overwritten"):
+                    await lost
+                with pytest.raises(KubeFedError, match="is stored, but no controller"):
+                    await rollout.pause()
+        assert said == []
+        await fleet.host.has(*shown, {"spec/paused": True})
+        assert (await rollout.pause())["paused"]
+
+        await obj.delete()
+        await fleet.host.lacks(obj.kind.federated, obj.key)
+        del exported["metadata"]["resourceVersion"]
+        await fleet.host.create(obj.kind.federated, exported)
+        await obj.condition("Ready", reason="RolloutPaused", containing="record was lost")
+        assert await member.find(*obj.copy) is None
+        await rollout.resume()
+    assert said[-1].endswith("release 1 resumed")
+    await member.has(*obj.copy, {"data/v": "1"})
+
+
+async def is_asked(obj):
+    assert STEERING_ANNOTATION in (await obj.get())["metadata"]["annotations"]
 
 
 async def test_wait_heeds_only_the_current_generation(fleet, namespace):

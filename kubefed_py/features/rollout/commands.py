@@ -36,8 +36,8 @@ class _CurrentRollout(NamedTuple):
     is_current: bool = False
     """The status is that of the owner's latest edit."""
     sensitive: bool = False
-    is_recorded: bool = False
-    """The controller has stored all of `spec`, so the annotation may be lost."""
+    recorded: FleetRolloutSpec | None = None
+    """What the controller has stored of the annotation, and would put back if that were lost."""
 
     @classmethod
     def read(cls, shown: Json | None, owner: Json | None) -> "_CurrentRollout":
@@ -55,8 +55,15 @@ class _CurrentRollout(NamedTuple):
             dig(owner, "metadata", "resourceVersion") or "",
             specs.has_caught_up(status, owner),
             is_sensitive(owner),
-            specs.merged(recorded, spec, status) == recorded,
+            recorded,
         )
+
+    def includes(self, known: FleetRolloutSpec | None, asked: FleetRolloutSpec) -> bool:
+        """Whether `asked` adds nothing to `known`."""
+        if known is None:
+            return False
+        known = specs.merged(known, known, self.status)
+        return specs.merged(known, asked, self.status) == known
 
 
 @dataclass(frozen=True)
@@ -123,7 +130,8 @@ class Rollout:
         return await self._edit_spec(partial(specs.paused, pause=True), "paused", at_once=True)
 
     async def resume(self) -> Json:
-        return await self._edit_spec(partial(specs.paused, pause=False), "resumed")
+        """End a pause. That ends neither an undo nor a stop."""
+        return await self._edit_spec(partial(specs.paused, pause=False), _resumed)
 
     async def approve(self, wave: str | None = None) -> Json:
         return await self._edit_spec(partial(specs.approved, wave=wave), "approved")
@@ -180,7 +188,7 @@ class Rollout:
     async def _edit_spec(
         self,
         change: Callable[[FleetRolloutSpec, FleetRolloutStatus], FleetRolloutSpec],
-        what: str,
+        what: str | Callable[[_CurrentRollout], str],
         *,
         at_once: bool = False,
     ) -> Json:
@@ -197,23 +205,38 @@ class Rollout:
             edited = current._replace(spec=change(current.spec, current.status))
             return edited if edited == current or await self._write(owner, edited) else None
 
-        async def observed() -> _CurrentRollout | None:
-            current = await self._read()
-            is_observed = current.is_recorded and specs.is_observed(current.spec, current.status)
-            return current if is_observed else None
-
         cure = "see `kubefedctl status`, and check that the controller runs"
         current = await until(attempt, _PATIENCE, f"{_UNRECORDED}, so nothing was done; {cure}")
         release = f"release {current.status.release}" if current.is_current else "the rollout"
-        self.plane.did(f"{owner}: {release} {what}")
-        try:
-            current = current if self.plane.dry_run else await poll(observed, _PATIENCE)
-        except TimeoutError:
-            risk = "until it does, a `kubectl replace` of the object takes it back"
-            self.plane.report(
-                f"warning: the controller has not confirmed it in {_PATIENCE}s; {risk}"
-            )
+        if not self.plane.dry_run:
+            current = await self._confirmed(current.spec)
+        self.plane.did(f"{owner}: {release} {what if isinstance(what, str) else what(current)}")
         return _summary(self.key, current)
+
+    async def _confirmed(self, asked: FleetRolloutSpec) -> _CurrentRollout:
+        """Wait for the controller to act. Raise KubeFedError unless it has recorded `asked`."""
+
+        async def observed() -> _CurrentRollout | None:
+            current = await self._read()
+            is_recorded = current.includes(current.recorded, asked)
+            return current if is_recorded and specs.is_observed(asked, current.status) else None
+
+        with suppress(TimeoutError):
+            return await poll(observed, _PATIENCE)
+        current = await self._read()
+        if current.includes(current.recorded, asked):  # an undo takes as long as pods take to start
+            self.plane.report("the controller has recorded the order, and is still carrying it out")
+            return current
+        if not current.includes(current.spec, asked):
+            raise KubeFedError(
+                f"{self.owner}: the order was overwritten before a controller confirmed it; "
+                "see `kubefedctl rollout status`, and run this command again"
+            )
+        raise KubeFedError(
+            f"{self.owner}: the order is stored, but no controller has confirmed it in "
+            f"{_PATIENCE}s, so it may not be in effect, and a `kubectl replace` of the object "
+            "would lose it; check that the controller runs, and run this command again"
+        )
 
     async def _write(self, owner: HostObjectRef, current: _CurrentRollout) -> bool:
         """Annotate the owner. Return False if it has changed since it was read."""
@@ -232,6 +255,15 @@ class Rollout:
 def rollout_summary(shown: Json, owner: Json | None) -> Json:
     """Return what `Rollout.status` gives for a FleetRollout and its owner."""
     return _summary(Key.of(shown), _CurrentRollout.read(shown, owner))
+
+
+def _resumed(current: _CurrentRollout) -> str:
+    """Return what ending a pause has done to the release."""
+    if specs.current(current.spec, current.status).undo:
+        return "is not paused, but stays undone until the next change"
+    if current.status.phase == Phase.STOPPED:
+        return "is not paused, but stays stopped"
+    return "resumed"
 
 
 def _summary(key: Key, current: _CurrentRollout) -> Json:
