@@ -37,6 +37,12 @@ async def forget_runs(fleet, obj):
         await controller.patch(obj.kind.federated, obj.key, patch)
 
 
+async def stamp_events(member, namespace, time):
+    """Make the events look as they would if the Job controller's clock said this."""
+    for event in await member.items(EVENTS, namespace):
+        await member.patch(EVENTS, Key.of(event), {"firstTimestamp": time, "lastTimestamp": time})
+
+
 async def test_a_job_with_a_ttl_runs_once_for_each_revision(fleet, namespace):
     member, key = fleet.members[0], Key(namespace, "migrate")
     placed = {"placement": on(member)}
@@ -45,6 +51,7 @@ async def test_a_job_with_a_ttl_runs_once_for_each_revision(fleet, namespace):
     await member.lacks(*obj.copy)
     async with fleet.controller.stopped():  # as if it was killed before it could record the run
         await forget_runs(fleet, obj)
+        await stamp_events(member, namespace, "1999-01-01T00:00:00Z")
     await recorded(obj, "Complete")
     app = await fleet.create("ConfigMap", key, template=data(a="1"), dependsOn=AFTER_IT, **placed)
     await app.ready()
@@ -66,6 +73,14 @@ async def test_a_job_with_a_ttl_runs_once_for_each_revision(fleet, namespace):
     await fleet.host.patch(obj.kind.federated, key, [first])
     await obj.ready()
     await starts(member, key, 2)
+
+    # An unrecorded run does not count for the next revision, however late it seems.
+    async with fleet.controller.stopped():
+        await forget_runs(fleet, obj)
+        await stamp_events(member, namespace, "2999-01-01T00:00:00Z")
+        await obj.edit(template=job("nginx:3", ttlSecondsAfterFinished=0))
+    await obj.ready()
+    await starts(member, key, 3)
 
 
 async def test_a_run_that_left_no_trace_is_neither_repeated_nor_called_healthy(fleet, namespace):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kubefed_py.api.runs import Result, Run
 from kubefed_py.kube.builtin import EVENTS, NAMESPACES
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import ForbiddenError
+from kubefed_py.kube.errors import ApiError, ForbiddenError, NamespaceNotFoundError
 from kubefed_py.members.attempts import Attempt, Attempts
 from kubefed_py.members.cache import CopyCache
 from kubefed_py.members.host import DesiredState
@@ -16,6 +16,7 @@ from kubefed_py.plan.intents import Apply, Intent
 from kubefed_py.plan.render import Copy
 from kubefed_py.status import runs
 from kubefed_py.status.observed import Observed
+from kubefed_py.telemetry.logs import log
 
 
 async def final_run(client: Client, copy: Copy, run: Run, *, interrupted: bool) -> Run | None:
@@ -93,7 +94,16 @@ class Runs:
             attempt.stays_gone = None
 
     async def is_over(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
-        """Whether the copy has had its run, so that it must not be created."""
+        """Whether the copy has had its run, so that it must not be created.
+
+        If it has not, the run that may follow is announced in the member.
+        """
+        if await self._has_run(key, intent, attempt):
+            return True
+        await self._announce(key, intent)
+        return False
+
+    async def _has_run(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
         if attempt.stays_gone is False:
             return False
         if (run := self.past(key, intent) or await self._unrecorded(key, intent)) is None:
@@ -115,6 +125,24 @@ class Runs:
             return None
         with suppress(ForbiddenError):
             events = await self.client.items(EVENTS, key.namespace)
-            last = self.latest(key, intent)
-            return runs.unrecorded(events, key.name, copy.hash, owner.edit.time, last)
+            return runs.unrecorded(events, owner.uid, key, copy.hash)
         return None
+
+    async def _announce(self, key: Key, intent: Apply) -> None:
+        """Leave the event by which `_unrecorded` tells this revision's run from earlier ones."""
+        owner, copy, seen = self.desired.owner(key), intent.copy, self.cache.seen.get(key)
+        has_begun = seen and seen.hash == copy.hash and not seen.terminating
+        if copy.revision.target.kind != "Job" or owner is None or has_begun:
+            return
+        kind = self.desired.kind.federated
+        about = {"apiVersion": kind.api_version, "kind": kind.kind}
+        about |= {"name": owner.key.name, "uid": owner.uid}
+        last = self.latest(key, intent)
+        try:
+            events = await self.client.items(EVENTS, key.namespace)
+            earlier = {*runs.events_by_run(events, key.name), *([last.uid] if last else [])}
+            await self.client.apply(EVENTS, runs.announcement(about, key, copy.hash, earlier))
+        except NamespaceNotFoundError:
+            raise  # the Job would meet the same
+        except ApiError as error:  # a member that refuses events still gets its Jobs
+            log.warning("run not announced", member=self.member, object=str(key), error=str(error))

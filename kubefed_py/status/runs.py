@@ -3,13 +3,13 @@
 Kubernetes deletes them when they are done, so the federated object records each member's run.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from kubefed_py.api import names
 from kubefed_py.api.codes import State
 from kubefed_py.api.runs import HASH_LENGTH, UID_LENGTH, Result, Run
 from kubefed_py.fields import drift
-from kubefed_py.objects import Json, dig, group_of, maps_in
+from kubefed_py.objects import Json, Key, dig, group_of, maps_in
 from kubefed_py.plan.kinds import FINISHING
 from kubefed_py.status.health import HEALTHY, Health
 
@@ -66,27 +66,47 @@ def with_events(run: Run, events: Iterable[Json]) -> Run:
     return run
 
 
-def unrecorded(
-    events: Iterable[Json], name: str, digest: str, edited: str, recorded: Run | None
-) -> Run | None:
-    """Return the finished run of a Job that only the Job controller's events tell of, if any.
+def announcement(owner: Json, key: Key, digest: str, earlier: Iterable[str]) -> Json:
+    """Return the event that tells a member which revision of a Job is about to be created.
 
-    It counts as the revision `digest` if it began after both the last edit and the `recorded` run.
+    The Job controller's events name only a UID. Any UID but the `earlier` ones is this revision's.
     """
+    notes = {names.HASH_ANNOTATION: digest, names.RUNS_ANNOTATION: " ".join(sorted(earlier))}
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": key.namespace, "name": _announced_as(key), "annotations": notes},
+        "involvedObject": {**owner, "namespace": key.namespace},
+        "type": "Normal",
+        "reason": "CreatingJob",
+        "message": f"The next Job {key.name} is revision {digest[:HASH_LENGTH]}",
+        "source": {"component": names.FIELD_MANAGER},
+    }
+
+
+def events_by_run(events: Iterable[Json], name: str) -> dict[str, list[Json]]:
+    """Return the events of each Job that has had this name, by its short UID."""
     by_uid: dict[str, list[Json]] = {}
     for event in events:
-        about = event.get("involvedObject") or {}
-        if [about.get(part) for part in ("apiVersion", "kind", "name")] == [
-            "batch/v1",
-            "Job",
-            name,
-        ]:
-            by_uid.setdefault(str(about.get("uid"))[:UID_LENGTH], []).append(event)
-    for uid, its in by_uid.items():
-        began = min(each.get("firstTimestamp") or "" for each in its)
-        is_new = recorded is None or (uid != recorded.uid and began > recorded.created)
+        about = [dig(event, "involvedObject", part) for part in ("apiVersion", "kind", "name")]
+        if about == ["batch/v1", "Job", name]:
+            uid = str(dig(event, "involvedObject", "uid"))
+            by_uid.setdefault(uid[:UID_LENGTH], []).append(event)
+    return by_uid
+
+
+def unrecorded(events: Sequence[Json], owner_uid: str, key: Key, digest: str) -> Run | None:
+    """Return the finished run of this revision of a Job that only events tell of, if any."""
+    announced = next((e for e in events if e["metadata"]["name"] == _announced_as(key)), None)
+    notes = dig(announced, "metadata", "annotations") or {}
+    is_ours = dig(announced, "involvedObject", "uid") == owner_uid
+    if not is_ours or notes.get(names.HASH_ANNOTATION) != digest:
+        return None
+    earlier = notes.get(names.RUNS_ANNOTATION, "").split()
+    for uid, its in events_by_run(events, key.name).items():
+        began = min(each["metadata"].get("creationTimestamp") or "" for each in its)
         run = with_events(Run(digest[:HASH_LENGTH], uid, began, Result.STARTED), its)
-        if is_new and began >= edited and run.is_finished:
+        if uid not in earlier and run.is_finished:
             return run
     return None
 
@@ -108,6 +128,10 @@ def expires(manifest: Json) -> bool:
     """Whether it asks to be deleted when it has finished."""
     ttl = (dig(manifest, "spec", name) for name in ("ttlSecondsAfterFinished", "ttlStrategy"))
     return any(each is not None for each in ttl)
+
+
+def _announced_as(key: Key) -> str:
+    return f"{key.name}.kubefed-run"
 
 
 def _images(pod_spec: object) -> list[object]:

@@ -1,6 +1,7 @@
 import pytest
 
 from kubefed_py.api.runs import MOST_RECORDED, Result, Run, read_runs, write_runs
+from kubefed_py.objects import Key
 from kubefed_py.status import runs
 
 RUN = Run("0123456789ab", "u1234567", "2026-01-01T00:00:00Z", Result.STARTED)
@@ -49,30 +50,32 @@ def test_only_its_own_events_tell_how_a_run_ended():
     )
 
 
+@pytest.mark.parametrize("stamped", ["1999-01-01T00:00:00Z", "2999-01-01T00:00:00Z"])
 @pytest.mark.parametrize(
-    ("name", "began", "last", "recorded", "result"),
+    ("name", "last", "announced", "result"),
     [
-        pytest.param("migrate", "T5", "Completed", None, "Complete", id="it ran"),
-        pytest.param("migrate", "T5", "DeadlineExceeded", None, "Failed", id="it failed"),
-        pytest.param("migrate", "T5", "SuccessfulDelete", None, None, id="it was cut short"),
-        pytest.param("migrate", "T4", "Completed", None, None, id="it began before the edit"),
-        pytest.param("another", "T5", "Completed", None, None, id="another Job"),
-        pytest.param("migrate", "T5", "Completed", ("u1234567", "T4"), None, id="it is on record"),
-        pytest.param("migrate", "T5", "Completed", ("later", "T6"), None, id="a later one is"),
-        pytest.param(
-            "migrate", "T5", "Completed", ("older", "T4"), "Complete", id="an older one is"
-        ),
+        pytest.param("migrate", "Completed", {}, "Complete", id="it ran"),
+        pytest.param("migrate", "DeadlineExceeded", {}, "Failed", id="it failed"),
+        pytest.param("migrate", "SuccessfulDelete", {}, None, id="it was cut short"),
+        pytest.param("another", "Completed", {}, None, id="another Job"),
+        pytest.param("migrate", "Completed", {"digest": "old"}, None, id="another revision"),
+        pytest.param("migrate", "Completed", {"owner": {"uid": "b"}}, None, id="a namesake's"),
+        pytest.param("migrate", "Completed", {"earlier": ["u1234567"]}, None, id="an earlier run"),
+        pytest.param("migrate", "Completed", {"earlier": ["older"]}, "Complete", id="a later run"),
+        pytest.param("migrate", "Completed", {"key": Key("a", "b")}, None, id="not announced"),
     ],
 )
-def test_a_run_that_only_events_tell_of(name, began, last, recorded, result):
+def test_a_run_that_only_events_tell_of_whatever_the_clock(name, last, announced, result, stamped):
+    key, digest = Key("a", "migrate"), "0123456789abcdef"
     about = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": "u1234567-rest"}
+    metadata = {"name": "migrate.1", "creationTimestamp": stamped}
     events = [
-        {"involvedObject": about, "reason": reason, "firstTimestamp": time}
-        for reason, time in ((last, "T7"), ("SuccessfulCreate", began))
+        {"metadata": metadata, "involvedObject": about, "reason": reason}
+        for reason in (last, "SuccessfulCreate")
     ]
-    on_record = recorded and Run("other", *recorded, Result.COMPLETE)
-    found = runs.unrecorded(events, "migrate", "0123456789abcdef", "T5", on_record)
-    assert found == (result and RUN._replace(created=began, result=result))
+    usual = {"owner": {"uid": "a"}, "key": key, "digest": digest, "earlier": []}
+    found = runs.unrecorded([*events, runs.announcement(**usual | announced)], "a", key, digest)
+    assert found == (result and RUN._replace(created=stamped, result=result))
 
 
 def test_a_fleets_runs_fit_in_an_annotation():
