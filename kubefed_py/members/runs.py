@@ -134,14 +134,12 @@ class Runs:
         has_begun = seen and seen.hash == copy.hash and not seen.terminating
         if copy.revision.target.kind != "Job" or owner is None or has_begun:
             return
-        kind = self.desired.kind.federated
-        about = {"apiVersion": kind.api_version, "kind": kind.kind}
-        about |= {"name": owner.key.name, "uid": owner.uid}
-        last = self.latest(key, intent)
+        kind, last = self.desired.kind.federated, self.latest(key, intent)
         try:
             events = await self.client.items(EVENTS, key.namespace)
             earlier = {*runs.events_by_run(events, key.name), *([last.uid] if last else [])}
-            await self.client.apply(EVENTS, runs.announcement(about, key, copy.hash, earlier))
+            event = runs.announcement(kind, owner.uid, key, copy.hash, earlier)
+            await self.client.apply(EVENTS, event)
         except NamespaceNotFoundError:
             raise  # the Job would meet the same
         except ApiError as error:  # a member that refuses events still gets its Jobs

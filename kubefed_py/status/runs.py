@@ -4,12 +4,13 @@ Kubernetes deletes them when they are done, so the federated object records each
 """
 
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 
 from kubefed_py.api import names
 from kubefed_py.api.codes import State
 from kubefed_py.api.runs import HASH_LENGTH, UID_LENGTH, Result, Run
 from kubefed_py.fields import drift
-from kubefed_py.objects import Json, Key, dig, group_of, maps_in
+from kubefed_py.objects import Json, Key, Resource, dig, group_of, maps_in
 from kubefed_py.plan.kinds import FINISHING
 from kubefed_py.status.health import HEALTHY, Health
 
@@ -66,20 +67,25 @@ def with_events(run: Run, events: Iterable[Json]) -> Run:
     return run
 
 
-def announcement(owner: Json, key: Key, digest: str, earlier: Iterable[str]) -> Json:
+def announcement(
+    kind: Resource, owner_uid: str, key: Key, digest: str, earlier: Iterable[str]
+) -> Json:
     """Return the event that tells a member which revision of a Job is about to be created.
 
     The Job controller's events name only a UID. Any UID but the `earlier` ones is this revision's.
     """
-    notes = {names.HASH_ANNOTATION: digest, names.RUNS_ANNOTATION: " ".join(sorted(earlier))}
+    notes = {
+        names.HASH_ANNOTATION: _salted(digest, owner_uid),
+        names.RUNS_ANNOTATION: " ".join(sorted(earlier)),
+    }
     return {
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"namespace": key.namespace, "name": _announced_as(key), "annotations": notes},
-        "involvedObject": {**owner, "namespace": key.namespace},
+        "involvedObject": {"apiVersion": kind.api_version, "kind": kind.kind, **key._asdict()},
         "type": "Normal",
         "reason": "CreatingJob",
-        "message": f"The next Job {key.name} is revision {digest[:HASH_LENGTH]}",
+        "message": f"kubefed-py is about to write Job {key.name}",
         "source": {"component": names.FIELD_MANAGER},
     }
 
@@ -99,8 +105,7 @@ def unrecorded(events: Sequence[Json], owner_uid: str, key: Key, digest: str) ->
     """Return the finished run of this revision of a Job that only events tell of, if any."""
     announced = next((e for e in events if e["metadata"]["name"] == _announced_as(key)), None)
     notes = dig(announced, "metadata", "annotations") or {}
-    is_ours = dig(announced, "involvedObject", "uid") == owner_uid
-    if not is_ours or notes.get(names.HASH_ANNOTATION) != digest:
+    if notes.get(names.HASH_ANNOTATION) != _salted(digest, owner_uid):
         return None
     earlier = notes.get(names.RUNS_ANNOTATION, "").split()
     for uid, its in events_by_run(events, key.name).items():
@@ -128,6 +133,11 @@ def expires(manifest: Json) -> bool:
     """Whether it asks to be deleted when it has finished."""
     ttl = (dig(manifest, "spec", name) for name in ("ttlSecondsAfterFinished", "ttlStrategy"))
     return any(each is not None for each in ttl)
+
+
+def _salted(digest: str, owner_uid: str) -> str:
+    """Return a mark of one object's revision, by which no reader of events can guess a secret."""
+    return sha256(f"{owner_uid} {digest}".encode()).hexdigest()
 
 
 def _announced_as(key: Key) -> str:

@@ -1,9 +1,10 @@
 import pytest
 
 from kubefed_py.api.runs import MOST_RECORDED, Result, Run, read_runs, write_runs
-from kubefed_py.objects import Key
+from kubefed_py.objects import Key, Resource
 from kubefed_py.status import runs
 
+FEDERATED = Resource("types.kubefed.io", "v1beta1", "federatedjobs", "FederatedJob")
 RUN = Run("0123456789ab", "u1234567", "2026-01-01T00:00:00Z", Result.STARTED)
 
 
@@ -59,7 +60,7 @@ def test_only_its_own_events_tell_how_a_run_ended():
         pytest.param("migrate", "SuccessfulDelete", {}, None, id="it was cut short"),
         pytest.param("another", "Completed", {}, None, id="another Job"),
         pytest.param("migrate", "Completed", {"digest": "old"}, None, id="another revision"),
-        pytest.param("migrate", "Completed", {"owner": {"uid": "b"}}, None, id="a namesake's"),
+        pytest.param("migrate", "Completed", {"owner_uid": "b"}, None, id="a namesake's"),
         pytest.param("migrate", "Completed", {"earlier": ["u1234567"]}, None, id="an earlier run"),
         pytest.param("migrate", "Completed", {"earlier": ["older"]}, "Complete", id="a later run"),
         pytest.param("migrate", "Completed", {"key": Key("a", "b")}, None, id="not announced"),
@@ -73,8 +74,10 @@ def test_a_run_that_only_events_tell_of_whatever_the_clock(name, last, announced
         {"metadata": metadata, "involvedObject": about, "reason": reason}
         for reason in (last, "SuccessfulCreate")
     ]
-    usual = {"owner": {"uid": "a"}, "key": key, "digest": digest, "earlier": []}
-    found = runs.unrecorded([*events, runs.announcement(**usual | announced)], "a", key, digest)
+    usual = {"owner_uid": "its-uid", "key": key, "digest": digest, "earlier": []}
+    events.append(runs.announcement(FEDERATED, **usual | announced))
+    assert not any(private in str(events[-1]) for private in ("its-uid", digest[:8]))
+    found = runs.unrecorded(events, "its-uid", key, digest)
     assert found == (result and RUN._replace(created=stamped, result=result))
 
 
