@@ -15,6 +15,8 @@ from kubefed_py.api.names import RELEASE_LABEL
 from kubefed_py.api.typeconfig import TYPE_CONFIGS, FederatedType
 from kubefed_py.delivery.models import HELM_RELEASES
 from kubefed_py.kube.builtin import EVENTS
+from kubefed_py.kube.errors import ApiError
+from kubefed_py.kube.transport import Request
 from kubefed_py.objects import Key, Resource
 
 CONFIG_MAPS = KINDS["ConfigMap"]
@@ -43,6 +45,21 @@ async def is_restored(host, crd):
 
 async def holders(fleet, obj):
     return [member for member in fleet.members if await member.find(*obj.copy)]
+
+
+async def leaves_no_trace(host, key):
+    """Check that an old CRD refuses a validated count, and that nothing shows any other."""
+    resource = CONFIG_MAPS.federated
+    manifest = resource.manifest(key, spec={"placement": ONE})
+    with pytest.raises(ApiError, match="count"):
+        await host.apply(resource, manifest, dry_run=True)
+    strict, body = {"dryRun": "All", "fieldValidation": "Strict"}, json.dumps(manifest).encode()
+    path, headers = resource.collection(key.namespace), {"Content-Type": "application/json"}
+    with pytest.raises(ApiError, match="count"):
+        await host.transport.send(Request("POST", path, strict, body, headers))
+    stored = await host.create(resource, manifest, dry_run=True)
+    assert stored["metadata"]["managedFields"]
+    assert "count" not in json.dumps(stored).replace(key.namespace, "")
 
 
 async def test_old_crds_are_upgraded_before_anything_is_planned_and_newer_ones_stay(
@@ -126,6 +143,7 @@ async def test_a_crd_that_stays_old_is_reported_and_a_dropped_count_goes_nowhere
         message = await eventually(is_reported)
         await eventually(lambda: is_named("diff"))
         await is_named("validate")
+        await leaves_no_trace(host, Key(namespace, "d"))
         await host.kubectl("apply", "--validate=false", "-f", file)
         fleet.created.append(applied)
         await fleet.controller.restart()
