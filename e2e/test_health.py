@@ -2,12 +2,16 @@
 
 import asyncio
 import time
+from email.utils import formatdate
 
 import pytest
+from aiohttp import web
 
 from e2e.harness import custom
+from e2e.harness.faults import proxied
 from e2e.harness.federated import on, override
 from e2e.harness.fleet import system, unique
+from e2e.harness.proxy import only
 from e2e.harness.templates import job, nowhere, workload
 from e2e.harness.waiting import eventually
 from kubefed_py.admin.enable import EnableRequest, enable
@@ -101,6 +105,27 @@ async def test_a_custom_resource_is_judged_by_its_controller(fleet, namespace, d
     upgrade = {"spec": definition(with_status=True)["spec"]}
     await second.patch(CRDS, Key("", databases.name), upgrade)
     await verdicts(obj, "Healthy", "Progressing NoStatus")
+
+
+async def test_the_age_of_a_change_goes_by_the_members_clock(fleet, namespace, databases, enabled):
+    member, key = fleet.members[0], Key(namespace, "db")
+
+    async def an_hour_on(request):
+        async with await link.http.forward(request) as real:
+            date = formatdate(time.time() + 3600, usegmt=True)
+            return web.json_response(await real.json(), headers={"Date": date})
+
+    async with proxied(fleet, member) as link:
+        with link.http.meddling(only(lambda request: request.path == "/version", an_hour_on)):
+            spec = {"template": {"spec": {"size": 1}}, "placement": on(member)}
+            obj = await fleet.create(await enabled(databases), key, **spec)
+            await obj.propagated(member)
+            ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+            await member.patch(*obj.copy, {"status": ready}, "status")
+            await obj.edit(template={"spec": {"size": 2}})
+            status = await obj.propagated(member)
+            # By our clock, the old status would not count for another 20 s.
+            assert status["clusters"][0]["health"] == "Healthy"
 
 
 async def test_expressions_replace_the_conventions(fleet, namespace, databases, enabled):

@@ -2,7 +2,6 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from kubefed_py.cleanup.calls import Right
@@ -97,12 +96,12 @@ class CandidateSearch:
     pacer: AbstractAsyncContextManager[None] = field(default_factory=nullcontext)
 
     def __post_init__(self) -> None:
-        self._context = PolicyContext(self.policy, datetime.now(UTC))
         self.guard = CascadeGuard(self.source, self.protection, self.pacer)
 
     async def select(self, max_deletions: int) -> SearchResult:
         """Return the candidates. It raises unless every list was read to its end."""
         catalog, _ = await self.source.discover()
+        self._context = PolicyContext(self.policy, await self.source.now())
         async with self.pacer:
             wanted, unserved = self.policy.match.listings(self.policy.key.namespace, catalog)
         found = SearchResult(max_deletions, unserved=unserved)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Protocol
 
 import orjson
@@ -30,6 +31,9 @@ _PAGE = 250
 
 class ObjectSource(Protocol):
     """The reads that a search needs."""
+
+    async def now(self) -> datetime:
+        """Return the time by the clock that stamps the objects."""
 
     async def discover(self) -> tuple[Catalog, set[str]]:
         """Return the catalog of types, and the groups whose discovery failed."""
@@ -64,6 +68,9 @@ class ClusterObjectSource:
     """Returns the client for each request, or raises once the cluster must be left alone."""
     _held: dict[str, int] = field(default_factory=dict)
     """The size of each context entry's latest reply."""
+
+    async def now(self) -> datetime:
+        return await self.client().now()
 
     async def discover(self) -> tuple[Catalog, set[str]]:
         served, failed_groups = await survey(self.client())
@@ -152,6 +159,9 @@ class FileObjectSource:
         obj = obj | {"metadata": metadata | stored}
         resource = Resource(group, version, plural_of(kind), kind, namespaced)
         self._objects.setdefault(resource, {})[Key.of(obj)] = obj
+
+    async def now(self) -> datetime:
+        return datetime.now(UTC)
 
     async def discover(self) -> tuple[Catalog, set[str]]:
         return dict.fromkeys(self._objects, True), set()

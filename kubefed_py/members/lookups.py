@@ -1,6 +1,7 @@
 """Asks a member what the health of one type's copies depends on, and keeps the answer current."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -8,9 +9,9 @@ from typing import TypeVar
 
 from kubefed_py.api import names
 from kubefed_py.api.crds import CRDS
-from kubefed_py.kube.builtin import CLAIMS
+from kubefed_py.kube.builtin import CLAIMS, PODS
 from kubefed_py.kube.client import Client
-from kubefed_py.kube.errors import LASTING_ERRORS, RequestError
+from kubefed_py.kube.errors import LASTING_ERRORS, InvalidReplyError, RequestError
 from kubefed_py.kube.flowcontrol import backoff
 from kubefed_py.kube.informer import Informer
 from kubefed_py.kube.store import Store, whole
@@ -23,10 +24,15 @@ T = TypeVar("T")
 
 _STORAGE_CLASSES = Resource("storage.k8s.io", "v1", "storageclasses", "StorageClass", False)
 _PATIENCE = 5.0
+_CLOCK_NOISE = 2.0
+"""A server gives its time in whole seconds, and its reply takes a while."""
 
 
 class HealthLookups:
-    """Follows the CRD of a custom type, or the StorageClasses of claims. Other types need none."""
+    """Follows a custom type's CRD, or the StorageClasses of claims.
+
+    For custom types and Pods, whose health changes with their age, it reads the member's clock too.
+    """
 
     def __init__(self, client: Client, copies: CopyReconciler, namespace: str) -> None:
         self._client, self._copies, self._namespace = client, copies, namespace
@@ -38,10 +44,12 @@ class HealthLookups:
 
         That waits briefly for the first answer, so that a restart changes no verdict for a moment.
         """
-        is_claim = self._target.name == CLAIMS.name
+        built_in = {CLAIMS.name: self._follow_classes, PODS.name: self._follow_clock}
+        is_custom = not is_built_in(self._target)
+        follow = self._follow_definition if is_custom else built_in.get(self._target.name)
         async with asyncio.TaskGroup() as group:
-            if is_claim or not is_built_in(self._target):
-                group.create_task(self._follow_classes() if is_claim else self._follow_definition())
+            if follow:
+                group.create_task(follow())
                 group.create_task(self._follow_changes())
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._answered.wait(), _PATIENCE)
@@ -60,6 +68,21 @@ class HealthLookups:
         classes: Store[Json] = Store(whole, learn, learn)
         await Informer(self._client, _STORAGE_CLASSES, classes).run()
 
+    async def _follow_clock(self) -> None:
+        while True:
+            offset = await self._retry(self._clock_offset)
+            self._learn(replace(self._copies.health_checker, clock_offset=offset))
+            await self._copies.cache.next_opening()
+
+    async def _clock_offset(self) -> float:
+        """Return how far the member's clock is ahead of ours. Noise is no reason to judge anew."""
+        known = self._copies.health_checker.clock_offset
+        try:
+            offset = (await self._client.now()).timestamp() - time.time()
+        except (InvalidReplyError, *LASTING_ERRORS):
+            return known
+        return offset if abs(offset - known) > _CLOCK_NOISE else known
+
     async def _follow_definition(self) -> None:
         """Read the type's CRD whenever its watch opens, since a change to a CRD ends that."""
         cache = self._copies.cache
@@ -76,7 +99,9 @@ class HealthLookups:
             expectation = StatusExpectation.from_definition(crd, target)
         elif listing := await _unless_refused(self._client.read(target.root)):
             expectation = StatusExpectation.from_discovery(listing, target)
-        self._learn(replace(self._copies.health_checker, expectation=expectation))
+        offset = await self._clock_offset()
+        checker = self._copies.health_checker
+        self._learn(replace(checker, expectation=expectation, clock_offset=offset))
         return crd is not None
 
     def _learn(self, health_checker: HealthChecker) -> None:

@@ -1,5 +1,7 @@
 """Searches among objects in files."""
 
+from datetime import datetime
+
 import pytest
 
 from kubefed_py.api import names
@@ -112,3 +114,16 @@ async def test_work_that_is_repeated_after_each_call_is_paid_for_again(calls, ma
     found = await selected([pod()], context=context, conditions=conditions)
     assert found.matched == matched
     assert matched or "too much work" in found.first_error
+
+
+@pytest.mark.parametrize(("now", "matched"), [("1999-01-01T00:30Z", 0), ("1999-01-01T01:30Z", 1)])
+async def test_an_age_goes_by_the_clock_of_the_objects_cluster(now, matched):
+    class Behind(FileObjectSource):
+        async def now(self):
+            return datetime.fromisoformat(now)
+
+    age = "{{ time_since('', target.metadata.creationTimestamp, '') }}"
+    source, chosen = Behind(), policy(conditions=when(age, "GreaterThan", "1h"))
+    source.add(pod(creationTimestamp="1999-01-01T00:00:00Z"), "default")
+    protection = Protection(names.SYSTEM_NAMESPACE, (), takes_federated=False)
+    assert (await CandidateSearch(chosen, source, protection, source).select(1)).matched == matched

@@ -1,7 +1,7 @@
 """How many of a workload's replicas fit in a member, judged by its pods."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field
@@ -20,25 +20,29 @@ UNSCHEDULABLE_FOR = timedelta(seconds=60)
 
 
 def capacity(replicas: int, pods: Iterable[Json], now: datetime) -> int | None:
-    """Return how many replicas fit, or None if no pod has been unschedulable for long."""
+    """Return how many replicas fit, or None if no pod has been unschedulable for long.
+
+    `now` is the time by the clock of the pods' cluster.
+    """
     live = [
         pod
         for pod in pods
         if "deletionTimestamp" not in pod["metadata"]
         and dig(pod, "status", "phase") not in ("Succeeded", "Failed")
     ]
-    stuck = sum(_is_stuck(pod, now) for pod in live)
+    stuck = sum(now - since > UNSCHEDULABLE_FOR for since in map(_waiting_since, live) if since)
     # Just after scaling down, the pods that are about to go would otherwise count twice.
     return max(replicas, len(live)) - stuck if stuck else None
 
 
-def _is_stuck(pod: Json, now: datetime) -> bool:
+def _waiting_since(pod: Json) -> datetime | None:
+    """Return since when the pod has been unschedulable, if it is."""
     for condition in dig(pod, "status", "conditions") or []:
         verdict = (condition.get("type"), condition.get("status"), condition.get("reason"))
         if verdict == ("PodScheduled", "False", "Unschedulable"):
             since = condition.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
-            return now - datetime.fromisoformat(since) > UNSCHEDULABLE_FOR
-    return False
+            return datetime.fromisoformat(since)
+    return None
 
 
 # A pod that turns unschedulable changes nothing that we watch.
@@ -102,8 +106,10 @@ class CapacityGauge:
         pods = await self._client.items(PODS, key.namespace, query) if query else []
         for pod in pods:
             check(_Pod, pod, self._client.transport.server)
-        replicas = dig(workload, "spec", "replicas")
-        reading = capacity(replicas if isinstance(replicas, int) else 0, pods, datetime.now(UTC))
+        replicas, reading = dig(workload, "spec", "replicas"), None
+        if any(map(_waiting_since, pods)):
+            now = await self._client.now()
+            reading = capacity(replicas if isinstance(replicas, int) else 0, pods, now)
         if self._followed.get(key) is desired and (key, reading) not in self.readings.items():
             self.readings[key] = reading
             desired.copy_changed(key, self._member)

@@ -20,6 +20,8 @@ class HealthChecker:
     expectation: StatusExpectation = field(default_factory=StatusExpectation)
     late_binding: frozenset[str] = frozenset()
     """The StorageClasses that wait for a claim's first consumer."""
+    clock_offset: float = 0
+    """By how many seconds the member's clock is ahead of ours."""
 
     def assess(self, obj: Json, own: HealthExpressions | None = None) -> Health:
         """Return a copy's health. Its federated object's `own` expressions beat the type's."""
@@ -27,6 +29,8 @@ class HealthChecker:
             usual = assess(obj, self.late_binding)
         else:
             usual = assess_custom(obj, self.expectation)
+        if usual.lapses_at is not None:  # it was counted from one of the member's timestamps
+            usual = usual._replace(lapses_at=usual.lapses_at - self.clock_offset)
         if "deletionTimestamp" in obj["metadata"]:
             health = TERMINATING
         elif own:
