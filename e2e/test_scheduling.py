@@ -11,12 +11,14 @@ from e2e.harness.federated import on, override
 from e2e.harness.fleet import EVERYWHERE, system
 from e2e.harness.templates import nowhere, workload
 from e2e.harness.waiting import consistently, eventually
+from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.scheduling import PREFERENCES
 from kubefed_py.kube.builtin import PODS, SECRETS
 from kubefed_py.objects import Key, Resource, dig
 
 QUICK = {"controllerDuration": {"availableDelay": "1s", "unavailableDelay": "1s"}}
+DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment")
 QUOTAS = Resource("", "v1", "resourcequotas", "ResourceQuota")
 
 
@@ -32,6 +34,10 @@ async def prefer(fleet, key, **spec):
 
 async def counts(members, obj):
     return [dig(await member.find(*obj.copy), "spec", "replicas") for member in members]
+
+
+async def pods_in(member, key):
+    return {pod["metadata"]["uid"] for pod in await member.items(PODS, key.namespace)}
 
 
 async def reach(members, obj, expected):
@@ -113,6 +119,36 @@ async def test_replicas_leave_a_member_only_for_one_that_takes_them(fleet, key, 
         await member.delete(QUOTAS, key)
     await reach(fleet.members, obj, [1, 1, 1])
     await fleet.host.has(PREFERENCES, key, {"status/conditions/0/status": "True"})
+
+
+@pytest.mark.parametrize("is_late", [False, True], ids=["at first", "once there are shares"])
+async def test_an_adopted_workload_is_scaled_down_only_as_others_are_ready(fleet, key, is_late):
+    first, *others = fleet.members
+    for member in others:
+        quota = QUOTAS.manifest(key, spec={"hard": {"pods": "0"}})
+        await eventually(partial(member.create, QUOTAS, quota))
+        await member.has(QUOTAS, key, {"status/used": {"pods": "0"}})
+    await eventually(partial(first.create, DEPLOYMENTS, DEPLOYMENTS.manifest(key, **workload(3))))
+    await first.has(DEPLOYMENTS, key, {"status/readyReplicas": 3})
+    running = await pods_in(first, key)
+
+    await prefer(fleet, key, totalReplicas=3, rebalance=True)
+    async with fleet.annotated(names.PAUSED_ANNOTATION, *[first] * is_late):
+        obj = await fleet.create("Deployment", key, template=workload(1), placement=EVERYWHERE)
+        for member in others:
+            await member.has(*obj.copy)
+    await obj.propagated(*fleet.members)
+    await stay([first], obj, [3], 0.5)
+    assert await pods_in(first, key) == running
+
+    for member in others:
+        await member.delete(QUOTAS, key)
+    await fleet.host.has(PREFERENCES, key, {"status/conditions/0/status": "True"})
+
+    async def has_moved():
+        assert sum(await counts(fleet.members, obj)) == 3
+
+    await eventually(has_moved)
 
 
 async def test_replicas_go_only_where_the_namespace_is_and_wait_for_a_plan(fleet):

@@ -15,6 +15,7 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError, some_of
 from kubefed_py.features.removals.guard import RemovalLimit
 from kubefed_py.features.rollout.holdback import RolloutSnapshot
+from kubefed_py.features.scheduling.adoption import is_adoptable
 from kubefed_py.fields import ownership
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.tasks import for_each
@@ -241,12 +242,14 @@ async def _live_replicas(
 ) -> dict[ObjectId, dict[str, int]]:
     """Return the replicas that scheduled workloads run in members with no stored share."""
     live: dict[ObjectId, dict[str, int]] = defaultdict(dict)
+    adopts = snapshot.config.sync_controller.adopts
 
     async def read(wanted: tuple[FederatedType, Key, str]) -> None:
         kind, key, member = wanted
         with suppress(RequestError):  # the member's diff reports it
             copy = await clients[member].find(kind.target, key)
-            replicas = dig(copy, "spec", "replicas") if copy and ownership.is_ours(copy) else 0
+            counts = copy and (ownership.is_ours(copy) or is_adoptable(copy, adopts=adopts))
+            replicas = dig(copy, "spec", "replicas") if counts else 0
             live[kind, key][member] = replicas if isinstance(replicas, int) else 0
 
     await for_each(

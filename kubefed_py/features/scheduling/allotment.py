@@ -52,6 +52,8 @@ class MemberReplicas:
     capacity: int | None = None
     running: int | None = 0
     """How many of the copy's replicas are ready, and None if we cannot see."""
+    awaits_adoption: bool = False
+    """The counts are those of a workload that is not our copy yet."""
 
     @property
     def is_seen(self) -> bool:
@@ -141,7 +143,9 @@ def allot(
     last = preference.shares or {}
     names = {member.name for member in members}
     asked = {
-        name: last[name].replicas if name in last else _first_count(revision, obj, member, observed)
+        name: _asked(last[name], observed[name])
+        if name in last
+        else _first_count(revision, obj, member, observed)
         for name, member in fleet.items()
         if name in names or name in (last or obj.recorded)
     }
@@ -343,6 +347,11 @@ def _until_change(
         returning = known.ready and known.writable
         return seconds(delays.available_delay) - known.ready_for if returning else None
     return None if known.dead_for is None else seconds(delays.unavailable_delay) - known.dead_for
+
+
+def _asked(last: Share, known: MemberReplicas) -> int:
+    """Return what a member with a share has been asked to run, by us or by an earlier deployer."""
+    return max(last.replicas, known.replicas or 0) if known.awaits_adoption else last.replicas
 
 
 def _first_count(

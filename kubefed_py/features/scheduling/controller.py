@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from kubefed_py.api.codes import State
+from kubefed_py.api.codes import Code, State
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.scheduling import PREFERENCES, PreferenceStatus
 from kubefed_py.api.typeconfig import FederatedType
@@ -14,6 +14,8 @@ from kubefed_py.controllers.feature import Feature, InputWatch
 from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.propagation import Propagator
 from kubefed_py.controllers.types import TypeController
+from kubefed_py.features.scheduling import adoption
+from kubefed_py.features.scheduling.adoption import Adoptions
 from kubefed_py.features.scheduling.allotment import (
     MOVING,
     Allotment,
@@ -30,11 +32,14 @@ from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.members.session import Session
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Apply
 from kubefed_py.plan.planner import selecting
 from kubefed_py.status.availability import Availability
 from kubefed_py.status.observed import Observed
+from kubefed_py.status.outcome import Outcome
 
 _CRD_RECHECK = 30.0
+_UNCOUNTED = Outcome(Code.PENDING, "waits until any replicas that already run there are counted")
 
 
 class _Workload(NamedTuple):
@@ -55,6 +60,7 @@ class Scheduler(Feature):
             lambda obj, _: Preference.read(obj), self._preference_changed, types.resume
         )
         self._gauges: dict[str, CapacityGauge] = {}
+        self._adoptions: dict[Key, Adoptions] = {}
         self._queue: WorkQueue[Key] = WorkQueue(
             "replicaschedulingpreference",
             self._reconcile,
@@ -78,6 +84,25 @@ class Scheduler(Feature):
         if kind.target.namespaced:
             return [InputWatch(PREFERENCES, self._store, optional=True)]
         return []
+
+    def restriction(
+        self,
+        propagator: Propagator,
+        obj: FederatedObject,
+        member: str,
+        intent: Apply,
+        seen: Observed | None,
+    ) -> Outcome | None:
+        if intent.copy.replicas is None or (seen and seen.ours):
+            return None
+        preference = self._preference(obj.key)
+        if preference is None or preference.target_kind != propagator.kind.federated.kind:
+            return None
+        known, cluster = self._adoptions.get(obj.key), self._registry.clusters.get(member)
+        is_counted = (
+            known and known.uid == obj.uid and cluster and known.is_counted(cluster.session)
+        )
+        return None if is_counted else _UNCOUNTED
 
     def object_changed(self, propagator: Propagator, key: Key) -> None:
         if key in self._store.items:
@@ -134,10 +159,28 @@ class Scheduler(Feature):
         self._queue.add(key)
         self._schedule_changed(key)
 
-    async def _reconcile(self, key: Key) -> RequeueAfter | None:
+    async def _read_adoptions(self, key: Key) -> None:
+        """Read what the preference's target would adopt in the members that it is placed on."""
         preference = self._preference(key)
         target = self._find_target(preference.target_kind, key) if preference else None
         if not isinstance(target, _Workload):
+            return
+        (propagator, obj), clusters = target, self._registry.clusters
+        if key not in self._adoptions or self._adoptions[key].uid != obj.uid:
+            self._adoptions[key] = Adoptions(obj.uid)
+        selected = propagator.plans.replan(obj).plan.wanted.selected
+        members = [clusters[name] for name in selected if name in clusters]
+        adopts = self._host.config.sync_controller.adopts
+        await self._adoptions[key].read(propagator.kind, obj, members, adopts=adopts)
+        if self._adoptions[key].count(is_planned=False):
+            propagator.revisit(key)
+
+    async def _reconcile(self, key: Key) -> RequeueAfter | None:
+        await self._read_adoptions(key)
+        preference = self._preference(key)
+        target = self._find_target(preference.target_kind, key) if preference else None
+        if not isinstance(target, _Workload):
+            self._adoptions.pop(key, None)
             for gauge in self._gauges.values():
                 gauge.drop(key)
         if preference is None or target is None:
@@ -156,6 +199,11 @@ class Scheduler(Feature):
             status = preference.planned(result.shares, result.warnings, result.delay, now)
             delays_left = [result.recheck_after] if result.recheck_after else []
         await self._publish(preference, status)
+        if adoptions := self._adoptions.get(key):
+            if isinstance(result, Allotment) and adoptions.count(is_planned=True):
+                self._schedule_changed(key)
+            if adoptions.is_waiting:
+                delays_left.append(adoption.PERIOD)
         if preference.uid in self._unstored:
             delays_left.append(_CRD_RECHECK)
         return RequeueAfter(min(delays_left)) if delays_left else None
@@ -166,6 +214,15 @@ class Scheduler(Feature):
             name: _observe(each, availability[name], self._gauges.get(name), target)
             for name, each in self._registry.clusters.items()
         }
+        adoptions = self._adoptions.get(preference.key)
+        for name, seen in adoptions.workloads.items() if adoptions else ():
+            if name in observed:
+                observed[name] = replace(
+                    observed[name],
+                    replicas=seen.replicas or 0,
+                    running=_running(seen),
+                    awaits_adoption=True,
+                )
         inputs = target.propagator.plans.replan(target.obj).inputs
         obj, placement = selecting(inputs.adjustments, target.obj), inputs.namespace_placement
         delays = self._host.config.controller_duration

@@ -333,3 +333,12 @@ def test_only_an_edit_lowers_a_count_that_would_delete_claims(last, observed, po
     result = allotted(wanted, snapshot({"template": template}, **RECORDED), **observed)
     targets = {each.name: each.target for each in result.shares}
     assert (last.items() <= targets.items()) == (policy == "Delete")
+
+
+@pytest.mark.parametrize(("ready", "keeps"), [(0, 5), (1, 4), (2, 2)])
+@pytest.mark.parametrize("last", [None, EVEN], ids=["at first", "once there are shares"])
+def test_what_is_adopted_keeps_its_replicas_until_others_are_ready(last, ready, keeps):
+    adopted = MemberReplicas(replicas=5, running=5, awaits_adoption=True)
+    other = MemberReplicas(replicas=2, running=ready)
+    result = allotted(preference(last, rebalance=True), a=adopted, b=other, c=other)
+    assert [share.replicas for share in result.shares] == [keeps, 2, 2]
