@@ -146,6 +146,12 @@ async def test_a_dead_member_is_replaced_and_cleaned_but_data_stays_put(fleet, n
     broken["spec"]["template"]["spec"]["nodeSelector"] = {"no": "such"}
     await web.edit(template=broken)
     await web.stalled("RolloutStopped")
+    late = Key(namespace, "late")
+    orphan = await fleet.create("ConfigMap", late, template=SETTINGS, placement=on(dying))
+    await orphan.propagated(dying)
+    await orphan.annotate({names.ORPHAN_ANNOTATION: "true"})
+    await orphan.delete()
+    await fleet.host.lacks(orphan.kind.federated, late)
 
     async with cordoned(fleet, third), fleet.frozen(dying):
         await second.has(*web.copy, {"spec/template": healthy["spec"]["template"]})
@@ -158,6 +164,21 @@ async def test_a_dead_member_is_replaced_and_cleaned_but_data_stays_put(fleet, n
             assert "holds data" in "".join((await db.get())["status"].get("warnings", ()))
 
         await eventually(is_pinned)
+
+        # A dead member holds up no new object, and a restart does not forget to look there.
+        anew = await fleet.create("ConfigMap", late, template=SETTINGS, placement={"count": 1})
+        await anew.propagated(second)
+        assert Choice.read(await anew.get()).unchecked == {dying.name}
+        await fleet.controller.restart()
+
+    async def warns(expected):
+        said = "".join((await anew.get())["status"].get("warnings", ()))
+        assert (f"beside the chosen ones, in {dying.name} (ConfigMap {late})" in said) is expected
+
+    await eventually(lambda: warns(True))
+    assert await holders(fleet, anew) == [dying, second]
+    await dying.delete(*anew.copy)
+    await eventually(lambda: warns(False))
 
     assert await chosen(fleet, web, 1) == [second]
     await settings.propagated(second)

@@ -195,14 +195,15 @@ async def test_a_newly_chosen_member_installs_a_release_that_was_healthy(fleet, 
 
 async def test_an_object_or_delivery_that_comes_late_finds_its_orphaned_copy(fleet, tenant):
     """As on a host that is rebuilt from Git."""
-    for member in fleet.members:
-        key = tenant.key(member.name)
-        obj = await fleet.create("ConfigMap", key, template={}, placement=on(member))
-        await obj.propagated(member)
+    *others, last = fleet.members
+    orphans = {member.name: [member] for member in fleet.members} | {"twice": [others[0], last]}
+    for name, members in orphans.items():
+        key = tenant.key(name)
+        obj = await fleet.create("ConfigMap", key, template={}, placement=on(*members))
+        await obj.propagated(*members)
         await obj.annotate({"kubefed.io/orphan": "true"})
         await obj.delete()
         await fleet.host.lacks(obj.kind.federated, key)
-    *others, last = fleet.members
     # A cordoned member is chosen only for the copy that it has.
     for member in others:
         async with fleet.annotated(names.CORDONED_ANNOTATION, member):
@@ -210,7 +211,13 @@ async def test_an_object_or_delivery_that_comes_late_finds_its_orphaned_copy(fle
             obj = await fleet.create("ConfigMap", key, template={}, placement={"count": 1})
             await obj.propagated(member)
     async with fleet.annotated(names.CORDONED_ANNOTATION, last):
-        files = {"a.yaml": json.dumps(config_map(last.name))}
+        files = {f"{name}.yaml": json.dumps(config_map(name)) for name in (last.name, "twice")}
         _, app = await tenant.deliver(files, placement={"count": 1})
         await chose(app, last)
         await tenant.federated("ConfigMap", last.name).propagated(last)
+
+    async def names_the_extra_copy():
+        said = "".join((await app.get())["status"].get("warnings", ()))
+        assert f"in {others[0].name} (ConfigMap {tenant.key('twice')})" in said
+
+    await eventually(names_the_extra_copy)

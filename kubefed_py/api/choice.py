@@ -15,6 +15,7 @@ class _StoredChoice(Model):
     leaving: dict[str, str] | None = None
     replaced: list[str] | None = None
     spread_by: str | None = None
+    unchecked: list[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,8 @@ class Choice:
     """The members that a drain or a failover has left, while they may still hold a copy."""
     spread_by: str | None = None
     """The label over whose values it was spread."""
+    unchecked: frozenset[str] = frozenset()
+    """The other members that have an orphaned copy, or have yet to show that they have none."""
 
     @classmethod
     def read(cls, obj: Json) -> "Choice | None":
@@ -40,8 +43,13 @@ class Choice:
             stored = _StoredChoice.parse(orjson.loads(text))
         except (orjson.JSONDecodeError, InvalidError):
             return None
-        replaced = frozenset(stored.replaced or ())
-        return cls(frozenset(stored.members), stored.leaving or {}, replaced, stored.spread_by)
+        return cls(
+            frozenset(stored.members),
+            stored.leaving or {},
+            frozenset(stored.replaced or ()),
+            stored.spread_by,
+            frozenset(stored.unchecked or ()),
+        )
 
     @staticmethod
     def is_reset(obj: Json) -> bool:
@@ -55,6 +63,7 @@ class Choice:
             leaving=dict(sorted(self.leaving.items())) or None,
             replaced=sorted(self.replaced) or None,
             spread_by=self.spread_by,
+            unchecked=sorted(self.unchecked) or None,
         )
         return orjson.dumps(stored.to_json()).decode()
 

@@ -27,11 +27,11 @@ from kubefed_py.delivery.models import DeliveryKey, RunReason, StepError, failin
 from kubefed_py.delivery.polling import backoff
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.errors import some_of
-from kubefed_py.features.choice.choosing import Chooser, moving_message, stuck_warnings
+from kubefed_py.features.choice.choosing import Chooser, events_of, stuck_warnings
 from kubefed_py.features.choice.controller import healths_of
 from kubefed_py.features.choice.delivered import DeliveredObjects, DeliveryPlacement, is_implicit
 from kubefed_py.features.choice.group import Group, Part
-from kubefed_py.features.choice.searching import find_copies
+from kubefed_py.features.choice.searching import CopySearch
 from kubefed_py.features.scheduling.preference import shares_of
 from kubefed_py.kube.metadata import annotate
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
@@ -59,6 +59,7 @@ def uses_choice(delivery: Json) -> bool:
 class _Tracked:
     """What is remembered of one delivery's choice. Losing it costs a few reads."""
 
+    search: CopySearch
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Keeps a run's writes and a choice apart, so that no choice is made for half a build."""
     awaited: RunResult | None = None
@@ -114,7 +115,7 @@ class DeliveryChoices(Feature):
     def track(self, key: DeliveryKey, *, uses: bool) -> None:
         """Hear that the delivery's count, choice or inventory may be different now."""
         if uses:
-            self._tracked.setdefault(key, _Tracked())
+            self._tracked.setdefault(key, _Tracked(CopySearch(self._registry)))
             self._look(key)
         elif self._tracked.pop(key, None):
             self._changed(key)
@@ -141,7 +142,7 @@ class DeliveryChoices(Feature):
         if not uses_choice(delivery):
             yield built
             return
-        tracked = self._tracked.setdefault(key, _Tracked())
+        tracked = self._tracked.setdefault(key, _Tracked(CopySearch(self._registry)))
         async with tracked.lock:
             with failing_as(RunReason.RECONCILIATION_FAILED):
                 choice = Choice.read(await self._host.client.get(key.resource, key.key))
@@ -185,7 +186,9 @@ class DeliveryChoices(Feature):
             self._surveyed = fleet, version
             for key, tracked in list(self._tracked.items()):
                 chooser = self._chooser(tracked.placed) if tracked.is_at_rest else None
-                if not (chooser and chooser.is_settled):
+                if chooser:
+                    tracked.search.follow(chooser)
+                if not (chooser and chooser.is_settled) or tracked.search.unchecked:
                     self._look(key)
                 await asyncio.sleep(0)
 
@@ -232,13 +235,15 @@ class DeliveryChoices(Feature):
             return None
         group = delivered.group(stored, self._registry.fleet)
         chooser = self._chooser(tracked.placed)
-        if chooser and (members := chooser.to_search(group)):
-            group = replace(group, found=await find_copies(self._registry, members, group))
+        if chooser:
+            tracked.search.follow(chooser)
+            await tracked.search.look(group)
             chooser = self._chooser(tracked.placed)  # members may have changed meanwhile
         if chooser is None:
             return backoff(tracked.changed_at)
-        choice, stuck, failover = replace(chooser, is_reset=Choice.is_reset(delivery)).decide(group)
-        warnings = list(stuck_warnings(stuck))
+        chooser = replace(chooser, is_reset=Choice.is_reset(delivery))
+        choice, stuck, failover = tracked.search.decide(chooser, group)
+        warnings = [*stuck_warnings(stuck), *tracked.search.warnings(choice)]
         if stuck and not tracked.stuck_in:
             self._queue.add(DeliveryKey.of(delivery))  # an edit since the list has gone unheard
         tracked.stuck_in = {part.obj.key.namespace for part in group.parts} if stuck else ()
@@ -260,7 +265,7 @@ class DeliveryChoices(Feature):
         # Nothing tells of a new status, so a move is polled. A dead member's return wakes us.
         if choice.leaving or any(self._registry.availability[name].ready for name in lingering):
             return min(filter(None, (backoff(tracked.changed_at), failover)))
-        return _REST if choice != stored else failover
+        return _REST if choice != stored else tracked.search.sooner(failover)
 
     def _delivered(self, writer: HostWriter, objects: Objects) -> DeliveredObjects:
         def shares(part: Part) -> Mapping[str, int] | None:
@@ -298,9 +303,10 @@ class DeliveryChoices(Feature):
         annotations = {names.CHOICE_ANNOTATION: choice.write() if choice else None}
         client, before = self._host.client, Choice.read(delivery)
         await annotate(client, key.resource, key.key, metadata["resourceVersion"], annotations)
-        if choice and (message := moving_message(before, choice)):
+        events = events_of(before, choice, self._registry.fleet) if choice else ()
+        for reason, message, is_normal in events:
             warn = self._host.events.warn
-            warn(key.resource, key.key, metadata["uid"], "Moving", message, normal=True)
+            warn(key.resource, key.key, metadata["uid"], reason, message, normal=is_normal)
 
     async def _pass_on(
         self, writer: HostWriter, objects: Objects, delivered: DeliveredObjects, choice: Choice

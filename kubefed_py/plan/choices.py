@@ -10,7 +10,7 @@ from kubefed_py.api.model import Problem
 from kubefed_py.api.names import CHOICE_ANNOTATION, CHOSEN_BY_ANNOTATION
 from kubefed_py.errors import some_of
 from kubefed_py.plan.federated import FederatedObject
-from kubefed_py.plan.intents import Hold, Plan, spared
+from kubefed_py.plan.intents import Hold, Plan, Remove, spared
 from kubefed_py.plan.namespaces import (
     NamespacePlacement,
     in_namespace,
@@ -38,6 +38,10 @@ def with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) ->
                 for member in kept
                 if member.name not in placed and (placement is own or not placement.allows(member))
             }
+    # A mistyped name may stand for a member that has a copy.
+    unknown = some_of(sorted({m for choice in stored for m in choice.members if m not in fleet}))
+    if unknown and isinstance(made.others, Remove):
+        made = replace(made, others=spared(f"keeps its copy while {names_unknown(unknown)}"))
     return replace(
         made,
         staying=staying,
@@ -45,6 +49,11 @@ def with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) ->
         unplaced=why_unsettled(own, limit, fleet) or made.unplaced,
         warnings=(*made.warnings, *spread_warnings(own, limit, fleet)),
     )
+
+
+def names_unknown(members: str) -> str:
+    """Return what is said of chosen members that are mistyped, or have been unjoined."""
+    return f"the annotation {CHOICE_ANNOTATION} names {members}, but no such member is joined"
 
 
 def unchosen_plan(obj: FederatedObject, limit: NamespacePlacement, fleet: Fleet) -> Plan | None:
@@ -95,7 +104,7 @@ def why_unsettled(placement: Placement, limit: Placement | None, fleet: Fleet) -
             else "no other is ready, writable and uncordoned; see `kubefedctl explain`"
         )
         if unjoined := some_of(sorted(choice.members - fleet.keys())):
-            cure = f"join it again, or remove the annotation {CHOICE_ANNOTATION} to choose anew"
+            cure = f"join it, or correct the annotation {CHOICE_ANNOTATION}, or remove that"
             why = f"{unjoined} is chosen, but not joined; {cure}"
         message = f"spec.placement.count: has {len(members)} of {count} members, since {why}"
         return Condition(TOO_FEW_MEMBERS, message)

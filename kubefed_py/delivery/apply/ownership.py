@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import orjson
 
@@ -139,7 +140,8 @@ def with_choice(obj: Json, choice: Choice | None) -> Json:
     """Return the object with its delivery's choice of members, if it shares that."""
     if choice is None or not shares_choice(obj):
         return obj
-    return _annotated(obj, {names.CHOICE_ANNOTATION: choice.write()})
+    shared = replace(choice, unchecked=frozenset())  # only the delivery searches
+    return _annotated(obj, {names.CHOICE_ANNOTATION: shared.write()})
 
 
 def updated(built: Json, live: Json | None) -> Json:

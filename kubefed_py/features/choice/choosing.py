@@ -6,7 +6,7 @@ must be, and keeps its copy until the others are healthy.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import zip_longest
@@ -41,12 +41,22 @@ def stuck_warnings(stuck: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(cannot_leave(member, why) for member, why in sorted(stuck.items()))
 
 
-def moving_message(before: Choice | None, after: Choice) -> str | None:
-    """Return the event for a new choice, if that leaves any member."""
-    left = some_of(sorted(before.members - after.members)) if before else None
-    return (
-        f"chose {some_of(sorted(after.members)) or 'no member'}, and not {left}" if left else None
-    )
+class Event(NamedTuple):
+    """An event for the object whose choice has been stored."""
+
+    reason: str
+    message: str
+    is_normal: bool = False
+
+
+def events_of(before: Choice | None, after: Choice, fleet: Fleet) -> Iterator[Event]:
+    """Yield the events for a new choice that leaves any member."""
+    left = before.members - after.members if before else frozenset()
+    chosen = some_of(sorted(after.members)) or "no member"
+    if unknown := some_of(sorted(left - fleet.keys())):
+        yield Event("UnknownMember", f"{choices.names_unknown(unknown)}; chose {chosen} instead")
+    if left:
+        yield Event("Moving", f"chose {chosen}, and not {some_of(sorted(left))}", is_normal=True)
 
 
 @dataclass(frozen=True)
@@ -87,7 +97,9 @@ class Chooser:
     def is_settled(self) -> bool:
         """Whether the stored choice stands, whatever the state of the copies."""
         stored, count = self.placement.choice, self.placement.count or 0
-        if stored is None or stored != Choice(stored.members, spread_by=self.placement.spread_by):
+        if stored is None or stored.leaving or stored.replaced:
+            return False
+        if stored.spread_by != self.placement.spread_by:
             return False
         if any(not self._is_allowed(m) or self._is_in_doubt(m) for m in stored.members):
             return False
@@ -101,12 +113,20 @@ class Chooser:
         stored = self.placement.choice
         return stored is not None and any(map(self._is_evicted, stored.members))
 
-    def to_search(self, group: Group) -> list[str]:
-        """Return the members in which a first choice should look for copies that it must keep."""
+    @property
+    def allowed(self) -> frozenset[str]:
+        """The members that the placement and the namespace allow."""
+        return frozenset(filter(self._is_allowed, self.fleet))
+
+    def allows_as(self, other: "Chooser") -> bool:
+        """Whether `allowed` is sure to be the other's, which is told without asking each member."""
+        ours, theirs = ((c.placement.names, c.placement.selector, c.limit) for c in (self, other))
+        return self.fleet is other.fleet and ours == theirs
+
+    def lacks_holders(self, group: Group) -> bool:
+        """Whether this is a first choice, and fewer members than it needs have a known copy."""
         holders = set(filter(self._is_allowed, group.holders))
-        if self.placement.choice or len(holders) >= (self.placement.count or 0):
-            return []
-        return [name for name in self.fleet if name not in holders and self._is_allowed(name)]
+        return self.placement.choice is None and len(holders) < (self.placement.count or 0)
 
     def decide(self, group: Group) -> Decision:
         """Return the next choice. Deciding again on what is stored then takes the next step."""
@@ -132,6 +152,7 @@ class Chooser:
             {m: to for m, to in leaving.items() if m not in spared},
             (replaced & group.holders & self.fleet.keys()) - members,
             self.placement.spread_by,
+            stored.unchecked - members,
         )
         stuck = {member: pinned.get(member, NO_OTHER_MEMBER) for member in evicted & members}
         waits = (self._until_failover(member) for member in members - evicted)

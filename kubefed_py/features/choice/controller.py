@@ -3,23 +3,23 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
+from kubefed_py.api.codes import CANNOT_LEAVE
 from kubefed_py.api.typeconfig import NAMESPACES_TYPE, FederatedType
 from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.propagation import Propagator
 from kubefed_py.controllers.types import TypeController
-from kubefed_py.features.choice.choosing import Chooser, moving_message, stuck_warnings
+from kubefed_py.features.choice.choosing import Chooser, events_of, stuck_warnings
 from kubefed_py.features.choice.following import Following, why_broken
 from kubefed_py.features.choice.group import Group, Part
-from kubefed_py.features.choice.searching import find_copies
+from kubefed_py.features.choice.searching import CopySearch
 from kubefed_py.kube.errors import NotFoundError
 from kubefed_py.kube.metadata import annotate
 from kubefed_py.kube.redaction import redacted
@@ -72,6 +72,7 @@ class Choices(Feature):
         self._types = types
         self._counted: dict[_Id, tuple[str, ...]] = {}
         """The objects with a `count`, each with the warnings for its status."""
+        self._searches: dict[_Id, CopySearch] = defaultdict(partial(CopySearch, registry))
         self._leaders: dict[_Id, _LeaderId] = {}
         self._followers: dict[_LeaderId, dict[_Id, Following | None]] = defaultdict(dict)
         """The objects with `sameAs`, each with what it was last planned for."""
@@ -170,6 +171,7 @@ class Choices(Feature):
             self._queue.add(its)
         else:
             self._counted.pop(its, None)
+            self._searches.pop(its, None)
 
     def _wake(self, its: _Id) -> None:
         if its in self._counted:
@@ -222,19 +224,17 @@ class Choices(Feature):
             for its in self._counted:
                 self._wake(its)
 
-    async def _reconcile(
-        self, its: _Id, found: Mapping[str, int] | None = None
-    ) -> RequeueAfter | None:
-        """Take the choice one step further. `found` is the result of any search for its copies."""
+    async def _reconcile(self, its: _Id, *, has_looked: bool = False) -> RequeueAfter | None:
+        """Take the choice one step further. `has_looked` says that a search has just ended."""
         obj = self._stored(its)
         if obj is None or obj.terminating:
             return None
         # `delivery/choices.py` writes the choice of an object that has `chosen_by`.
         if obj.chosen_by or not isinstance(obj.placement, Placement):
-            self._warn(its, {})
+            self._warn(its, ())
             return None
         if obj.placement.count is None:
-            self._warn(its, {})
+            self._warn(its, ())
             # Left there, it would be taken for the current one when a count is set again.
             if obj.has_choice:
                 await self._store(its, obj, None)
@@ -242,24 +242,25 @@ class Choices(Feature):
         chooser = self._chooser(its, obj)
         if chooser is None:
             return None
-        if chooser.is_settled:
-            self._warn(its, {})
-            return None
+        search, stored = self._searches[its], obj.choice
+        search.follow(chooser)
+        is_due = search.is_due and not has_looked
+        if stored and chooser.is_settled and search.unchecked == stored.unchecked and not is_due:
+            self._warn(its, search.warnings(stored))
+            return _after(search.sooner(None))
         if self._awaits_namespace(its):
             return RequeueAfter(1)
         group = self._group(its, obj)
-        if obj.choice is None and awaits_first_lists(self._registry, group):
+        if stored is None and awaits_first_lists(self._registry, group):
             return RequeueAfter(1)
-        if found is None and (members := chooser.to_search(group)):
-            # That takes time, so all else is read again.
-            return await self._reconcile(its, await find_copies(self._registry, members, group))
-        decision = chooser.decide(
-            replace(group, found=found) if found and not obj.choice else group
-        )
-        self._warn(its, decision.stuck)
-        if decision.choice != obj.placement.choice:
-            await self._store(its, obj, decision.choice)
-        return RequeueAfter(decision.recheck_after) if decision.recheck_after else None
+        if is_due:
+            await search.look(group)
+            return await self._reconcile(its, has_looked=True)  # that took time, so read all again
+        choice, stuck, failover = search.decide(chooser, group)
+        self._warn(its, (*stuck_warnings(stuck), *search.warnings(choice)))
+        if choice != stored:
+            await self._store(its, obj, choice)
+        return _after(search.sooner(failover))
 
     def _chooser(self, its: _Id, obj: FederatedObject) -> Chooser | None:
         """Return the inputs of a choice, or None while any of them is unknown."""
@@ -275,7 +276,9 @@ class Choices(Feature):
     def _awaits_namespace(self, its: _Id) -> bool:
         """Whether the object's namespace is about to replace a member, and so to allow others."""
         home = _namespace_id(its.key.namespace)
-        if its == home or self._counted.get(home) != ():  # a warning says that it cannot
+        if its == home or home not in self._counted:
+            return False
+        if any(line.startswith(CANNOT_LEAVE) for line in self._counted[home]):
             return False
         obj = self._stored(home)
         chooser = self._chooser(home, obj) if obj and not obj.chosen_by else None
@@ -310,8 +313,7 @@ class Choices(Feature):
             healths = healths_of(propagator, obj)
             yield Part(propagator.kind, obj, healths, plan.selected, needed_in, unwanted)
 
-    def _warn(self, its: _Id, stuck: Mapping[str, str]) -> None:
-        lines = stuck_warnings(stuck)
+    def _warn(self, its: _Id, lines: tuple[str, ...]) -> None:
         if self._counted.get(its, lines) != lines:
             self._counted[its] = lines
             self._types.started.revisit(*its)
@@ -328,8 +330,11 @@ class Choices(Feature):
         with suppress(NotFoundError), redacted(when=obj.sensitive):
             client = self._host.client
             wrote(await annotate(client, resource, obj.key, obj.resource_version, annotations))
-            if choice and (message := moving_message(obj.choice, choice)):
-                self._host.events.warn(resource, obj.key, obj.uid, "Moving", message, normal=True)
+            events = events_of(obj.choice, choice, self._registry.fleet) if choice else ()
+            for reason, message, is_normal in events:
+                self._host.events.warn(
+                    resource, obj.key, obj.uid, reason, message, normal=is_normal
+                )
 
 
 def awaits_first_lists(registry: MemberRegistry, group: Group) -> bool:
@@ -351,6 +356,10 @@ def healths_of(propagator: Propagator, obj: FederatedObject) -> dict[str, Health
     cached = plans.replan(obj)
     found = {m: plans.assigned_outcome(obj, cached, m) for m in plans.involved(obj, cached.plan)}
     return {member: it.health if it and not it.code else None for member, it in found.items()}
+
+
+def _after(seconds: float | None) -> RequeueAfter | None:
+    return RequeueAfter(seconds) if seconds else None
 
 
 def _leader_id(propagator: Propagator, key: Key) -> _LeaderId:

@@ -307,7 +307,7 @@ def test_what_cannot_move_stays_and_says_why(copies, others, why, state):
 
 def test_a_lost_choice_moves_nothing_but_a_reset_spreads_anew():
     lost = chooser(2, spread_by="region")
-    assert lost.to_search(group("ab")) == []
+    assert not lost.lacks_holders(group("ab"))
     assert lost.decide(group("ab")).choice == chosen("ab", spread_by="region")
     reset = replace(lost, is_reset=True).decide(group("ab")).choice
     assert {FLEET[name].labels["region"] for name in reset.members} == {"eu", "us"}
@@ -318,7 +318,7 @@ def test_a_lost_choice_moves_nothing_but_a_reset_spreads_anew():
 @pytest.mark.parametrize(("runs", "leftover"), ["ab", "ba", "cd", "dc"])
 def test_a_first_choice_keeps_the_copies_that_were_found_and_removes_none(runs, leftover, state):
     first, copies = chooser(1, states={runs: state}), group()
-    assert first.to_search(copies) == list(FLEET)
+    assert first.lacks_holders(copies)
     assert first.decide(replace(copies, found={runs: 3, leftover: 1})).choice == chosen(runs)
 
 
@@ -345,9 +345,10 @@ def test_a_choice_that_cannot_be_read_is_none(text):
 
 
 def test_the_stored_form():
-    text = '{"members":["b","c"],"leaving":{"a":"c"},"replaced":["d"],"spreadBy":"region"}'
+    text = '{"members":["b","c"],"leaving":{"a":"c"},"replaced":["d"],"spreadBy":"region"'
+    text += ',"unchecked":["e"]}'
     choice = Choice.read({"metadata": {"annotations": {"kubefed.io/chosen-members": text}}})
-    assert choice == chosen("bc", {"a": "c"}, "d", "region")
+    assert choice == replace(chosen("bc", {"a": "c"}, "d", "region"), unchecked={"e"})
     assert choice.write() == text
 
 

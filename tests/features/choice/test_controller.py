@@ -15,10 +15,13 @@ from kubefed_py.controllers.plans import PlanCache
 from kubefed_py.controllers.propagation import StartedTypes
 from kubefed_py.features.choice.controller import Choices
 from kubefed_py.features.scheduling.preference import ReplicaSchedule
+from kubefed_py.kube.errors import UnreachableError
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.tasks import Tasks
 from kubefed_py.objects import Key
+from kubefed_py.plan.affects import changes
 from kubefed_py.plan.federated import FederatedObject
+from kubefed_py.plan.intents import Hold
 from kubefed_py.status.availability import AvailabilityTracker, Cordon
 from kubefed_py.status.cluster import Probe
 from kubefed_py.status.health import progressing
@@ -40,13 +43,13 @@ class Drain:
 
     def __init__(self, *features):
         self.stored, self.outcomes = {}, dict.fromkeys(FLEET, DONE)
-        self.is_listing = False
+        self.is_listing, self.events = False, {}
         self.availability = availability = AvailabilityTracker(now)
         for name in FLEET:
             ready = Probe(ClusterReason.READY, "")
             availability.put(name, ready, None, Cordon(name == "a", name == "a"))
         self.clusters = {"c": SimpleNamespace(is_starting=lambda _: self.is_listing, session=None)}
-        registry = SimpleNamespace(
+        self.registry = registry = SimpleNamespace(
             fleet=FLEET,
             clusters=self.clusters,
             availability=availability,
@@ -57,7 +60,7 @@ class Drain:
         )
         host = SimpleNamespace(
             client=self,
-            events=SimpleNamespace(warn=lambda *_, **__: None),
+            events=SimpleNamespace(warn=lambda *said, **_: self.events.update([said[-2:]])),
             system_namespace=names.SYSTEM_NAMESPACE,
             collects_raw_status=lambda _: False,
         )
@@ -124,9 +127,12 @@ def answering(copy, after=0):
     """A member that has this under every name."""
 
     async def find(*_):
+        session.reads += 1
+        if isinstance(copy, Exception):
+            raise copy
         return await asyncio.sleep(after, copy)
 
-    session = SimpleNamespace(tasks=Tasks(), client=SimpleNamespace(find=find))
+    session = SimpleNamespace(tasks=Tasks(), client=SimpleNamespace(find=find), reads=0)
     return SimpleNamespace(is_starting=lambda _: False, session=session)
 
 
@@ -231,7 +237,59 @@ async def test_a_first_choice_finds_an_orphaned_copy_though_a_member_is_silent(h
         drain.stored[WEB] = federated({}, name="web", resourceVersion="1", annotations={})
         drain.apply("web", {"count": 1})
         await settled()
-        assert drain.choice == Choice(frozenset(holder))
+        assert drain.choice == Choice(frozenset(holder), unchecked={"a", silent})
+        assert f"cannot look for an orphaned copy in {silent};" in drain.warnings[0]
+
+
+async def created(drain, members="", **clusters):
+    """Make a first choice of one member. `members` are those that the host has a record of."""
+    drain.clusters |= dict.fromkeys(FLEET, answering(None)) | clusters
+    annotations = {names.MEMBERS_ANNOTATION: members} if members else {}
+    drain.stored[WEB] = federated({}, name="web", resourceVersion="1", annotations=annotations)
+    drain.apply("web", {"count": 1})
+    await settled()
+
+
+@pytest.mark.parametrize("members", ["", "b"])
+@on_paused_clock
+async def test_a_copy_beyond_the_count_is_reported_until_it_is_gone(members):
+    async with draining() as drain:
+        await created(drain, members, b=answering(ORPHAN), c=answering(ORPHAN))
+        (extra,) = {"b", "c"} - drain.choice.members
+        assert drain.choice == Choice(frozenset(members or {"b", "c"} - {extra}), unchecked={extra})
+        assert f"beside the chosen ones, in {extra} (Deployment shop/web)" in drain.warnings[0]
+        for answer, is_reported in ((UnreachableError("down"), True), (None, False)):
+            drain.clusters[extra] = answering(answer)
+            await asyncio.sleep(120)
+            assert ("beside" in "".join(drain.warnings)) is is_reported
+            assert bool(drain.choice.unchecked) is is_reported
+
+
+@on_paused_clock
+async def test_a_member_that_joins_later_is_searched_and_no_other_again():
+    async with draining() as drain:
+        drain.registry.fleet = {name: FLEET[name] for name in "ab"}
+        drain.registry.changes_since = lambda fleet: changes(fleet, drain.registry.fleet)
+        await created(drain, a=answering(None), c=answering(ORPHAN))
+        assert (drain.choice, drain.warnings) == (Choice(frozenset("b")), ())
+        drain.registry.fleet = FLEET
+        drain.feature.cluster_changed("c")
+        await settled()
+        assert drain.choice == Choice(frozenset("b"), unchecked={"c"})
+        assert "in c (Deployment shop/web)" in drain.warnings[0]
+        assert drain.clusters["a"].session.reads == 1
+
+
+@on_paused_clock
+async def test_a_mistyped_member_is_warned_of_and_costs_no_copy():
+    async with draining() as drain:
+        await created(drain, "b")
+        drain.stored[WEB]["metadata"]["annotations"][names.CHOICE_ANNOTATION] = '{"members":["bb"]}'
+        drain.apply("web", {"count": 1})
+        assert isinstance(drain.plans.replan(drain.store.items[WEB]).plan.others, Hold)
+        await settled()
+        assert drain.choice == Choice(frozenset("b"))
+        assert "names bb, but no such member is joined" in drain.events["UnknownMember"]
 
 
 @pytest.mark.parametrize(("text", "moves"), [("", True), ("b,c", False), ('["b","c"]', False)])
