@@ -75,6 +75,11 @@ class Turns:
         await self._left.acquire()
         asyncio.get_running_loop().call_soon(self._left.release)
 
+    async def give_way(self) -> None:
+        """Wait until the callers that are waiting now have gone on, if there are any."""
+        if self.are_awaited:
+            await self.take()
+
 
 class TimeSlice:
     """The time that a group of tasks may take of each turn of the event loop.

@@ -388,6 +388,7 @@ class CopyReconciler:
             self._follow_autoscaler(key, attempt)
             return RequeueAfter(pause)
         put = await self._put(key, intent, attempt)
+        await self.session.give_way()  # judging the answer can wait, and an edit cannot
         self._record_put(key, intent, attempt, put)
         if put.wrote and attempt.conflict:
             attempt.conflict = attempt.conflict.after_repair(now)

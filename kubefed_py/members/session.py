@@ -167,6 +167,10 @@ class Session:
     def enqueue(self, copies: CopyReconciler, key: Key, *, urgent: bool) -> None:
         self._queue.add((copies, key), urgent=urgent)
 
+    async def give_way(self) -> None:
+        """Let the writes that are ready, in any member, start first."""
+        await self._limits.turns.give_way()
+
     def expects_namespace(self, name: str) -> bool:
         """Whether we are about to create this Namespace in the member."""
         namespaces, key = self.copies.get(NAMESPACES_TYPE), Key("", name)

@@ -35,6 +35,22 @@ async def test_only_so_many_go_on_in_one_turn_and_none_waits_for_another_to_end(
     assert not turns.are_awaited
 
 
+@pytest.mark.parametrize("waiting", [0, 25])
+async def test_one_that_gives_way_goes_after_those_that_wait_and_before_later_ones(waiting):
+    turns, order = Turns(10), []
+
+    async def go(name, wait):
+        await wait()
+        order.append(name)
+
+    await asyncio.gather(
+        *(go("earlier", turns.take) for _ in range(waiting)),
+        go("answer", turns.give_way),
+        *(go("later", turns.take) for _ in range(25)),
+    )
+    assert order.index("answer") == waiting
+
+
 async def test_a_caller_that_gives_up_uses_up_no_turn():
     turns = Turns(1)
     await turns.take()
