@@ -128,7 +128,7 @@ class SensitiveObjects:
         key = Key.of(obj)
         if _is_event(resource.group, resource.kind):
             kind, name = _subject(obj)
-            if not await self._is_plain(kind, Key(key.namespace, name), _created(obj)):
+            if not await self._was_plain(kind, Key(key.namespace, name), _created(obj)):
                 return True
         return await self._includes(resource, key, _Summary.of(obj))
 
@@ -139,35 +139,37 @@ class SensitiveObjects:
         if verdict.is_sensitive if verdict else live.was_copy:
             return True
         for kind, name in live.owners:
-            if not await self._is_plain(kind, Key(key.namespace, name), _ANY_TIME, depth + 1):
+            if not await self._was_plain(kind, Key(key.namespace, name), _ANY_TIME, depth + 1):
                 return True
         return False
 
-    async def _is_plain(self, kind: str, key: Key, at: str, depth: int = 0) -> bool:
-        """Whether the object that had this kind and name `at` a time is known to hold no secret.
+    async def _was_plain(self, kind: str, key: Key, at: str, depth: int = 0) -> bool:
+        """Whether the object that had this kind and name `at` a time is known to hold no secret."""
+        return await self._verdicts(kind, key, at, depth) == {False}
+
+    async def _verdicts(self, kind: str, key: Key, at: str, depth: int) -> set[bool]:
+        """Return whether it was sensitive, for each object that it may have been or come from.
 
         The member tells while it has the object, then the host, and then what it is named after.
         """
         resources = self._resources.get(kind, [])
         if kind == "secret":
-            return False
+            return {True}
         if kind == "node" and not any(map(self._host.federates, resources)):
-            return True  # nodes come and go, and few callers may list them
-        verdicts = []
+            return {False}  # nodes come and go, and few callers may list them
+        verdicts = set()
         for resource in resources:  # a table's row names no group
             its_key = key if resource.namespaced else Key("", key.name)
             live = (await self._list(resource)).get(its_key)
             wrapper = await self._host.of_copy(resource, its_key)
             if live and live.created <= at:
-                verdicts.append(await self._includes(resource, its_key, live, depth))
+                verdicts.add(await self._includes(resource, its_key, live, depth))
             elif wrapper and (wrapper.is_sensitive or wrapper.created <= at):
-                verdicts.append(wrapper.is_sensitive)
-        if verdicts:
-            return not any(verdicts)
-        for maker, name in _makers(kind, key.name):
-            if await self._is_plain(maker, Key(key.namespace, name), at, depth):
-                return True
-        return False
+                verdicts.add(wrapper.is_sensitive)
+        if not verdicts:
+            for maker, name in _makers(kind, key.name):
+                verdicts |= await self._verdicts(maker, Key(key.namespace, name), at, depth)
+        return verdicts
 
     async def _list(self, resource: Resource) -> dict[Key, _Summary]:
         """Return the member's objects of a type, as far as the caller may list them."""

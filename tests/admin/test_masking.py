@@ -14,7 +14,8 @@ from kubefed_py.objects import Key, Resource
 DEPLOYMENTS = KINDS["Deployment"]
 PODS = Resource("", "v1", "pods", "Pod")
 REPLICA_SETS = Resource("apps", "v1", "replicasets", "ReplicaSet")
-RESOURCES = {each.kind: each for each in (DEPLOYMENTS.target, REPLICA_SETS, PODS, EVENTS)}
+JOBS = KINDS["Job"].target
+RESOURCES = {each.kind: each for each in (DEPLOYMENTS.target, REPLICA_SETS, JOBS, PODS, EVENTS)}
 NOW, LATER = ({"creationTimestamp": f"2026-01-01T0{hour}:00:00Z"} for hour in (1, 2))
 ORPHANED = {"managedFields": [{"manager": names.ORPHAN_MANAGER, "operation": "Update"}]}
 OURS = {
@@ -70,6 +71,7 @@ class Member:
             deployment("closed/own"),
             REPLICA_SETS.manifest(Key("a", "left"), owned_by("Deployment", "gone")),
             REPLICA_SETS.manifest(Key("a", "circle"), owned_by("ReplicaSet", "circle")),
+            JOBS.manifest(Key("a", "sourced-5d8f7c")),
             PODS.manifest(Key("a", "bare")),
             pod_of("marked-5d8f7c", "renamed"),
         ]
@@ -90,6 +92,7 @@ class Member:
         pytest.param(pod_of("plain-5d8f7c"), False, id="a plain workload's pod"),
         pytest.param(event("Deployment", "marked"), True, id="an event of a sensitive copy"),
         pytest.param(event("Pod", "marked-5d8f7c-x2x4z"), True, id="of its pod"),
+        pytest.param(event("Pod", "sourced-5d8f7c-x2x4z"), True, id="a plain namesake's, or its"),
         pytest.param(event("Secret", "own"), True, id="of a Secret"),
         pytest.param(event("Deployment", "plain", "closed"), True, id="of what may not be read"),
         pytest.param(event("Pod", "plain-5d8f7c-x2x4z"), False, id="of a plain workload's pod"),
