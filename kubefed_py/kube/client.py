@@ -115,6 +115,7 @@ class Client:
         namespace: str = "",
         selector: str = "",
         *,
+        fields: str = "",
         metadata_only: bool = False,
         as_table: bool = False,
         start_over: Callable[[], None] | None = None,
@@ -130,11 +131,12 @@ class Client:
         path = resource.collection(namespace)
         headers = {"Accept": _METADATA_LIST} if metadata_only else None
         headers = tables.AS_TABLE if as_table else headers
+        selectors = {"labelSelector": selector, "fieldSelector": fields}
         given: set[Key] = set()
         limit, token, expiry = _PAGE_SIZE, "", None
         while True:
             size = "" if expiry else str(limit)
-            params = {"limit": size, "labelSelector": selector, "continue": token}
+            params = {"limit": size, **selectors, "continue": token}
             try:
                 page = await self.read(path, {k: v for k, v in params.items() if v}, headers)
             except TooLargeError:
@@ -163,11 +165,12 @@ class Client:
             token = following
 
     async def items(
-        self, resource: Resource, namespace: str = "", selector: str = ""
+        self, resource: Resource, namespace: str = "", selector: str = "", *, fields: str = ""
     ) -> list[Json]:
         """Return all the objects of a type, as they were at one moment."""
         found: list[Json] = []
-        async for page in self.pages(resource, namespace, selector, start_over=found.clear):
+        pages = self.pages(resource, namespace, selector, fields=fields, start_over=found.clear)
+        async for page in pages:
             found += page["items"]
         return found
 

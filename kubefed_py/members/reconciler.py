@@ -387,6 +387,8 @@ class CopyReconciler:
             attempt.outcome = Outcome(Code.FIELD_CONFLICT, message)
             self._follow_autoscaler(key, attempt)
             return RequeueAfter(pause)
+        if self._runs:
+            await self._runs.announce(key, intent)
         put = await self._put(key, intent, attempt)
         await self.session.give_way()  # judging the answer can wait, and an edit cannot
         self._record_put(key, intent, attempt, put)

@@ -1,5 +1,6 @@
 """Keeps a Job, or the like, from running again once it has finished and been deleted."""
 
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from kubefed_py.kube.errors import ApiError, ForbiddenError, NamespaceNotFoundEr
 from kubefed_py.members.attempts import Attempt, Attempts
 from kubefed_py.members.cache import CopyCache
 from kubefed_py.members.host import DesiredState
-from kubefed_py.objects import Key
+from kubefed_py.objects import Json, Key
 from kubefed_py.plan.intents import Apply, Intent
 from kubefed_py.plan.render import Copy
 from kubefed_py.status import runs
@@ -32,9 +33,14 @@ async def final_run(client: Client, copy: Copy, run: Run, *, interrupted: bool) 
             return None
     if not run.is_finished:
         with suppress(ForbiddenError):
-            run = runs.with_events(run, await client.items(EVENTS, key.namespace))
+            run = runs.with_events(run, await _events_about(client, key))
     may_have_finished = not interrupted and runs.expires(copy.manifest())
     return run if run.is_finished or may_have_finished else None
+
+
+async def _events_about(client: Client, key: Key) -> list[Json]:
+    name = re.sub(r"[\\,=]", r"\\\g<0>", key.name)  # as a field selector escapes these
+    return await client.items(EVENTS, key.namespace, fields=f"involvedObject.name={name}")
 
 
 @dataclass(frozen=True)
@@ -94,16 +100,7 @@ class Runs:
             attempt.stays_gone = None
 
     async def is_over(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
-        """Whether the copy has had its run, so that it must not be created.
-
-        If it has not, the run that may follow is announced in the member.
-        """
-        if await self._has_run(key, intent, attempt):
-            return True
-        await self._announce(key, intent)
-        return False
-
-    async def _has_run(self, key: Key, intent: Apply, attempt: Attempt) -> bool:
+        """Whether the copy has had its run, so that it must not be created."""
         if attempt.stays_gone is False:
             return False
         if (run := self.past(key, intent) or await self._unrecorded(key, intent)) is None:
@@ -124,11 +121,11 @@ class Runs:
         if not (is_absent_job and owner and self.member in owner.recorded_earlier):
             return None
         with suppress(ForbiddenError):
-            events = await self.client.items(EVENTS, key.namespace)
+            events = await _events_about(self.client, key)
             return runs.unrecorded(events, owner.uid, key, copy.hash)
         return None
 
-    async def _announce(self, key: Key, intent: Apply) -> None:
+    async def announce(self, key: Key, intent: Apply) -> None:
         """Leave the event by which `_unrecorded` tells this revision's run from earlier ones."""
         owner, copy, seen = self.desired.owner(key), intent.copy, self.cache.seen.get(key)
         has_begun = seen and seen.hash == copy.hash and not seen.terminating
@@ -136,7 +133,7 @@ class Runs:
             return
         kind, last = self.desired.kind.federated, self.latest(key, intent)
         try:
-            events = await self.client.items(EVENTS, key.namespace)
+            events = await _events_about(self.client, key)
             earlier = {*runs.events_by_run(events, key.name), *([last.uid] if last else [])}
             event = runs.announcement(kind, owner.uid, key, copy.hash, earlier)
             await self.client.apply(EVENTS, event)
