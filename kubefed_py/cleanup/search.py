@@ -2,6 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from kubefed_py.cleanup.calls import Right
@@ -101,7 +102,8 @@ class CandidateSearch:
     async def select(self, max_deletions: int) -> SearchResult:
         """Return the candidates. It raises unless every list was read to its end."""
         catalog, _ = await self.source.discover()
-        self._context = PolicyContext(self.policy, await self.source.now())
+        # Whichever clock is fast, nothing seems older than it is, and no date comes early.
+        context = PolicyContext(self.policy, min(await self.source.now(), datetime.now(UTC)))
         async with self.pacer:
             wanted, unserved = self.policy.match.listings(self.policy.key.namespace, catalog)
         found = SearchResult(max_deletions, unserved=unserved)
@@ -111,20 +113,24 @@ class CandidateSearch:
             async for page in self.source.pages(listing.resource, listing.namespace, labels={}):
                 for obj in page:
                     if not listing.names or Key.of(obj).name in listing.names:
-                        await self._consider(listing, obj, found)
+                        await self._consider(context, listing, obj, found)
         return found
 
-    async def _consider(self, listing: Listing, obj: Json, found: SearchResult) -> None:
+    async def _consider(
+        self, context: PolicyContext, listing: Listing, obj: Json, found: SearchResult
+    ) -> None:
         resource, key = listing.resource, Key.of(obj)
         try:
-            reasons = await self._evaluate(resource, obj)
+            reasons = await self._evaluate(context, resource, obj)
             if reasons and not await self.guard.is_needed(resource, obj, listing.namespace):
                 preconditions = {part: obj["metadata"].get(part) for part in _PRECONDITIONS}
                 found.add(DeletionCandidate(resource, key, preconditions, reasons))
         except PolicyEvaluationError as error:
             found.spare(resource, key, str(error))
 
-    async def _evaluate(self, resource: Resource, obj: Json) -> list[str] | None:
+    async def _evaluate(
+        self, context: PolicyContext, resource: Resource, obj: Json
+    ) -> list[str] | None:
         """Return why the object matches, or None. Make the queries that this needs."""
         budget = Budget()
         while True:
@@ -132,9 +138,9 @@ class CandidateSearch:
                 async with self.pacer:
                     if self.protection.covers(resource, obj):
                         return None
-                    return why_deleted(self._context, resource, obj, budget)
+                    return why_deleted(context, resource, obj, budget)
             except PendingQueryError as pending:
-                self._context.answer(pending, await self._answer(pending.entry_name, pending.query))
+                context.answer(pending, await self._answer(pending.entry_name, pending.query))
 
     async def _answer(self, entry_name: str, query: Query) -> QueryResult:
         """Return the result of a query.

@@ -116,14 +116,21 @@ async def test_work_that_is_repeated_after_each_call_is_paid_for_again(calls, ma
     assert matched or "too much work" in found.first_error
 
 
-@pytest.mark.parametrize(("now", "matched"), [("1999-01-01T00:30Z", 0), ("1999-01-01T01:30Z", 1)])
-async def test_an_age_goes_by_the_clock_of_the_objects_cluster(now, matched):
-    class Behind(FileObjectSource):
+@pytest.mark.parametrize(
+    ("since", "now", "matched"),
+    [
+        ("1999-01-01T00:00:00Z", "1999-01-01T00:30Z", 0),
+        ("1999-01-01T00:00:00Z", "1999-01-01T01:30Z", 1),
+        ("2100-01-01T00:00:00Z", "2100-01-01T01:30Z", 0),
+    ],
+)
+async def test_an_age_goes_by_the_slower_of_our_clock_and_the_clusters(since, now, matched):
+    class Skewed(FileObjectSource):
         async def now(self):
             return datetime.fromisoformat(now)
 
     age = "{{ time_since('', target.metadata.creationTimestamp, '') }}"
-    source, chosen = Behind(), policy(conditions=when(age, "GreaterThan", "1h"))
-    source.add(pod(creationTimestamp="1999-01-01T00:00:00Z"), "default")
+    source, chosen = Skewed(), policy(conditions=when(age, "GreaterThan", "1h"))
+    source.add(pod(creationTimestamp=since), "default")
     protection = Protection(names.SYSTEM_NAMESPACE, (), takes_federated=False)
     assert (await CandidateSearch(chosen, source, protection, source).select(1)).matched == matched
