@@ -221,6 +221,30 @@ async def test_an_unconfirmed_order_fails_and_an_export_comes_back_paused(
     await member.has(*obj.copy, {"data/v": "1"})
 
 
+async def test_an_order_that_a_new_release_overtakes_fails(fleet, namespace, monkeypatch):
+    member = fleet.members[0]
+    spec = {"placement": on(member), "template": data(v="1"), "rollout": {}}
+    obj = await fleet.create("ConfigMap", Key(namespace, "a"), **spec)
+    shown = (ROLLOUTS, Key(namespace, "federatedconfigmap-a"))
+
+    async def release(number):
+        await obj.edit(template=data(v=str(number)))
+        await fleet.host.has(*shown, {"status/release": number, "status/phase": "Complete"})
+
+    async def write_late(rollout, *_):
+        await release(3)
+        await obj.annotate({STEERING_ANNOTATION: '{"release": 2, "undo": true}'})
+        return True
+
+    await fleet.host.has(*shown, {"status/phase": "Complete"})
+    await release(2)
+    monkeypatch.setattr(Rollout, "_write", write_late)
+    async with connect(fleet.kubeconfig) as plane:
+        with pytest.raises(KubeFedError, match="was for release 2, but release 3 has begun"):
+            await (await Rollout.find(plane, "cm/a", namespace)).undo()
+    await member.has(*obj.copy, {"data/v": "3"})
+
+
 async def is_asked(obj):
     assert STEERING_ANNOTATION in (await obj.get())["metadata"]["annotations"]
 

@@ -25,6 +25,8 @@ _PATIENCE = 10
 _OWNERS_ONLY = "only who may change a rollout's owner may steer it"
 _UNRECORDED = "the latest change has yet to be recorded"
 
+_Change = Callable[[FleetRolloutSpec, FleetRolloutStatus], FleetRolloutSpec]
+
 
 class _CurrentRollout(NamedTuple):
     """A rollout as a command sees it: the FleetRollout's status, and its owner's annotation."""
@@ -58,7 +60,7 @@ class _CurrentRollout(NamedTuple):
             recorded,
         )
 
-    def includes(self, known: FleetRolloutSpec | None, asked: FleetRolloutSpec) -> bool:
+    def covers(self, known: FleetRolloutSpec | None, asked: FleetRolloutSpec) -> bool:
         """Whether `asked` adds nothing to `known`."""
         if known is None:
             return False
@@ -127,23 +129,25 @@ class Rollout:
 
     async def pause(self) -> Json:
         """Move no further member. That holds for any release, so it waits for none."""
-        return await self._edit_spec(partial(specs.paused, pause=True), "paused", at_once=True)
+        asked = await self._ask(partial(specs.paused, pause=True), at_once=True)
+        return self._did(await self._confirmed(asked), "paused")
 
     async def resume(self) -> Json:
         """End a pause. That ends neither an undo nor a stop."""
-        return await self._edit_spec(partial(specs.paused, pause=False), _resumed)
+        current = await self._confirmed(await self._ask(partial(specs.paused, pause=False)))
+        return self._did(current, _resumed(current))
 
     async def approve(self, wave: str | None = None) -> Json:
-        return await self._edit_spec(partial(specs.approved, wave=wave), "approved")
+        return await self._steer_release(partial(specs.approved, wave=wave), "approved")
 
     async def skip(self, members: Collection[str]) -> Json:
         change = partial(specs.skipped, members=members)
-        return await self._edit_spec(change, f"skips {', '.join(members)}")
+        return await self._steer_release(change, f"skips {', '.join(members)}")
 
     async def undo(self) -> Json:
         await self._check_nothing_was_taken_over()
         await self._check_no_decrypted_secret_is_gone()
-        return await self._edit_spec(specs.undone, "undone")
+        return await self._steer_release(specs.undone, "undone")
 
     async def _check_nothing_was_taken_over(self) -> None:
         """Raise if an undo would leave an object on its new revision, without what that needs."""
@@ -185,14 +189,24 @@ class Rollout:
         owner = await self.owner.get(self.plane) if self.owner else None
         return _CurrentRollout.read(await self.plane.client.find(ROLLOUTS, self.key), owner)
 
-    async def _edit_spec(
-        self,
-        change: Callable[[FleetRolloutSpec, FleetRolloutStatus], FleetRolloutSpec],
-        what: str | Callable[[_CurrentRollout], str],
-        *,
-        at_once: bool = False,
-    ) -> Json:
-        """Write the changed spec to the owner, and wait until the controller has acted on it."""
+    async def _steer_release(self, change: _Change, what: str) -> Json:
+        """Give an order that holds for the newest release alone, and wait for the controller."""
+        asked = await self._ask(change)
+        current = await self._confirmed(asked)
+        if (release := current.status.release) != asked.status.release:
+            raise KubeFedError(
+                f"{self.owner}: the order was for release {asked.status.release}, but release "
+                f"{release} has begun since, and is not affected; see `kubefedctl rollout status`"
+            )
+        return self._did(current, what)
+
+    def _did(self, current: _CurrentRollout, what: str) -> Json:
+        release = f"release {current.status.release}" if current.is_current else "the rollout"
+        self.plane.did(f"{self.owner}: {release} {what}")
+        return _summary(self.key, current)
+
+    async def _ask(self, change: _Change, *, at_once: bool = False) -> _CurrentRollout:
+        """Write the changed spec to the owner, and return the rollout with it."""
         if (owner := self.owner) is None:
             raise KubeFedError(
                 f"{_OWNERS_ONLY}, and you cannot read that of FleetRollout {self.key}"
@@ -206,28 +220,26 @@ class Rollout:
             return edited if edited == current or await self._write(owner, edited) else None
 
         cure = "see `kubefedctl status`, and check that the controller runs"
-        current = await until(attempt, _PATIENCE, f"{_UNRECORDED}, so nothing was done; {cure}")
-        release = f"release {current.status.release}" if current.is_current else "the rollout"
-        if not self.plane.dry_run:
-            current = await self._confirmed(current.spec)
-        self.plane.did(f"{owner}: {release} {what if isinstance(what, str) else what(current)}")
-        return _summary(self.key, current)
+        return await until(attempt, _PATIENCE, f"{_UNRECORDED}, so nothing was done; {cure}")
 
-    async def _confirmed(self, asked: FleetRolloutSpec) -> _CurrentRollout:
-        """Wait for the controller to act. Raise KubeFedError unless it has recorded `asked`."""
+    async def _confirmed(self, edited: _CurrentRollout) -> _CurrentRollout:
+        """Wait for the controller to act. Raise KubeFedError unless it has recorded the edit."""
+        if self.plane.dry_run:
+            return edited
+        asked = edited.spec
 
         async def observed() -> _CurrentRollout | None:
             current = await self._read()
-            is_recorded = current.includes(current.recorded, asked)
+            is_recorded = current.covers(current.recorded, asked)
             return current if is_recorded and specs.is_observed(asked, current.status) else None
 
         with suppress(TimeoutError):
             return await poll(observed, _PATIENCE)
         current = await self._read()
-        if current.includes(current.recorded, asked):  # an undo takes as long as pods take to start
+        if current.covers(current.recorded, asked):  # an undo takes as long as pods take to start
             self.plane.report("the controller has recorded the order, and is still carrying it out")
             return current
-        if not current.includes(current.spec, asked):
+        if not current.covers(current.spec, asked):
             raise KubeFedError(
                 f"{self.owner}: the order was overwritten before a controller confirmed it; "
                 "see `kubefedctl rollout status`, and run this command again"
