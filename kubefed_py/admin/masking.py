@@ -15,6 +15,7 @@ from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.tables import Column, cells_of
 from kubefed_py.objects import Json, Key, Resource, dig, group_of, maps_in
 from kubefed_py.redact import MASK, SECRET_KINDS, masked_object
+from kubefed_py.status.runs import is_announcement
 
 _SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp")
 _RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
@@ -127,6 +128,8 @@ class SensitiveObjects:
         """Whether the object may be a Secret or a sensitive copy, be made by one, or quote one."""
         key = Key.of(obj)
         if _is_event(resource.group, resource.kind):
+            if is_announcement(key):
+                return False
             kind, name = _subject(obj)
             if not await self._was_plain(kind, Key(key.namespace, name), _created(obj)):
                 return True

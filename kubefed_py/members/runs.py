@@ -4,6 +4,7 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from kubefed_py.api.runs import Result, Run
 from kubefed_py.kube.builtin import EVENTS, NAMESPACES
@@ -135,7 +136,7 @@ class Runs:
         try:
             events = await _events_about(self.client, key)
             earlier = {*runs.events_by_run(events, key.name), *([last.uid] if last else [])}
-            event = runs.announcement(kind, owner.uid, key, copy.hash, earlier)
+            event = runs.announcement(kind, owner.uid, key, copy.hash, earlier, datetime.now(UTC))
             await self.client.apply(EVENTS, event)
         except NamespaceNotFoundError:
             raise  # the Job would meet the same

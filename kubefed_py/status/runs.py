@@ -4,16 +4,18 @@ Kubernetes deletes them when they are done, so the federated object records each
 """
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from hashlib import sha256
 
 from kubefed_py.api import names
 from kubefed_py.api.codes import State
 from kubefed_py.api.runs import HASH_LENGTH, UID_LENGTH, Result, Run
 from kubefed_py.fields import drift
-from kubefed_py.objects import Json, Key, Resource, dig, group_of, maps_in
+from kubefed_py.objects import Json, Key, Resource, dig, group_of, maps_in, timestamp
 from kubefed_py.plan.kinds import FINISHING
 from kubefed_py.status.health import HEALTHY, Health
 
+_ANNOUNCED = ".kubefed-run"
 _AGAIN = "to run it again, change its template"
 
 
@@ -68,7 +70,7 @@ def with_events(run: Run, events: Iterable[Json]) -> Run:
 
 
 def announcement(
-    kind: Resource, owner_uid: str, key: Key, digest: str, earlier: Iterable[str]
+    kind: Resource, owner_uid: str, key: Key, digest: str, earlier: Iterable[str], now: datetime
 ) -> Json:
     """Return the event that tells a member which revision of a Job is about to be created.
 
@@ -87,7 +89,14 @@ def announcement(
         "reason": "CreatingJob",
         "message": f"kubefed-py is about to write Job {key.name}",
         "source": {"component": names.FIELD_MANAGER},
+        "firstTimestamp": timestamp(now),
+        "lastTimestamp": timestamp(now),
     }
+
+
+def is_announcement(event: Key) -> bool:
+    """Whether the event is an `announcement`, which holds no value of its Job."""
+    return event.name.endswith(_ANNOUNCED)
 
 
 def events_by_run(events: Iterable[Json], name: str) -> dict[str, list[Json]]:
@@ -141,7 +150,7 @@ def _salted(digest: str, owner_uid: str) -> str:
 
 
 def _announced_as(key: Key) -> str:
-    return f"{key.name}.kubefed-run"
+    return key.name + _ANNOUNCED
 
 
 def _images(pod_spec: object) -> list[object]:

@@ -1,5 +1,7 @@
 """Which objects `get` masks."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from e2e.harness.federated import KINDS
@@ -10,6 +12,7 @@ from kubefed_py.kube.discovery import Served
 from kubefed_py.kube.errors import ForbiddenError
 from kubefed_py.kube.tables import Column
 from kubefed_py.objects import Key, Resource
+from kubefed_py.status.runs import announcement
 
 DEPLOYMENTS = KINDS["Deployment"]
 PODS = Resource("", "v1", "pods", "Pod")
@@ -17,6 +20,7 @@ REPLICA_SETS = Resource("apps", "v1", "replicasets", "ReplicaSet")
 JOBS = KINDS["Job"].target
 RESOURCES = {each.kind: each for each in (DEPLOYMENTS.target, REPLICA_SETS, JOBS, PODS, EVENTS)}
 NOW, LATER = ({"creationTimestamp": f"2026-01-01T0{hour}:00:00Z"} for hour in (1, 2))
+ANNOUNCED = announcement(KINDS["Job"].federated, "u", Key("a", "job"), "d", [], datetime.now(UTC))
 ORPHANED = {"managedFields": [{"manager": names.ORPHAN_MANAGER, "operation": "Update"}]}
 OURS = {
     "labels": {names.MANAGED_LABEL: "true"},
@@ -96,6 +100,7 @@ class Member:
         pytest.param(event("Secret", "own"), True, id="of a Secret"),
         pytest.param(event("Deployment", "plain", "closed"), True, id="of what may not be read"),
         pytest.param(event("Pod", "plain-5d8f7c-x2x4z"), False, id="of a plain workload's pod"),
+        pytest.param(ANNOUNCED, False, id="ours, before a Job"),
         pytest.param(event("Node", "marked"), False, id="of a node"),
         pytest.param(event("Deployment", "plain"), False, id="of a plain copy that has moved"),
         pytest.param(event("Deployment", "own"), False, id="of the member's own"),

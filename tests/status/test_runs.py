@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from kubefed_py.api.runs import MOST_RECORDED, Result, Run, read_runs, write_runs
@@ -75,7 +77,7 @@ def test_a_run_that_only_events_tell_of_whatever_the_clock(name, last, announced
         for reason in (last, "SuccessfulCreate")
     ]
     usual = {"owner_uid": "its-uid", "key": key, "digest": digest, "earlier": []}
-    events.append(runs.announcement(FEDERATED, **usual | announced))
+    events.append(runs.announcement(FEDERATED, **usual | announced, now=datetime.now(UTC)))
     assert not any(private in str(events[-1]) for private in ("its-uid", digest[:8]))
     found = runs.unrecorded(events, "its-uid", key, digest)
     assert found == (result and RUN._replace(created=stamped, result=result))
