@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
 import pytest
@@ -14,7 +15,7 @@ from e2e.harness.waiting import consistently, eventually
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS
 from kubefed_py.api.scheduling import PREFERENCES
-from kubefed_py.kube.builtin import PODS, SECRETS
+from kubefed_py.kube.builtin import CLUSTER_ROLES, PODS, SECRETS
 from kubefed_py.objects import Key, Resource, dig
 
 QUICK = {"controllerDuration": {"availableDelay": "1s", "unavailableDelay": "1s"}}
@@ -121,8 +122,38 @@ async def test_replicas_leave_a_member_only_for_one_that_takes_them(fleet, key, 
     await fleet.host.has(PREFERENCES, key, {"status/conditions/0/status": "True"})
 
 
-@pytest.mark.parametrize("is_late", [False, True], ids=["at first", "once there are shares"])
-async def test_an_adopted_workload_is_scaled_down_only_as_others_are_ready(fleet, key, is_late):
+@asynccontextmanager
+async def paused(fleet, member, _):
+    async with fleet.annotated(names.PAUSED_ANNOTATION, member):
+        yield "Paused"
+
+
+@asynccontextmanager
+async def opted_out(_, member, key):
+    await member.patch(DEPLOYMENTS, key, {"metadata": {"labels": {names.MANAGED_LABEL: "false"}}})
+    yield "ManagedLabelFalse"
+    await member.patch(DEPLOYMENTS, key, {"metadata": {"labels": {names.MANAGED_LABEL: None}}})
+
+
+@asynccontextmanager
+async def forbidden(_fleet, member, _key):
+    [role] = [
+        Key.of(each)
+        for each in await member.items(CLUSTER_ROLES)
+        if each["metadata"]["name"].startswith("kubefed-controller-manager:")
+    ]
+    rules = (await member.get(CLUSTER_ROLES, role))["rules"]
+    blind = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch", "create", "patch"]}
+    core = {"apiGroups": [""], "resources": ["*"], "verbs": ["*"]}
+    await member.patch(CLUSTER_ROLES, role, {"rules": [blind, core, *rules[1:]]})
+    try:
+        yield "RetrievalFailed"
+    finally:
+        await member.patch(CLUSTER_ROLES, role, {"rules": rules})
+
+
+@pytest.mark.parametrize("obstacle", [None, paused, opted_out, forbidden])
+async def test_an_adopted_workload_is_scaled_down_only_as_others_are_ready(fleet, key, obstacle):
     first, *others = fleet.members
     for member in others:
         quota = QUOTAS.manifest(key, spec={"hard": {"pods": "0"}})
@@ -133,10 +164,9 @@ async def test_an_adopted_workload_is_scaled_down_only_as_others_are_ready(fleet
     running = await pods_in(first, key)
 
     await prefer(fleet, key, totalReplicas=3, rebalance=True)
-    async with fleet.annotated(names.PAUSED_ANNOTATION, *[first] * is_late):
+    async with obstacle(fleet, first, key) if obstacle else nullcontext() as code:
         obj = await fleet.create("Deployment", key, template=workload(1), placement=EVERYWHERE)
-        for member in others:
-            await member.has(*obj.copy)
+        await obj.reports({first: code, **dict.fromkeys(others)})
     await obj.propagated(*fleet.members)
     await stay([first], obj, [3], 0.5)
     assert await pods_in(first, key) == running

@@ -247,19 +247,11 @@ class CopyWriter:
         return await self.client.replace(resource, planned.replacement)
 
     async def _check_writable(self, key: Key, live: Json) -> None:
-        name = f"{self.target.kind} {key}"
-        opted_out = ownership.managed_label(live) == "false"
-        if not (self.adopts or (ownership.was_ours(live) and not opted_out)) and not (
-            await self.is_hosts_own(key, live["metadata"]["uid"])
-        ):
-            cure = "delete it, or set adoptResources to Enabled in the KubeFedConfig"
-            raise BlockedError(Code.ALREADY_EXISTS, f"{name} exists and is not ours; {cure}")
-        if opted_out:
-            label = f"{names.MANAGED_LABEL}=false"
-            message = f"{name} is labelled {label}; remove the label to have it managed"
-            raise BlockedError(Code.MANAGED_LABEL_FALSE, message)
-        if "deletionTimestamp" in live["metadata"]:
-            raise BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
+        blocked = why_unwritable(live, adopts=self.adopts)
+        if blocked and not self.adopts and await self.is_hosts_own(key, live["metadata"]["uid"]):
+            blocked = why_unwritable(live, adopts=True)
+        if blocked:
+            raise blocked
 
     async def _check_loses_nothing(self, resource: Resource, copy: Copy, live: Json) -> None:
         if not (lost := dropped_fields.dropped(copy, live)):
@@ -320,6 +312,22 @@ async def orphan_fields(
         return await client.patch(target, Key.of(live), {"metadata": orphaned | (metadata or {})})
     except NotFoundError:
         return None
+
+
+def why_unwritable(live: Json, *, adopts: bool) -> BlockedError | None:
+    """Return why this object may not be made our copy. `adopts` is the KubeFedConfig's setting."""
+    name = f"{live['kind']} {Key.of(live)}"
+    opted_out = ownership.managed_label(live) == "false"
+    if not (adopts or (ownership.was_ours(live) and not opted_out)):
+        cure = "delete it, or set adoptResources to Enabled in the KubeFedConfig"
+        return BlockedError(Code.ALREADY_EXISTS, f"{name} exists and is not ours; {cure}")
+    if opted_out:
+        label = f"{names.MANAGED_LABEL}=false"
+        message = f"{name} is labelled {label}; remove the label to have it managed"
+        return BlockedError(Code.MANAGED_LABEL_FALSE, message)
+    if "deletionTimestamp" in live["metadata"]:
+        return BlockedError(Code.PENDING, f"{name} is terminating, and will be created anew")
+    return None
 
 
 def _check_is_no_source(copy: Copy, live: Json) -> None:

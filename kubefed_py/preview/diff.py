@@ -15,11 +15,11 @@ from kubefed_py.controlplane.plane import ControlPlane
 from kubefed_py.errors import KubeFedError, some_of
 from kubefed_py.features.removals.guard import RemovalLimit
 from kubefed_py.features.rollout.holdback import RolloutSnapshot
-from kubefed_py.features.scheduling.adoption import is_adoptable
 from kubefed_py.fields import ownership
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.tasks import for_each
 from kubefed_py.manifests.reader import Manifests
+from kubefed_py.members.writer import why_unwritable
 from kubefed_py.objects import Json, Key, dig
 from kubefed_py.preview import stored
 from kubefed_py.preview.findings import DiffFinding, DiffResult, Effect
@@ -248,7 +248,7 @@ async def _live_replicas(
         kind, key, member = wanted
         with suppress(RequestError):  # the member's diff reports it
             copy = await clients[member].find(kind.target, key)
-            counts = copy and (ownership.is_ours(copy) or is_adoptable(copy, adopts=adopts))
+            counts = copy and (ownership.is_ours(copy) or not why_unwritable(copy, adopts=adopts))
             replicas = dig(copy, "spec", "replicas") if counts else 0
             live[kind, key][member] = replicas if isinstance(replicas, int) else 0
 

@@ -6,22 +6,24 @@ ready. Until a member's are counted, nothing is written there.
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
+from kubefed_py.api.codes import Code
 from kubefed_py.api.typeconfig import FederatedType
-from kubefed_py.fields import ownership
-from kubefed_py.kube.errors import ForbiddenError, RequestError
+from kubefed_py.kube.errors import ApiError, RequestError
 from kubefed_py.members.member import MemberCluster
 from kubefed_py.members.session import Session
+from kubefed_py.members.writer import why_unwritable
 from kubefed_py.objects import Json
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.status.observed import Observed, observe
+from kubefed_py.status.outcome import Outcome
 
 PERIOD = 5.0
 """The seconds until a workload that is not yet adopted, or could not be read, is read again."""
 _AT_ONCE = 32
 _PATIENCE = 10
+UNCOUNTED = Outcome(Code.PENDING, "waits until any replicas that already run there are counted")
 
 
 @dataclass(slots=True)
@@ -31,6 +33,16 @@ class _Reading:
     """When to read again. None means that the member has nothing to adopt."""
     workload: Observed | None = None
     is_counted: bool = False
+    obstacle: Outcome = UNCOUNTED
+    """What status says for as long as it is not counted."""
+
+    def take(self, live: Json, *, adopts: bool) -> None:
+        """Note the workload. One that may not be adopted yet is counted only once it may."""
+        if blocked := why_unwritable(live, adopts=adopts):
+            self.workload, self.is_counted = None, False
+            self.obstacle = Outcome(blocked.code, str(blocked))
+        else:
+            self.workload, self.obstacle = observe(live, None), UNCOUNTED
 
 
 class Adoptions:
@@ -49,10 +61,16 @@ class Adoptions:
         """Whether any member is to be read again."""
         return any(each.due is not None for each in self._readings.values())
 
-    def is_counted(self, session: Session | None) -> bool:
-        """Whether the stored shares allow for whatever runs in the member."""
-        reading = self._readings.get(session.name) if session else None
-        return reading is not None and reading.session is session and reading.is_counted
+    @property
+    def obstacles(self) -> Mapping[str, Outcome]:
+        return {name: it.obstacle for name, it in self._readings.items() if not it.is_counted}
+
+    def restriction(self, session: Session) -> Outcome | None:
+        """Return why the stored shares may not allow for whatever runs in the member."""
+        reading = self._readings.get(session.name)
+        if reading is None or reading.session is not session:
+            return UNCOUNTED
+        return None if reading.is_counted else reading.obstacle
 
     def count(self, *, is_planned: bool) -> bool:
         """Hear whether the readings went into the stored shares. Return whether that frees any."""
@@ -84,16 +102,18 @@ class Adoptions:
         }
 
         async def read_one(reading: _Reading) -> None:
-            live = None
-            with suppress(RequestError, TimeoutError):
-                # What we may not read, we cannot adopt either, and the write will say so.
-                with suppress(ForbiddenError):
-                    async with turns, asyncio.timeout(_PATIENCE):
-                        live = await reading.session.client.find(kind.target, obj.copy_key)
-                if not (live and is_adoptable(live, adopts=adopts)):
+            try:
+                async with turns, asyncio.timeout(_PATIENCE):
+                    live = await reading.session.client.find(kind.target, obj.copy_key)
+            except ApiError as error:
+                reading.obstacle = Outcome(Code.RETRIEVAL_FAILED, str(error))
+            except (RequestError, TimeoutError):
+                pass
+            else:
+                if live is None:
                     reading.workload = reading.due = None
                     return
-                reading.workload = observe(live, None)
+                reading.take(live, adopts=adopts)
             reading.due = loop.time() + PERIOD
 
         # As tasks of its session, they end as soon as a member turns out to be dead.
@@ -108,10 +128,3 @@ def _lacks(cluster: MemberCluster, kind: FederatedType, obj: FederatedObject) ->
         return False
     copies = cluster.copies(kind.name)
     return not (copies and copies.holds(obj.copy_key))
-
-
-def is_adoptable(live: Json, *, adopts: bool) -> bool:
-    """Whether a write would make this object our copy. `adopts` is the KubeFedConfig's setting."""
-    if "deletionTimestamp" in live["metadata"] or ownership.managed_label(live) == "false":
-        return False
-    return adopts or ownership.was_ours(live)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from kubefed_py.api.codes import Code, State
+from kubefed_py.api.codes import State
 from kubefed_py.api.conditions import Condition
 from kubefed_py.api.scheduling import PREFERENCES, PreferenceStatus
 from kubefed_py.api.typeconfig import FederatedType
@@ -39,7 +39,6 @@ from kubefed_py.status.observed import Observed
 from kubefed_py.status.outcome import Outcome
 
 _CRD_RECHECK = 30.0
-_UNCOUNTED = Outcome(Code.PENDING, "waits until any replicas that already run there are counted")
 
 
 class _Workload(NamedTuple):
@@ -99,10 +98,9 @@ class Scheduler(Feature):
         if preference is None or preference.target_kind != propagator.kind.federated.kind:
             return None
         known, cluster = self._adoptions.get(obj.key), self._registry.clusters.get(member)
-        is_counted = (
-            known and known.uid == obj.uid and cluster and known.is_counted(cluster.session)
-        )
-        return None if is_counted else _UNCOUNTED
+        if known and known.uid == obj.uid and cluster and cluster.session:
+            return known.restriction(cluster.session)
+        return adoption.UNCOUNTED
 
     def object_changed(self, propagator: Propagator, key: Key) -> None:
         if key in self._store.items:
@@ -171,8 +169,10 @@ class Scheduler(Feature):
         selected = propagator.plans.replan(obj).plan.wanted.selected
         members = [clusters[name] for name in selected if name in clusters]
         adopts = self._host.config.sync_controller.adopts
-        await self._adoptions[key].read(propagator.kind, obj, members, adopts=adopts)
-        if self._adoptions[key].count(is_planned=False):
+        adoptions = self._adoptions[key]
+        before = adoptions.obstacles
+        await adoptions.read(propagator.kind, obj, members, adopts=adopts)
+        if adoptions.count(is_planned=False) or adoptions.obstacles != before:
             propagator.revisit(key)
 
     async def _reconcile(self, key: Key) -> RequeueAfter | None:
