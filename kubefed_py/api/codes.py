@@ -102,6 +102,9 @@ CHOOSING = "ChoosingMembers"
 PLACEMENT_ONLY = "PlacementOnly"
 CANNOT_LEAVE = "cannot leave "
 """How each warning of `cannot_leave` starts."""
+ORPHANED_COPY = "spec.placement.count: an orphaned copy runs beside the chosen ones, in "
+UNCHECKED_MEMBER = "spec.placement.count: cannot look for an orphaned copy in "
+"""How the warnings of a search for orphaned copies start."""
 
 
 def member_message(member: str, cause: str) -> str:

@@ -27,8 +27,8 @@ from kubefed_py.delivery.models import DeliveryKey, RunReason, StepError, failin
 from kubefed_py.delivery.polling import backoff
 from kubefed_py.delivery.results import RunResult
 from kubefed_py.errors import some_of
-from kubefed_py.features.choice.choosing import Chooser, events_of, stuck_warnings
-from kubefed_py.features.choice.controller import healths_of
+from kubefed_py.features.choice.choosing import Chooser, stuck_warnings
+from kubefed_py.features.choice.controller import announce, healths_of
 from kubefed_py.features.choice.delivered import DeliveredObjects, DeliveryPlacement, is_implicit
 from kubefed_py.features.choice.group import Group, Part
 from kubefed_py.features.choice.searching import CopySearch
@@ -115,7 +115,7 @@ class DeliveryChoices(Feature):
     def track(self, key: DeliveryKey, *, uses: bool) -> None:
         """Hear that the delivery's count, choice or inventory may be different now."""
         if uses:
-            self._tracked.setdefault(key, _Tracked(CopySearch(self._registry)))
+            self._tracking(key)
             self._look(key)
         elif self._tracked.pop(key, None):
             self._changed(key)
@@ -142,7 +142,7 @@ class DeliveryChoices(Feature):
         if not uses_choice(delivery):
             yield built
             return
-        tracked = self._tracked.setdefault(key, _Tracked(CopySearch(self._registry)))
+        tracked = self._tracking(key)
         async with tracked.lock:
             with failing_as(RunReason.RECONCILIATION_FAILED):
                 choice = Choice.read(await self._host.client.get(key.resource, key.key))
@@ -173,6 +173,11 @@ class DeliveryChoices(Feature):
 
     def cluster_changed(self, member: str) -> None:
         self._surveys.add(None)
+
+    def _tracking(self, key: DeliveryKey) -> _Tracked:
+        if key not in self._tracked:
+            self._tracked[key] = _Tracked(CopySearch(self._registry, partial(self._queue.add, key)))
+        return self._tracked[key]
 
     def _look(self, key: DeliveryKey) -> None:
         if tracked := self._tracked.get(key):
@@ -235,12 +240,12 @@ class DeliveryChoices(Feature):
             return None
         group = delivered.group(stored, self._registry.fleet)
         chooser = self._chooser(tracked.placed)
-        if chooser:
-            tracked.search.follow(chooser)
-            await tracked.search.look(group)
-            chooser = self._chooser(tracked.placed)  # members may have changed meanwhile
         if chooser is None:
             return backoff(tracked.changed_at)
+        tracked.search.follow(chooser)
+        tracked.search.start_looks(group)
+        if stored is None and tracked.search.awaited:
+            return None  # looks time out, and the end of each wakes us
         chooser = replace(chooser, is_reset=Choice.is_reset(delivery))
         choice, stuck, failover = tracked.search.decide(chooser, group)
         warnings = [*stuck_warnings(stuck), *tracked.search.warnings(choice)]
@@ -303,10 +308,8 @@ class DeliveryChoices(Feature):
         annotations = {names.CHOICE_ANNOTATION: choice.write() if choice else None}
         client, before = self._host.client, Choice.read(delivery)
         await annotate(client, key.resource, key.key, metadata["resourceVersion"], annotations)
-        events = events_of(before, choice, self._registry.fleet) if choice else ()
-        for reason, message, is_normal in events:
-            warn = self._host.events.warn
-            warn(key.resource, key.key, metadata["uid"], reason, message, normal=is_normal)
+        fleet = self._registry.fleet
+        announce(self._host, key.resource, key.key, metadata["uid"], before, choice, fleet)
 
     async def _pass_on(
         self, writer: HostWriter, objects: Objects, delivered: DeliveredObjects, choice: Choice

@@ -23,6 +23,7 @@ from kubefed_py.members.diagnosis import Diagnoser
 from kubefed_py.members.host import DesiredState, HostView
 from kubefed_py.members.lookups import HealthLookups
 from kubefed_py.members.permissions import WritePermissions
+from kubefed_py.members.reads import ReadQueue
 from kubefed_py.members.reconciler import CopyReconciler
 from kubefed_py.members.unwatched import Listed, UnwatchedTypes, in_shard
 from kubefed_py.members.writer import CopyWriter
@@ -75,6 +76,7 @@ class Session:
         self.name = name
         self.client = client
         self.tasks = tasks
+        self.reads = ReadQueue(tasks, limits.turns)
         self.copies: dict[str, CopyReconciler] = {}
         """Of each watched type, by its name."""
         self.unwatched = UnwatchedTypes(name, client, host, self._await_list, self.watch)

@@ -1,7 +1,7 @@
 """What a stored choice of members means for a plan, while it is short, uneven or moving."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from kubefed_py.api.codes import CHOOSING, TOO_FEW_MEMBERS, Code, Reason
@@ -38,10 +38,8 @@ def with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) ->
                 for member in kept
                 if member.name not in placed and (placement is own or not placement.allows(member))
             }
-    # A mistyped name may stand for a member that has a copy.
-    unknown = some_of(sorted({m for choice in stored for m in choice.members if m not in fleet}))
-    if unknown and isinstance(made.others, Remove):
-        made = replace(made, others=spared(f"keeps its copy while {names_unknown(unknown)}"))
+    if isinstance(made.others, Remove) and not obj.is_emptied and obj.pruned_from is None:
+        staying = _possibly_meant(own, limit, made) | staying
     return replace(
         made,
         staying=staying,
@@ -51,9 +49,28 @@ def with_choices(made: Plan, obj: FederatedObject, limit: NamespacePlacement) ->
     )
 
 
-def names_unknown(members: str) -> str:
+def _possibly_meant(own: Placement, limit: Placement | None, made: Plan) -> dict[str, Hold]:
+    """Return the intents of the unselected members for which a mistyped chosen name may stand."""
+    fleet = made.fleet
+    ours, theirs = (
+        {name for name in it.choice.members if name not in fleet} if it and it.choice else set()
+        for it in (own, limit)
+    )
+    if not (ours or theirs):
+        return {}
+    waits = spared(f"keeps its copy while {why_unknown(ours | theirs)}")
+    return {
+        name: waits
+        for name in fleet.keys() - made.placed
+        if (own.allows if ours else own.takes)(fleet[name])
+        if limit is None or (limit.allows if theirs else limit.takes)(fleet[name])
+    }
+
+
+def why_unknown(members: Iterable[str]) -> str:
     """Return what is said of chosen members that are mistyped, or have been unjoined."""
-    return f"the annotation {CHOICE_ANNOTATION} names {members}, but no such member is joined"
+    listed = some_of(sorted(members))
+    return f"the annotation {CHOICE_ANNOTATION} names {listed}, but no such member is joined"
 
 
 def unchosen_plan(obj: FederatedObject, limit: NamespacePlacement, fleet: Fleet) -> Plan | None:

@@ -3,7 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubefed_py.api.codes import CANNOT_LEAVE, CHOOSING, Code, Reason
+from kubefed_py.api.codes import (
+    CANNOT_LEAVE,
+    CHOOSING,
+    ORPHANED_COPY,
+    UNCHECKED_MEMBER,
+    Code,
+    Reason,
+)
 from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.federated import STALLED
 from kubefed_py.objects import Json
@@ -19,6 +26,12 @@ _EVENT_REASONS: dict[str, str] = {
     Code.UPDATE_TIMED_OUT: "OperationTimeoutError",
     Code.DELETION_TIMED_OUT: "OperationTimeoutError",
     Code.LABEL_REMOVAL_TIMED_OUT: "OperationTimeoutError",
+}
+# The event reason of an entry in `status.warnings`, by how it starts.
+_WARNING_REASONS = {
+    CANNOT_LEAVE: "CannotLeave",
+    ORPHANED_COPY: "OrphanedCopy",
+    UNCHECKED_MEMBER: "UncheckedMember",
 }
 _NO_FAILURE = (
     None,
@@ -52,6 +65,7 @@ def warnings(old: Json, new: Json) -> Iterator[tuple[str, str]]:
     fresh: dict[str, list[str]] = defaultdict(list)
     for each in new.get("warnings", []):
         if each not in old.get("warnings", []):
-            fresh["CannotLeave" if each.startswith(CANNOT_LEAVE) else "FieldsIgnored"].append(each)
+            reasons = (it for start, it in _WARNING_REASONS.items() if each.startswith(start))
+            fresh[next(reasons, "FieldsIgnored")].append(each)
     for event_reason, lines in fresh.items():
         yield event_reason, "; ".join(lines)

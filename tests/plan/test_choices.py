@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
 from kubefed_py.objects import Resource
 from kubefed_py.plan.data import holds_data
@@ -41,6 +42,14 @@ def intents(made):
             id="one that is no longer allowed gets no edit, and keeps its copy",
         ),
         pytest.param({"count": 1, **on()}, storing(""), "RRR", None, id="an empty list"),
+        pytest.param({"count": 2}, storing("az"), "AHH", "TooFewMembers", id="a mistyped name"),
+        pytest.param(
+            {"count": 2, **on("a", "b")},
+            storing("az"),
+            "AHR",
+            "TooFewMembers",
+            id="which stands only for a member that is allowed",
+        ),
         pytest.param(on("c"), storing("a"), "RRA", None, id="without a count it is ignored"),
     ],
 )
@@ -63,6 +72,34 @@ def test_a_namespace_is_chosen_for_everything_in_it(placement, metadata, expecte
     limit = read_namespace_placement("shop", namespace, required=True)
     spec = {"template": {}, "placement": {"clusterSelector": {}}}
     assert intents(planned(spec, namespace_placement=limit)) == expected
+
+
+DELETED = {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": [names.SYNC_FINALIZER]}
+
+
+@pytest.mark.parametrize(
+    ("placement", "metadata", "expected"),
+    [
+        pytest.param({"clusterSelector": {}}, {}, "AHH", id="everywhere"),
+        pytest.param(on("a", "b"), {}, "AHR", id="a list"),
+        pytest.param(on(), {}, "RRR", id="an empty list"),
+        pytest.param({"count": 1}, storing("a"), "ARR", id="a choice of its own"),
+        pytest.param({"clusterSelector": {}}, DELETED, "RRR", id="deleted"),
+        pytest.param(
+            {"clusterSelector": {}},
+            {"annotations": {names.PRUNED_FROM_ANNOTATION: "a"}},
+            "ARR",
+            id="pruned",
+        ),
+    ],
+)
+def test_a_namespaces_unjoined_member_spares_only_what_the_object_asks_for(
+    placement, metadata, expected
+):
+    namespace = federated({"placement": {"count": 2}}, **storing("az"))
+    limit = read_namespace_placement("shop", namespace, required=True)
+    made = planned({"template": {}, "placement": placement}, namespace_placement=limit, **metadata)
+    assert intents(made) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import pytest
 
+from kubefed_py.api.codes import ORPHANED_COPY, UNCHECKED_MEMBER
 from kubefed_py.status.events import warnings
 
 
@@ -23,6 +24,8 @@ def condition(reason):
         ),
         (condition("InvalidName"), [("InvalidName", "why")]),
         ({"conditions": [{"type": "Stalled", "reason": "R", "message": "m"}]}, [("R", "m")]),
+        ({"warnings": [ORPHANED_COPY]}, [("OrphanedCopy", ORPHANED_COPY)]),
+        ({"warnings": [UNCHECKED_MEMBER]}, [("UncheckedMember", UNCHECKED_MEMBER)]),
         ({"warnings": ["x", "y"]}, [("FieldsIgnored", "x; y")]),
         (
             {"warnings": ["cannot leave a: why", "x"]},

@@ -6,7 +6,7 @@ must be, and keeps its copy until the others are healthy.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import zip_longest
@@ -15,7 +15,6 @@ from typing import NamedTuple
 from kubefed_py.api.choice import Choice
 from kubefed_py.api.codes import cannot_leave
 from kubefed_py.api.conditions import Condition
-from kubefed_py.errors import some_of
 from kubefed_py.features.choice.group import Group
 from kubefed_py.plan import choices
 from kubefed_py.plan.federated import FederatedObject
@@ -39,24 +38,6 @@ class Decision(NamedTuple):
 def stuck_warnings(stuck: Mapping[str, str]) -> tuple[str, ...]:
     """Return what status says of the members that stay chosen for want of a way out."""
     return tuple(cannot_leave(member, why) for member, why in sorted(stuck.items()))
-
-
-class Event(NamedTuple):
-    """An event for the object whose choice has been stored."""
-
-    reason: str
-    message: str
-    is_normal: bool = False
-
-
-def events_of(before: Choice | None, after: Choice, fleet: Fleet) -> Iterator[Event]:
-    """Yield the events for a new choice that leaves any member."""
-    left = before.members - after.members if before else frozenset()
-    chosen = some_of(sorted(after.members)) or "no member"
-    if unknown := some_of(sorted(left - fleet.keys())):
-        yield Event("UnknownMember", f"{choices.names_unknown(unknown)}; chose {chosen} instead")
-    if left:
-        yield Event("Moving", f"chose {chosen}, and not {some_of(sorted(left))}", is_normal=True)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from kubefed_py.controllers.feature import Feature
 from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.propagation import Propagator
 from kubefed_py.controllers.types import TypeController
-from kubefed_py.features.choice.choosing import Chooser, events_of, stuck_warnings
+from kubefed_py.errors import some_of
+from kubefed_py.features.choice.choosing import Chooser, stuck_warnings
 from kubefed_py.features.choice.following import Following, why_broken
 from kubefed_py.features.choice.group import Group, Part
 from kubefed_py.features.choice.searching import CopySearch
@@ -25,7 +26,8 @@ from kubefed_py.kube.metadata import annotate
 from kubefed_py.kube.redaction import redacted
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.members.registry import MemberRegistry
-from kubefed_py.objects import Key
+from kubefed_py.objects import Key, Resource
+from kubefed_py.plan.choices import why_unknown
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.intents import Plan
 from kubefed_py.plan.placement import Fleet, Leader, Placement
@@ -72,7 +74,7 @@ class Choices(Feature):
         self._types = types
         self._counted: dict[_Id, tuple[str, ...]] = {}
         """The objects with a `count`, each with the warnings for its status."""
-        self._searches: dict[_Id, CopySearch] = defaultdict(partial(CopySearch, registry))
+        self._searches: dict[_Id, CopySearch] = {}
         self._leaders: dict[_Id, _LeaderId] = {}
         self._followers: dict[_LeaderId, dict[_Id, Following | None]] = defaultdict(dict)
         """The objects with `sameAs`, each with what it was last planned for."""
@@ -167,7 +169,9 @@ class Choices(Feature):
         if obj and (
             obj.has_choice or (isinstance(obj.placement, Placement) and obj.placement.count)
         ):
-            self._counted.setdefault(its, ())
+            if its not in self._counted:
+                self._counted[its] = ()
+                self._searches[its] = CopySearch(self._registry, partial(self._wake, its))
             self._queue.add(its)
         else:
             self._counted.pop(its, None)
@@ -224,8 +228,8 @@ class Choices(Feature):
             for its in self._counted:
                 self._wake(its)
 
-    async def _reconcile(self, its: _Id, *, has_looked: bool = False) -> RequeueAfter | None:
-        """Take the choice one step further. `has_looked` says that a search has just ended."""
+    async def _reconcile(self, its: _Id) -> RequeueAfter | None:
+        """Take the choice one step further."""
         obj = self._stored(its)
         if obj is None or obj.terminating:
             return None
@@ -240,11 +244,11 @@ class Choices(Feature):
                 await self._store(its, obj, None)
             return None
         chooser = self._chooser(its, obj)
-        if chooser is None:
+        if chooser is None or its not in self._searches:
             return None
         search, stored = self._searches[its], obj.choice
         search.follow(chooser)
-        is_due = search.is_due and not has_looked
+        is_due = search.is_due
         if stored and chooser.is_settled and search.unchecked == stored.unchecked and not is_due:
             self._warn(its, search.warnings(stored))
             return _after(search.sooner(None))
@@ -253,9 +257,9 @@ class Choices(Feature):
         group = self._group(its, obj)
         if stored is None and awaits_first_lists(self._registry, group):
             return RequeueAfter(1)
-        if is_due:
-            await search.look(group)
-            return await self._reconcile(its, has_looked=True)  # that took time, so read all again
+        search.start_looks(group)
+        if stored is None and search.awaited:
+            return None  # looks time out, and the end of each wakes us
         choice, stuck, failover = search.decide(chooser, group)
         self._warn(its, (*stuck_warnings(stuck), *search.warnings(choice)))
         if choice != stored:
@@ -330,11 +334,27 @@ class Choices(Feature):
         with suppress(NotFoundError), redacted(when=obj.sensitive):
             client = self._host.client
             wrote(await annotate(client, resource, obj.key, obj.resource_version, annotations))
-            events = events_of(obj.choice, choice, self._registry.fleet) if choice else ()
-            for reason, message, is_normal in events:
-                self._host.events.warn(
-                    resource, obj.key, obj.uid, reason, message, normal=is_normal
-                )
+            fleet = self._registry.fleet
+            announce(self._host, resource, obj.key, obj.uid, obj.choice, choice, fleet)
+
+
+def announce(
+    host: Host,
+    resource: Resource,
+    key: Key,
+    uid: str,
+    before: Choice | None,
+    after: Choice | None,
+    fleet: Fleet,
+) -> None:
+    """Record the events for a newly stored choice that leaves any member."""
+    if not (before and after and (left := before.members - after.members)):
+        return
+    warn = partial(host.events.warn, resource, key, uid)
+    chosen = some_of(sorted(after.members)) or "no member"
+    if unknown := left - fleet.keys():
+        warn("UnknownMember", f"{why_unknown(unknown)}; chose {chosen} instead")
+    warn("Moving", f"chose {chosen}, and not {some_of(sorted(left))}", normal=True)
 
 
 def awaits_first_lists(registry: MemberRegistry, group: Group) -> bool:

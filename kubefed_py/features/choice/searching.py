@@ -5,12 +5,13 @@ no watch shows it. A first choice keeps such copies. Any that it does not keep, 
 later, are reported and left as they are.
 """
 
-import asyncio
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kubefed_py.api import names
 from kubefed_py.api.choice import Choice
+from kubefed_py.api.codes import ORPHANED_COPY, UNCHECKED_MEMBER
 from kubefed_py.errors import some_of
 from kubefed_py.features.choice.choosing import Chooser, Decision
 from kubefed_py.features.choice.group import Group
@@ -18,14 +19,12 @@ from kubefed_py.fields import ownership
 from kubefed_py.kube.client import Client
 from kubefed_py.kube.errors import RequestError
 from kubefed_py.kube.flowcontrol import backoff
+from kubefed_py.members.reads import RepeatedRead
 from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.members.session import Session
 
 _MOST_PARTS = 8
 """How many of a group's objects are looked for. They go together, so a few tell where it runs."""
-_AT_ONCE = 32
-_PATIENCE = 10
-"""The seconds that one member has to answer."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 
 
@@ -33,13 +32,12 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 class _Finding:
     """What the looks in one member have shown."""
 
+    read: RepeatedRead
     copies: int = 0
     orphan: str | None = None
     """The kind and name of a copy there that we do not manage."""
     is_complete: bool = False
     """Whether the last look got all its answers."""
-    looks: int = 0
-    due: float = 0
 
     @property
     def is_clear(self) -> bool:
@@ -50,28 +48,33 @@ class CopySearch:
     """The search for one group's copies, in each member that may be chosen for it.
 
     A member is looked in until it is clear or chosen. The choice lists the others as `unchecked`,
-    so that a restart forgets none.
+    so that a restart forgets none. Looks run in the background, and `ended` hears of each end.
     """
 
-    def __init__(self, registry: MemberRegistry) -> None:
-        self._registry = registry
+    def __init__(self, registry: MemberRegistry, ended: Callable[[], None]) -> None:
+        self._registry, self._ended = registry, ended
         self._chooser: Chooser | None = None
         self._findings: dict[str, _Finding] = {}
 
     def follow(self, chooser: Chooser) -> None:
         """Take the present inputs, and note any member that has newly become allowed."""
         before, self._chooser, choice = self._chooser, chooser, chooser.placement.choice
-        new = choice.unchecked if choice else frozenset()
         if choice is None and (before is None or before.placement.choice):
-            self._findings, new = {}, chooser.allowed
+            self._findings.clear()  # a first choice looks everywhere afresh
+            new = chooser.allowed
         elif before and not chooser.allows_as(before):
-            new |= chooser.allowed - before.allowed
-        self._findings = {
-            member: finding
-            for member, finding in ({m: _Finding() for m in new} | self._findings).items()
-            if member in chooser.fleet
-            if not choice or (member not in choice and (member in new or not finding.is_clear))
-        }
+            new = chooser.allowed - before.allowed
+        else:
+            new = frozenset()
+        if choice:
+            new |= choice.unchecked
+        pause = partial(backoff, first=_FIRST_PAUSE, longest=_LONGEST_PAUSE)
+        for member in new - self._findings.keys():
+            self._findings[member] = _Finding(RepeatedRead(pause, self._ended))
+        for member, finding in list(self._findings.items()):
+            is_done = choice and (member in choice or (finding.is_clear and member not in new))
+            if is_done or member not in chooser.fleet:
+                del self._findings[member]
 
     @property
     def unchecked(self) -> frozenset[str]:
@@ -81,6 +84,12 @@ class CopySearch:
     @property
     def is_due(self) -> bool:
         return self._until_next_look() == 0
+
+    @property
+    def awaited(self) -> frozenset[str]:
+        """The members whose first look is under way. Only a first choice waits for them."""
+        findings = self._findings.items()
+        return frozenset(m for m, it in findings if it.read.first_silence is not None)
 
     def sooner(self, seconds: float | None) -> float | None:
         """Return these seconds, or those until the next look if they are fewer."""
@@ -93,36 +102,20 @@ class CopySearch:
         lines = []
         if extra := some_of(f"{member} ({it.orphan})" for member, it in found if it.orphan):
             lines.append(
-                f"an orphaned copy runs beside the chosen ones, in {extra}; delete it there, "
+                f"{ORPHANED_COPY}{extra}; delete it there, "
                 f"label it {names.MANAGED_LABEL}=false to keep it as it is, or choose that "
                 f"member in the annotation {names.CHOICE_ANNOTATION}"
             )
-        failing = (m for m, it in found if it.looks > 1 and not (it.is_complete or it.orphan))
+        repeated = ((m, it) for m, it in found if it.read.attempts > 1)
+        failing = (m for m, it in repeated if not (it.is_complete or it.orphan))
         if silent := some_of(filter(self._session, failing)):
-            lines.append(f"cannot look for an orphaned copy in {silent}; check our access there")
-        return tuple(f"spec.placement.count: {line}" for line in lines)
+            lines.append(f"{UNCHECKED_MEMBER}{silent}; check our access there")
+        return tuple(lines)
 
-    async def look(self, group: Group) -> None:
-        """Look in each member that is ready, and whose turn has come."""
-        loop, turns = asyncio.get_running_loop(), asyncio.Semaphore(_AT_ONCE)
-
-        async def look_in(client: Client, finding: _Finding) -> None:
-            finding.is_complete = False
-            with suppress(TimeoutError):
-                async with turns, asyncio.timeout(_PATIENCE):
-                    await _look(client, group, finding)
-            finding.looks += 1
-            pause = backoff(finding.looks, first=_FIRST_PAUSE, longest=_LONGEST_PAUSE)
-            finding.due = loop.time() + pause
-
-        # As tasks of its session, they end as soon as a member turns out to be dead.
-        looks = [
-            session.tasks.start(look_in(session.client, finding))
-            for session, finding in self._open()
-            if finding.due <= loop.time()
-        ]
-        if looks:
-            await asyncio.wait(looks)
+    def start_looks(self, group: Group) -> None:
+        """Start to look in each member that is ready, and whose turn has come."""
+        for session, finding in self._open():
+            finding.read.start_if_due(session.reads, partial(_look, session.client, group, finding))
 
     def decide(self, chooser: Chooser, group: Group) -> Decision:
         """Return the chooser's decision, given what was found."""
@@ -132,7 +125,10 @@ class CopySearch:
             group = replace(group, found={m: found[m] for m in found.keys() - group.holders})
         decision = chooser.decide(group)
         choice = decision.choice
-        unchecked = frozenset(member for member in self.unchecked if member not in choice)
+        # Listing a member that is about to answer would cost each object two writes for each join.
+        stored = chooser.placement.choice
+        unlisted = self.awaited - stored.unchecked if stored else frozenset()
+        unchecked = frozenset(m for m in self.unchecked - unlisted if m not in choice)
         return decision._replace(choice=replace(choice, unchecked=unchecked))
 
     def _session(self, member: str) -> Session | None:
@@ -144,8 +140,8 @@ class CopySearch:
         return [(it, self._findings[m]) for m in self.unchecked if (it := self._session(m))]
 
     def _until_next_look(self) -> float | None:
-        now = asyncio.get_running_loop().time()
-        return min((max(0, finding.due - now) for _, finding in self._open()), default=None)
+        waits = (finding.read.due_in for _, finding in self._open())
+        return min((wait for wait in waits if wait is not None), default=None)
 
 
 async def _look(client: Client, group: Group, finding: _Finding) -> None:

@@ -4,14 +4,15 @@ Their replicas count like those of copies, so that they too are scaled down only
 ready. Until a member's are counted, nothing is written there.
 """
 
-import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from kubefed_py.api.codes import Code
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.kube.errors import ApiError, RequestError
 from kubefed_py.members.member import MemberCluster
+from kubefed_py.members.reads import RepeatedRead
 from kubefed_py.members.session import Session
 from kubefed_py.members.writer import why_unwritable
 from kubefed_py.objects import Json
@@ -19,26 +20,27 @@ from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.status.observed import Observed, observe
 from kubefed_py.status.outcome import Outcome
 
-PERIOD = 5.0
+_PERIOD = 5.0
 """The seconds until a workload that is not yet adopted, or could not be read, is read again."""
-_AT_ONCE = 32
-_PATIENCE = 10
 UNCOUNTED = Outcome(Code.PENDING, "waits until any replicas that already run there are counted")
 
 
 @dataclass(slots=True)
 class _Reading:
     session: Session
-    due: float | None
-    """When to read again. None means that the member has nothing to adopt."""
+    read: RepeatedRead
     workload: Observed | None = None
+    is_clear: bool = False
+    """The member has nothing to adopt."""
     is_counted: bool = False
     obstacle: Outcome = UNCOUNTED
     """What status says for as long as it is not counted."""
 
-    def take(self, live: Json, *, adopts: bool) -> None:
+    def take(self, live: Json | None, *, adopts: bool) -> None:
         """Note the workload. One that may not be adopted yet is counted only once it may."""
-        if blocked := why_unwritable(live, adopts=adopts):
+        if live is None:
+            self.workload, self.is_clear = None, True
+        elif blocked := why_unwritable(live, adopts=adopts):
             self.workload, self.is_counted = None, False
             self.obstacle = Outcome(blocked.code, str(blocked))
         else:
@@ -46,24 +48,32 @@ class _Reading:
 
 
 class Adoptions:
-    """What one federated object would adopt, in the members that do not hold its copy yet."""
+    """What one federated object would adopt, in the members that do not hold its copy yet.
 
-    def __init__(self, uid: str) -> None:
+    `answered` hears that a read has ended, and `changed` that a `restriction` is different.
+    """
+
+    def __init__(self, uid: str, answered: Callable[[], None], changed: Callable[[], None]) -> None:
         self.uid = uid
+        self._answered, self._changed = answered, changed
         self._readings: dict[str, _Reading] = {}
+        self._obstacles: dict[str, Outcome] = {}
 
     @property
     def workloads(self) -> Mapping[str, Observed]:
         return {name: each.workload for name, each in self._readings.items() if each.workload}
 
     @property
-    def is_waiting(self) -> bool:
-        """Whether any member is to be read again."""
-        return any(each.due is not None for each in self._readings.values())
+    def due_in(self) -> float | None:
+        """The seconds until any member is to be read again."""
+        waits = (each.read.due_in for each in self._readings.values() if not each.is_clear)
+        return min((wait for wait in waits if wait is not None), default=None)
 
     @property
-    def obstacles(self) -> Mapping[str, Outcome]:
-        return {name: it.obstacle for name, it in self._readings.items() if not it.is_counted}
+    def shortest_silence(self) -> float | None:
+        """The seconds since any member that owes its first answer was last heard or asked."""
+        silences = (each.read.first_silence for each in self._readings.values())
+        return min((silence for silence in silences if silence is not None), default=None)
 
     def restriction(self, session: Session) -> Outcome | None:
         """Return why the stored shares may not allow for whatever runs in the member."""
@@ -72,18 +82,20 @@ class Adoptions:
             return UNCOUNTED
         return None if reading.is_counted else reading.obstacle
 
-    def count(self, *, is_planned: bool) -> bool:
-        """Hear whether the readings went into the stored shares. Return whether that frees any."""
-        freed = [
-            each
-            for each in self._readings.values()
-            if not each.is_counted and (each.due is None or (each.workload and is_planned))
-        ]
-        for each in freed:
-            each.is_counted = True
-        return bool(freed)
+    def free(self, planned: Mapping[str, Observed]) -> None:
+        """Free the members with nothing to adopt, and those whose workload is `planned` for.
 
-    async def read(
+        A workload that was read while the shares were being stored is not among those.
+        """
+        for name, each in self._readings.items():
+            if each.is_clear or (each.workload and each.workload is planned.get(name)):
+                each.is_counted = True
+        obstacles = {name: it.obstacle for name, it in self._readings.items() if not it.is_counted}
+        if obstacles != self._obstacles:
+            self._obstacles = obstacles
+            self._changed()
+
+    def start_reads(
         self,
         kind: FederatedType,
         obj: FederatedObject,
@@ -91,35 +103,28 @@ class Adoptions:
         *,
         adopts: bool,
     ) -> None:
-        """Bring the readings up to date for the members that are to have a copy."""
-        loop, turns = asyncio.get_running_loop(), asyncio.Semaphore(_AT_ONCE)
+        """Start the reads that are due in the members that are to have a copy."""
         sessions = {it.name: it.session for it in clusters if it.session and _lacks(it, kind, obj)}
-        self._readings = readings = {
+        self._readings = {
             name: known
             if (known := self._readings.get(name)) and known.session is session
-            else _Reading(session, due=loop.time())
+            else _Reading(session, RepeatedRead(lambda _: _PERIOD, self._answered))
             for name, session in sessions.items()
         }
 
-        async def read_one(reading: _Reading) -> None:
+        async def read(reading: _Reading) -> None:
             try:
-                async with turns, asyncio.timeout(_PATIENCE):
-                    live = await reading.session.client.find(kind.target, obj.copy_key)
+                live = await reading.session.client.find(kind.target, obj.copy_key)
             except ApiError as error:
                 reading.obstacle = Outcome(Code.RETRIEVAL_FAILED, str(error))
-            except (RequestError, TimeoutError):
+            except RequestError:
                 pass
             else:
-                if live is None:
-                    reading.workload = reading.due = None
-                    return
                 reading.take(live, adopts=adopts)
-            reading.due = loop.time() + PERIOD
 
-        # As tasks of its session, they end as soon as a member turns out to be dead.
-        due = [it for it in readings.values() if it.due is not None and it.due <= loop.time()]
-        if due:
-            await asyncio.wait([each.session.tasks.start(read_one(each)) for each in due])
+        for each in self._readings.values():
+            if not each.is_clear:
+                each.read.start_if_due(each.session.reads, partial(read, each))
 
 
 def _lacks(cluster: MemberCluster, kind: FederatedType, obj: FederatedObject) -> bool:

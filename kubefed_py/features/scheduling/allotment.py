@@ -168,7 +168,7 @@ def allot(
             target=plan.get(name, 0) + overflow.get(name, 0),
             asked=asked[name],
             ready=observed[name].running,
-            surging=name in last and last[name].target_replicas is not None,
+            surging=name in last and _is_surging(last[name], observed[name]),
             capacity=capacity[name],
         )
         for name in sorted(asked)
@@ -352,6 +352,12 @@ def _until_change(
 def _asked(last: Share, known: MemberReplicas) -> int:
     """Return what a member with a share has been asked to run, by us or by an earlier deployer."""
     return max(last.replicas, known.replicas or 0) if known.awaits_adoption else last.replicas
+
+
+def _is_surging(last: Share, known: MemberReplicas) -> bool:
+    """Whether a member has more than its target, as has a workload found after the first plan."""
+    is_found_late = bool(known.running) and _asked(last, known) > last.replicas
+    return last.target_replicas is not None or is_found_late
 
 
 def _first_count(

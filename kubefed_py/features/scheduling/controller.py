@@ -1,21 +1,22 @@
 """Keeps the shares in each ReplicaSchedulingPreference's status. It never writes the spec."""
 
 import time
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from kubefed_py.api.codes import State
 from kubefed_py.api.conditions import Condition
-from kubefed_py.api.scheduling import PREFERENCES, PreferenceStatus
+from kubefed_py.api.scheduling import PREFERENCES, PreferenceSpec, PreferenceStatus
 from kubefed_py.api.typeconfig import FederatedType
 from kubefed_py.controllers.feature import Feature, InputWatch
 from kubefed_py.controllers.host import Host
 from kubefed_py.controllers.propagation import Propagator
 from kubefed_py.controllers.types import TypeController
-from kubefed_py.features.scheduling import adoption
-from kubefed_py.features.scheduling.adoption import Adoptions
+from kubefed_py.features.scheduling.adoption import UNCOUNTED, Adoptions
 from kubefed_py.features.scheduling.allotment import (
     MOVING,
     Allotment,
@@ -28,17 +29,23 @@ from kubefed_py.kube.errors import NotFoundError
 from kubefed_py.kube.store import Store
 from kubefed_py.kube.workqueue import RequeueAfter, WorkQueue
 from kubefed_py.members.member import MemberCluster
+from kubefed_py.members.reads import PATIENCE
 from kubefed_py.members.registry import MemberRegistry
 from kubefed_py.members.session import Session
 from kubefed_py.objects import Key
 from kubefed_py.plan.federated import FederatedObject
 from kubefed_py.plan.intents import Apply
 from kubefed_py.plan.planner import selecting
+from kubefed_py.plan.revisions import Revision
 from kubefed_py.status.availability import Availability
 from kubefed_py.status.observed import Observed
 from kubefed_py.status.outcome import Outcome
 
 _CRD_RECHECK = 30.0
+_REST = 0.1
+"""Gathers the answers of many members into one write of the status."""
+_GRACE = 1.0
+"""The seconds for which a silent member delays a first plan that keeps replicas where they run."""
 
 
 class _Workload(NamedTuple):
@@ -65,6 +72,7 @@ class Scheduler(Feature):
             self._reconcile,
             workers=8,
             tenant_of=lambda k: k.namespace,
+            rest=_REST,
         )
         # KubeFed's CRD has no room for a status. Until it is upgraded, shares live only here.
         self._unstored: dict[str, PreferenceStatus] = {}
@@ -100,7 +108,7 @@ class Scheduler(Feature):
         known, cluster = self._adoptions.get(obj.key), self._registry.clusters.get(member)
         if known and known.uid == obj.uid and cluster and cluster.session:
             return known.restriction(cluster.session)
-        return adoption.UNCOUNTED
+        return UNCOUNTED
 
     def object_changed(self, propagator: Propagator, key: Key) -> None:
         if key in self._store.items:
@@ -157,26 +165,20 @@ class Scheduler(Feature):
         self._queue.add(key)
         self._schedule_changed(key)
 
-    async def _read_adoptions(self, key: Key) -> None:
-        """Read what the preference's target would adopt in the members that it is placed on."""
-        preference = self._preference(key)
-        target = self._find_target(preference.target_kind, key) if preference else None
-        if not isinstance(target, _Workload):
-            return
+    def _read_adoptions(self, key: Key, target: _Workload) -> Adoptions:
+        """Start to read what the target would adopt in the members that it is placed on."""
         (propagator, obj), clusters = target, self._registry.clusters
         if key not in self._adoptions or self._adoptions[key].uid != obj.uid:
-            self._adoptions[key] = Adoptions(obj.uid)
+            revisit = partial(self._schedule_changed, key)
+            self._adoptions[key] = Adoptions(obj.uid, partial(self._queue.add, key), revisit)
+        adoptions, adopts = self._adoptions[key], self._host.config.sync_controller.adopts
         selected = propagator.plans.replan(obj).plan.wanted.selected
         members = [clusters[name] for name in selected if name in clusters]
-        adopts = self._host.config.sync_controller.adopts
-        adoptions = self._adoptions[key]
-        before = adoptions.obstacles
-        await adoptions.read(propagator.kind, obj, members, adopts=adopts)
-        if adoptions.count(is_planned=False) or adoptions.obstacles != before:
-            propagator.revisit(key)
+        adoptions.start_reads(propagator.kind, obj, members, adopts=adopts)
+        adoptions.free({})
+        return adoptions
 
     async def _reconcile(self, key: Key) -> RequeueAfter | None:
-        await self._read_adoptions(key)
         preference = self._preference(key)
         target = self._find_target(preference.target_kind, key) if preference else None
         if not isinstance(target, _Workload):
@@ -186,12 +188,18 @@ class Scheduler(Feature):
         if preference is None or target is None:
             return None
         result: Allotment | Condition
+        adopted: Mapping[str, Observed] = {}
         if isinstance(target, Condition):
             result = target
-        elif not preference.is_scheduled and self._awaits_first_sync(target):
-            return RequeueAfter(1)
         else:
-            result = self._allot(preference, target)
+            known = self._read_adoptions(key, target)
+            if not preference.is_scheduled and self._awaits_first_sync(target):
+                return RequeueAfter(1)
+            silence, patience = known.shortest_silence, _patience(preference, target.obj)
+            if silence is not None and silence < patience:
+                return RequeueAfter(max(patience - silence, _REST))
+            adopted = known.workloads
+            result = self._allot(preference, target, adopted)
         now = datetime.now(UTC)
         if isinstance(result, Condition):
             status, delays_left = preference.refused(result, now), []
@@ -200,22 +208,23 @@ class Scheduler(Feature):
             delays_left = [result.recheck_after] if result.recheck_after else []
         await self._publish(preference, status)
         if adoptions := self._adoptions.get(key):
-            if isinstance(result, Allotment) and adoptions.count(is_planned=True):
-                self._schedule_changed(key)
-            if adoptions.is_waiting:
-                delays_left.append(adoption.PERIOD)
+            if isinstance(result, Allotment):
+                adoptions.free(adopted)
+            if (wait := adoptions.due_in) is not None:
+                delays_left.append(wait)
         if preference.uid in self._unstored:
             delays_left.append(_CRD_RECHECK)
         return RequeueAfter(min(delays_left)) if delays_left else None
 
-    def _allot(self, preference: Preference, target: _Workload) -> Allotment | Condition:
+    def _allot(
+        self, preference: Preference, target: _Workload, adopted: Mapping[str, Observed]
+    ) -> Allotment | Condition:
         availability = self._registry.availability
         observed = {
             name: _observe(each, availability[name], self._gauges.get(name), target)
             for name, each in self._registry.clusters.items()
         }
-        adoptions = self._adoptions.get(preference.key)
-        for name, seen in adoptions.workloads.items() if adoptions else ():
+        for name, seen in adopted.items():
             if name in observed:
                 observed[name] = replace(
                     observed[name],
@@ -270,6 +279,18 @@ class Scheduler(Feature):
                 self._host.events.warn(
                     PREFERENCES, key, uid, condition.reason, condition.message or ""
                 )
+
+
+def _patience(preference: Preference, obj: FederatedObject) -> float:
+    """Return for how many seconds the next plan waits to hear what a silent member runs.
+
+    Only a first plan without `rebalance` depends on that. A workload that is found later is scaled
+    to its share, which loses nothing unless scaling down deletes its claims.
+    """
+    spec = preference.spec
+    if preference.shares is not None or not isinstance(spec, PreferenceSpec) or spec.rebalance:
+        return 0
+    return PATIENCE if isinstance(obj.revision, Revision) and obj.revision.scales_data else _GRACE
 
 
 def _observe(

@@ -17,7 +17,8 @@ from kubefed_py.features.choice.controller import Choices
 from kubefed_py.features.scheduling.preference import ReplicaSchedule
 from kubefed_py.kube.errors import UnreachableError
 from kubefed_py.kube.store import Store
-from kubefed_py.kube.tasks import Tasks
+from kubefed_py.kube.tasks import Tasks, Turns
+from kubefed_py.members.reads import ReadQueue
 from kubefed_py.objects import Key
 from kubefed_py.plan.affects import changes
 from kubefed_py.plan.federated import FederatedObject
@@ -127,12 +128,13 @@ def answering(copy, after=0):
     """A member that has this under every name."""
 
     async def find(*_):
-        session.reads += 1
+        session.finds += 1
         if isinstance(copy, Exception):
             raise copy
         return await asyncio.sleep(after, copy)
 
-    session = SimpleNamespace(tasks=Tasks(), client=SimpleNamespace(find=find), reads=0)
+    reads = ReadQueue(Tasks(), Turns(8))
+    session = SimpleNamespace(reads=reads, client=SimpleNamespace(find=find), finds=0)
     return SimpleNamespace(is_starting=lambda _: False, session=session)
 
 
@@ -277,7 +279,41 @@ async def test_a_member_that_joins_later_is_searched_and_no_other_again():
         await settled()
         assert drain.choice == Choice(frozenset("b"), unchecked={"c"})
         assert "in c (Deployment shop/web)" in drain.warnings[0]
-        assert drain.clusters["a"].session.reads == 1
+        assert drain.clusters["a"].session.finds == 1
+
+
+@on_paused_clock
+async def test_a_join_costs_no_write_if_the_member_has_no_copy():
+    async with draining() as drain:
+        drain.registry.fleet = {name: FLEET[name] for name in "ab"}
+        drain.registry.changes_since = lambda fleet: changes(fleet, drain.registry.fleet)
+        await created(drain, c=answering(None, after=2))
+        version = drain.stored[WEB]["metadata"]["resourceVersion"]
+        drain.registry.fleet = FLEET
+        drain.feature.cluster_changed("c")
+        await settled()
+        assert drain.clusters["c"].session.finds == 1
+        assert drain.stored[WEB]["metadata"]["resourceVersion"] == version
+
+
+@on_paused_clock
+async def test_a_drain_waits_for_no_search_nor_for_the_first_choices_of_others():
+    async with draining() as drain:
+        drain.clusters |= {"b": answering(None), "c": answering(None, after=3600)}
+        for name in map(str, range(20)):
+            drain.stored[Key("shop", name)] = federated(
+                {}, name=name, resourceVersion="1", annotations={}
+            )
+            drain.apply(name, {"count": 1})
+        stored = Choice(frozenset("a"), unchecked=frozenset("c")).write()
+        annotations = {names.MEMBERS_ANNOTATION: "a", names.CHOICE_ANNOTATION: stored}
+        drain.stored[WEB] = federated({}, name="web", resourceVersion="1", annotations=annotations)
+        drain.apply("web", {"count": 1})
+        await asyncio.sleep(0.5)
+        assert "a" not in drain.choice.members
+        assert sum(Choice.read(each) is None for each in drain.stored.values()) == 20
+        await asyncio.sleep(10)
+        assert all(map(Choice.read, drain.stored.values()))
 
 
 @on_paused_clock
@@ -286,7 +322,7 @@ async def test_a_mistyped_member_is_warned_of_and_costs_no_copy():
         await created(drain, "b")
         drain.stored[WEB]["metadata"]["annotations"][names.CHOICE_ANNOTATION] = '{"members":["bb"]}'
         drain.apply("web", {"count": 1})
-        assert isinstance(drain.plans.replan(drain.store.items[WEB]).plan.others, Hold)
+        assert isinstance(drain.plans.replan(drain.store.items[WEB]).plan.intent("b"), Hold)
         await settled()
         assert drain.choice == Choice(frozenset("b"))
         assert "names bb, but no such member is joined" in drain.events["UnknownMember"]

@@ -335,10 +335,11 @@ def test_only_an_edit_lowers_a_count_that_would_delete_claims(last, observed, po
     assert (last.items() <= targets.items()) == (policy == "Delete")
 
 
+@pytest.mark.parametrize("running", [5, 3], ids=["all ready", "some restarting"])
 @pytest.mark.parametrize(("ready", "keeps"), [(0, 5), (1, 4), (2, 2)])
 @pytest.mark.parametrize("last", [None, EVEN], ids=["at first", "once there are shares"])
-def test_what_is_adopted_keeps_its_replicas_until_others_are_ready(last, ready, keeps):
-    adopted = MemberReplicas(replicas=5, running=5, awaits_adoption=True)
-    other = MemberReplicas(replicas=2, running=ready)
+def test_what_is_adopted_keeps_its_replicas_until_others_are_ready(last, ready, keeps, running):
+    adopted = MemberReplicas(replicas=5, running=running, awaits_adoption=True)
+    other = MemberReplicas(replicas=2 if last else ready, running=ready)
     result = allotted(preference(last, rebalance=True), a=adopted, b=other, c=other)
     assert [share.replicas for share in result.shares] == [keeps, 2, 2]
