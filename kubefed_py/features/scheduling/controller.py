@@ -208,7 +208,7 @@ class Scheduler(Feature):
             delays_left = [result.recheck_after] if result.recheck_after else []
         await self._publish(preference, status)
         if adoptions := self._adoptions.get(key):
-            if isinstance(result, Allotment):
+            if isinstance(result, Allotment) and self._is_in_force(key, result):
                 adoptions.free(adopted)
             if (wait := adoptions.due_in) is not None:
                 delays_left.append(wait)
@@ -236,6 +236,13 @@ class Scheduler(Feature):
         obj, placement = selecting(inputs.adjustments, target.obj), inputs.namespace_placement
         delays = self._host.config.controller_duration
         return allot(preference, obj, placement, self._registry.fleet, observed, delays)
+
+    def _is_in_force(self, key: Key, allotment: Allotment) -> bool:
+        """Whether plans go by these shares. The store lags behind while its watch is down."""
+        preference = self._preference(key)
+        stored = (preference.shares if preference else None) or {}
+        replicas = {name: share.replicas for name, share in stored.items()}
+        return replicas == {share.name: share.replicas for share in allotment.shares}
 
     def _awaits_first_sync(self, target: _Workload) -> bool:
         """Whether a member has yet to show what it runs. Probes and lists time out, so it ends."""
