@@ -12,7 +12,15 @@ from datetime import datetime, timedelta
 
 from kubefed_py.api import names
 from kubefed_py.api.cluster import CLUSTERS, WRITE_FORBIDDEN
-from kubefed_py.api.codes import CHOOSING, Code, Reason, State, cannot_leave, member_cause
+from kubefed_py.api.codes import (
+    CHOOSING,
+    ORPHANED_COPY,
+    Code,
+    Reason,
+    State,
+    cannot_leave,
+    member_cause,
+)
 from kubefed_py.api.conditions import find_condition
 from kubefed_py.api.federated import PROPAGATION, READY
 from kubefed_py.api.model import InvalidError
@@ -116,6 +124,7 @@ class _Finder:
         self._dependants(waiting)
         self._rollouts()
         self._deliveries()
+        self._orphaned_copies()
         for ref, policy in self._named_first(view.policies):
             self._policy(ref, policy)
         for ref, preference in self._named_first(view.preferences):
@@ -179,6 +188,14 @@ class _Finder:
                     problem = self._add(prefix, Severity.WARNING, "DrainStuck", cause, command)
                     problem.members.add(member)
                     problem.objects.add(ref)
+
+    def _orphaned_copies(self) -> None:
+        """Add the copies that run beyond a `count`, though their object may well be Ready."""
+        for ref, obj in self._named_first(self._view.federated | self._view.deliveries):
+            for warning in obj["status"].get("warnings") or []:
+                if warning.startswith(ORPHANED_COPY):
+                    reason, command = "OrphanedCopy", self._lines.kubefedctl("status", *target(ref))
+                    self._add(reason, Severity.WARNING, reason, warning, command).objects.add(ref)
 
     def _type(self, ref: Ref, config: Json) -> None:
         view, status = self._view, config["status"]

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kubefed_py.api.cluster import CLUSTERS
+from kubefed_py.api.codes import ORPHANED_COPY
 from kubefed_py.api.names import SYSTEM_NAMESPACE
 from kubefed_py.api.rollout import ROLLOUTS
 from kubefed_py.api.scheduling import PREFERENCES
@@ -324,6 +325,14 @@ def test_what_cannot_leave_is_a_problem_during_a_drain(draining, count):
     ]
     found = [(each.cause, each.commands) for each in find_problems(view_of(objects))]
     assert found == count * [("the drain of a is stuck: data", ["kubefedctl drain a --dry-run"])]
+
+
+@pytest.mark.parametrize(("warning", "count"), [(f"{ORPHANED_COPY}b", 1), ("is not propagated", 0)])
+def test_an_orphaned_copy_is_a_problem_though_its_object_is_ready(warning, count):
+    ready = condition("Ready", True, "Healthy")
+    status = {"observedGeneration": 1, "conditions": [ready], "warnings": [warning]}
+    found = find_problems(view_of([stored(DEPLOYMENTS, name, status) for name in "xy"]))
+    assert [(each.cause, len(each.objects)) for each in found] == count * [(warning, 2)]
 
 
 def test_pods_that_cannot_run_lead_to_their_members_events():
