@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import asynccontextmanager
 
 import aiohttp
 
@@ -36,19 +37,34 @@ class Plain:
             assert response.ok, f"{verb} {path}: {answer[:300]}"
 
     async def watch(self, path):
-        """Yield each object that is added or changed. A server may end a stream at any time."""
-        params = {"watch": "true"}
+        """Yield each object that exists, and then each that is added or changed."""
+        # A watch that names no version times out for as long as its type is quiet and etcd is not.
         while True:
-            async with self._session.get(path, params=params) as response:
-                if response.status == 429:  # its cache of this type is still starting
-                    await asyncio.sleep(0.2)
-                    continue
-                response.raise_for_status()
+            async with self._get(path) as response:
+                listed = await response.json()
+            for obj in listed["items"]:
+                yield obj
+            async for obj in self._changes(path, listed["metadata"]["resourceVersion"]):
+                yield obj
+
+    async def _changes(self, path, version):
+        """Yield until the version has expired. A server may end a stream at any time."""
+        while True:
+            async with self._get(path, watch="true", resourceVersion=version) as response:
                 async for line in response.content:
                     event = json.loads(line)
                     if event["type"] == "ERROR":
-                        params.pop("resourceVersion", None)
-                        break
-                    params["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
+                        return
+                    version = event["object"]["metadata"]["resourceVersion"]
                     if event["type"] != "DELETED":
                         yield event["object"]
+
+    @asynccontextmanager
+    async def _get(self, path, **params):
+        while True:
+            async with self._session.get(path, params=params) as response:
+                if response.status != 429:  # its cache of this type is still starting
+                    response.raise_for_status()
+                    yield response
+                    return
+            await asyncio.sleep(0.2)
